@@ -52,6 +52,8 @@ def cancel(tx: Transaction, caller: Caller, run: Run) -> None:
 
 def advance(controller: Controller, run_id: str) -> None:
     """Take a closed run as far towards `finished` as it can go now. Safe to repeat, from any process."""
+    if any(holds(run_id) for holds in controller.unrecorded):
+        return  # Sealed without that refusal, the run would be blamed for our disk.
     with controller.read() as tx:
         run = tx.session.get_one(Run, run_id)
         if run.state is not RunState.FINALIZING or jobs.unended(tx, run, 1):

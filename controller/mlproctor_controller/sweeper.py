@@ -16,6 +16,7 @@ logger = structlog.get_logger()
 
 PERIOD_SECONDS = 0.5
 COLLECT_SECONDS = 600
+_OUTAGES = (OSError, sa.exc.OperationalError)  # storage is full or away, and may stay so
 _OUTAGE_SECONDS = 5
 _MOST = 200
 _NOW = sa.bindparam("now", type_=Run.deadline.type)
@@ -45,6 +46,8 @@ def sweep(controller: Controller) -> list[str]:
         try:
             with controller.write() as tx:
                 step(tx, subject)
+        except _OUTAGES as error:
+            logger.warning("could not sweep", subject=subject, cause=repr(getattr(error, "orig", error)))
         except Exception:  # one bad row must not hold up the others
             logger.exception("could not sweep", subject=subject)
     return ready
@@ -167,7 +170,7 @@ class Sweeper:
     def _advance(self, run_id: str) -> None:
         try:
             closing.advance(self._controller, run_id)
-        except (OSError, sa.exc.OperationalError) as error:  # storage is full or away, and may stay so
+        except _OUTAGES as error:
             logger.warning("could not finish a run", run=run_id, cause=repr(getattr(error, "orig", error)))
             self._stopping.wait(_OUTAGE_SECONDS)
         except Exception:  # the next sweep tries again

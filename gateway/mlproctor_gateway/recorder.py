@@ -13,6 +13,7 @@ from starlette.concurrency import run_in_threadpool
 from mlproctor_controller import exchanges
 from mlproctor_controller.controller import Controller
 from mlproctor_controller.exchanges import Call
+from mlproctor_controller.refusals import Code
 from mlproctor_gateway.errors import OUTAGES
 
 logger = structlog.get_logger()
@@ -35,11 +36,13 @@ class Recorder:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         ticker = asyncio.create_task(self._tick())
+        self._controller.unrecorded.append(self._holds_full_disk)
         try:
             yield
         finally:
             ticker.cancel()
             await self.flush()
+            self._controller.unrecorded.remove(self._holds_full_disk)
 
     def note(self, call: Call) -> None:
         if len(self._pending) < _HELD:
@@ -56,6 +59,13 @@ class Recorder:
 
     def holds(self, run_id: str) -> bool:
         return any(call.run_id == run_id for call in self._pending)
+
+    def _holds_full_disk(self, run_id: str) -> bool:
+        """Asked from other threads, so it looks at a copy."""
+        return any(
+            call.run_id == run_id and call.said.fields.get("refusal", {}).get("code") == Code.STORAGE_FULL
+            for call in self._pending.copy()
+        )
 
     async def flush(self) -> None:
         """Never fails, and never waits long: what an operation did must be told even if it cannot be recorded yet."""

@@ -68,6 +68,13 @@ def make_room_in_the_journal(service, run):
         until(lambda: database.execute("PRAGMA wal_checkpoint(RESTART)").fetchone()[0] == 0)
 
 
+def was_swept(service, run):
+    """In vain, unless the journal's last pages were enough to close the run."""
+    with contextlib.closing(sqlite3.connect(service.home / "controller/state.db")) as database:
+        (closed_at,) = database.execute("SELECT closed_at FROM runs WHERE id = ?", [run.id]).fetchone()
+    return closed_at or f"subject={run.id}" in service.log.read_text()
+
+
 def outcome(service, run):
     result = service.finished(run)
     return result.status, result.blame, result.score
@@ -117,6 +124,23 @@ def test_a_full_disk_loses_nothing_and_gives_no_zero(small, disk):
         run.finish()
         assert outcome(small, run) == ("infra_failure", "service", None), run.id
     assert small.operator.post("/v1/audit/check", None)["problems"] == []
+
+
+@pytest.mark.thorough
+def test_a_database_that_stays_full_past_the_deadline_gives_no_zero(small, disk):
+    noting = begin(small, small.new_task())
+    runs = [begin(small, task) for task in [small.new_task(wall_seconds=6)] * 3]
+
+    with disk.full():
+        while "recording waits for storage" not in small.log.read_text():
+            disk.top_up()
+            small.op("list", run=noting.id, area="work")
+        for run in runs:
+            with refused("storage_full", "service's own disk"):
+                run.write("submission.csv", submission(10.5))
+        until(lambda: disk.top_up() or was_swept(small, runs[-1]))
+
+    assert [outcome(small, run) for run in runs] == [("infra_failure", "service", None)] * 3
 
 
 def test_a_service_that_cannot_start_on_a_full_disk_says_so(disk):

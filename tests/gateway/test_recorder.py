@@ -147,6 +147,25 @@ def test_calls_wait_out_an_outage_and_are_kept_when_the_gateway_stops(rules, mon
     assert [entry["observation"]["size"] for entry in entries(rules, run)] == list(range(450))
 
 
+def test_a_run_is_not_sealed_while_a_full_disk_s_refusal_waits_to_be_recorded(rules):
+    run, other = rules.begin(), rules.begin()
+    said = excerpts.of({"request": {}, "refusal": {"code": "storage_full", "error": "the disk is full"}})
+
+    async def serve():
+        waiting = Recorder(rules.controller)
+        async with waiting.running():
+            waiting.note(exchanges.Call(run, agent(run), "http", "write", said, 0))
+            waiting.note(call(other))
+            rules.pass_time(7 * 24 * 3600)
+            rules.sweep()
+            assert (rules.result(run).state, rules.result(other).state) == ("finalizing", "finished")
+            await waiting.flush()
+            rules.sweep()
+
+    asyncio.run(serve())
+    assert rules.result(run).status == "infra_failure"
+
+
 def test_a_call_that_cannot_be_recorded_costs_no_other_its_record(rules):
     run = rules.begin()
     calls = [call(run, "list", size=number) for number in range(3)]
