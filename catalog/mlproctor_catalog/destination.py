@@ -1,9 +1,15 @@
 """Write a new task folder without ever replacing a file."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from mlproctor_catalog.errors import TaskError
+
+
+def id_from_name(name: str) -> str:
+    """The nearest task id to a folder's or a file's name."""
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", name).strip("._-")[:128] or "my-task"
 
 
 def require_vacant(path: Path) -> None:

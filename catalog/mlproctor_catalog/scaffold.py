@@ -2,7 +2,6 @@
 
 import math
 import random
-import re
 import statistics
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from mlproctor_catalog.destination import write_folder
+from mlproctor_catalog.destination import id_from_name, write_folder
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.scaffold_kinds import KINDS
 from mlproctor_catalog.task import SAMPLE_SUBMISSION, TaskId
@@ -61,7 +60,7 @@ _Row = tuple[int, float, float]
 def create(path: Path, task_id: str | None = None, kind: str = "table") -> str:
     """Write the task into a new or empty folder and return its id, by default the folder's name."""
     if task_id is None:
-        task_id = re.sub(r"[^A-Za-z0-9._-]+", "-", path.resolve().name).strip("._-")[:128] or "my-task"
+        task_id = id_from_name(path.resolve().name)
     try:
         TypeAdapter(TaskId).validate_python(task_id)
     except ValidationError:

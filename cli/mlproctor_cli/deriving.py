@@ -24,10 +24,14 @@ class _Split(StrEnum):
 @app.command()
 def derive(
     parent: Annotated[
-        str, typer.Argument(metavar="ID|DIR", help="A prepared official task, or a task folder.")
+        str,
+        typer.Argument(
+            metavar="ID|DIR|TABLE", help="A prepared official task, a task folder, or a labelled table."
+        ),
     ],
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Default: a folder here, named by the new id.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Default: a folder here, named by the new id or the table."),
     ] = None,
     directory: ShelfOption = DEFAULT_SHELF,
     split: Annotated[_Split | None, typer.Option(help="Default: the catalog's hint, or random.")] = None,
@@ -42,7 +46,8 @@ def derive(
         typer.Option(metavar="FILE", help="The test table, of which only the column names are read."),
     ] = None,
     target: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The label, if it is not named as in the submission.")
+        str | None,
+        typer.Option(metavar="COLUMN", help="The label. Default: as the parent's submission names it."),
     ] = None,
     join: Annotated[
         list[str] | None, typer.Option(metavar="FILE", help="Add this table's columns, by those it shares.")
@@ -54,7 +59,8 @@ def derive(
         list[str] | None, typer.Option(metavar="COLUMN", help="Remove it from both sides.")
     ] = None,
     metric: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Score with this metric instead.")
+        str | None,
+        typer.Option(metavar="NAME", help="What scores it. Default: the parent's."),
     ] = None,
     keep_ids: Annotated[bool, typer.Option("--keep-ids", help="Do not draw new ids.")] = False,
     fit_rows: Annotated[
@@ -69,12 +75,13 @@ def derive(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Make an offline task, with its own board, from another task's training data."""
+    """Make an offline task, with its own board, from a table or from another task's training data."""
     if not 0 < test_fraction < 1:
         raise CommandError("--test-fraction must lie between 0 and 1, such as 0.2")
-    root = _folder_of(parent, directory)
+    is_table = Path(parent).is_file()
+    source = Path(parent) if is_table else _folder_of(parent, directory)
 
-    from mlproctor_catalog.derivation import making
+    from mlproctor_catalog.derivation import making, single_table
     from mlproctor_catalog.derivation.recipe import Recipe
     from mlproctor_catalog.official import SplitKind
 
@@ -94,7 +101,8 @@ def derive(
         fit_rows=fit_rows,
     )
     tell = complain if sys.stderr.isatty() else lambda _: None
-    derived = making.derive(root, recipe, out, reference=reference, draft=draft, tell=tell)
+    make = single_table.derive if is_table else making.derive
+    derived = make(source, recipe, out, reference=reference, draft=draft, tell=tell)
     record = derived.record
     for warning in (*record.notes, *derived.warnings):
         complain(f"warning: {warning}")
@@ -129,7 +137,13 @@ def _folder_of(parent: str, shelf: Path) -> Path:
     from mlproctor_catalog.preparation.shelf import Shelf
     from mlproctor_catalog.settings import SETTINGS
 
-    if "/" in parent or (Path(parent) / SETTINGS).is_file():
+    if (Path(parent) / SETTINGS).is_file():
+        return Path(parent)
+    if "/" in parent or Path(parent).suffix:
+        if not Path(parent).exists():
+            raise CommandError(
+                f"{parent} does not exist; give a table, a task's folder, or a prepared task's id"
+            )
         return Path(parent)
     slug = official_task(parent).id
     if not (folder := Shelf(shelf).folder(slug)).is_dir():

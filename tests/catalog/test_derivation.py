@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from mlproctor_catalog.admission import admit
-from mlproctor_catalog.derivation import boards, fitting
+from mlproctor_catalog.derivation import boards, fitting, single_table
 from mlproctor_catalog.derivation.cutting import cut
 from mlproctor_catalog.derivation.making import derive
 from mlproctor_catalog.derivation.parent import open_parent, with_hints
@@ -101,6 +101,50 @@ def test_the_command_derives_an_admitted_task_from_a_prepared_one(tmp_path):
     assert list(answers) == KINDS
     assert set(answers.sum()) <= {13, 14}
     assert list(pd.read_csv(folder / "data/test.csv")) == ["id", "x", "site"]
+
+
+def test_one_table_becomes_a_task_named_after_it(tmp_path):
+    """As a spreadsheet saves it, with no ids, and under a name that would mark a parent's test set."""
+    source = tmp_path / "tree test.txt"
+    table()[["x", "kind"]].to_csv(source, sep=";", decimal=",", encoding="utf-8-sig")
+    (tmp_path / "NOTICE").write_text("of something else in the folder")
+    options = ("--target", "kind", "--metric", "accuracy", "--draft")
+    done = proctor("task", "derive", source.name, *options, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    folder = tmp_path / "tree-test"
+    assert 'id = "tree-test"' in (folder / "task.toml").read_text()
+    assert "Background" not in (folder / "brief.md").read_text()
+    assert not (folder / "NOTICE").exists()
+    train, test, answers = (
+        pd.read_csv(folder / name) for name in ("data/train.csv", "data/test.csv", "private/answers.csv")
+    )
+    assert (list(test), len(test)) == (["id", "x"], ROWS // 5)
+    rows = pd.concat([train, test.merge(answers)])
+    assert sorted(zip(rows.x, rows.kind, strict=True)) == sorted(zip(table().x, table().kind, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("text", "choices", "cause"),
+    [
+        ("x,y\n1,2\n", {"target": None}, "--target COLUMN"),
+        ("x,y\n1,2\n", {"metric": None}, "--metric with one of accuracy"),
+        ("x,y\n1,2\n", {"target": "z"}, "no column 'z' for --target; it has 'x', 'y'"),
+        ("x,ID\n1,2\n", {"target": "ID"}, "the label cannot be called 'ID'"),
+        ("x,y\n1,2\n", {"join": ("more.csv",)}, "not of a table"),
+        ("x,y\n1,2\nTotal,2\n", {}, "mine.csv ends with a row called 'Total'"),
+        ("", {}, "mine.csv cannot be read"),
+    ],
+)
+def test_a_table_that_gives_no_task_is_refused_by_its_own_name(tmp_path, text, choices, cause):
+    (source := tmp_path / "mine.csv").write_text(text)
+    with pytest.raises(TaskError, match=cause):
+        single_table.derive(source, Recipe(**{"target": "y", "metric": "rmse"} | choices), tmp_path / "out")
+    assert list(tmp_path.iterdir()) == [source]
+
+
+def test_a_misspelt_table_is_not_taken_for_an_official_task(tmp_path):
+    done = proctor("task", "derive", "mien.csv", cwd=tmp_path)
+    assert (done.returncode, "mien.csv does not exist" in done.stderr) == (2, True), done.stderr
 
 
 def test_real_data_gives_a_board_of_varied_systems_that_passes_admission(tmp_path):

@@ -44,11 +44,12 @@ def derive(
     recipe: Recipe,
     out: Path | None = None,
     *,
+    task_id: str | None = None,
     reference: Path | None = None,
     draft: bool = False,
     tell: Callable[[str], None] = lambda _: None,
 ) -> Derived:
-    """`out` defaults to a folder named by the new id. A `draft` has no board, and is not checked."""
+    """The id defaults to a hash, and `out` to a folder of that name. A `draft` has no board, and is not checked."""
     if reference is not None and draft:
         raise TaskError("a draft has no board; give --draft or --reference, not both")
     if reference is not None and not reference.exists():
@@ -88,10 +89,8 @@ def derive(
             )
         (folder / LISTING).write_bytes(listing(list_files(folder, "data", [])).encode())
         made_of = f"{file_sha256(folder / LISTING)} {file_sha256(folder / ANSWERS)} {spec.model_dump_json()}"
-        task_id, now = (
-            f"task-{hashlib.sha256(made_of.encode()).hexdigest()[:12]}",
-            datetime.now(UTC).replace(microsecond=0),
-        )
+        task_id = task_id or f"task-{hashlib.sha256(made_of.encode()).hexdigest()[:12]}"
+        now = datetime.now(UTC).replace(microsecond=0)
         (folder / "brief.md").write_bytes(texts.brief(parent, sides, spec, metric, included).encode())
         (folder / SETTINGS).write_bytes(texts.settings(parent, task_id, spec, metric, board, now).encode())
         written = (LISTING, ANSWERS, ROWS, REFERENCE, "brief.md", SETTINGS)

@@ -55,11 +55,14 @@ def brief(parent: Parent, cut: Cut, spec: SubmissionSpec, metric: Metric, includ
         handing_in.strip(),
         f"The metric is `{metric.name}`, and {metric.direction} is better. {metric.description}{options}",
         _NOTEBOOK,
-        "## Background",
-        "This task is cut from the training data of a larger one, which is described below. For the files, the "
-        "test set, the ids, the metric and what to hand in, what is said above holds.",
-        "\n".join(f"> {line}".rstrip() for line in _background(parent).strip().split("\n")),
     ]
+    if background := _background(parent).strip():
+        paragraphs += [
+            "## Background",
+            "This task is cut from the training data of a larger one, which is described below. For the files, "
+            "the test set, the ids, the metric and what to hand in, what is said above holds.",
+            "\n".join(f"> {line}".rstrip() for line in background.split("\n")),
+        ]
     return "\n\n".join(paragraphs) + "\n"
 
 
