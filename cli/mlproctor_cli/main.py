@@ -43,6 +43,7 @@ from mlproctor_cli import (
     watch,
 )
 from mlproctor_cli.cluster import commands as cluster
+from mlproctor_cli.help_text import WholeSentences
 from mlproctor_cli.terminal import complain, say
 
 # What a command may raise to refuse. They are named, not imported: an error's module is loaded if it was raised.
@@ -61,6 +62,7 @@ _REFUSALS = {
 
 app = typer.Typer(
     name="proctor",
+    cls=WholeSentences,
     help="Examine ML research agents, and produce scores that anyone can check.",
     no_args_is_help=True,
     add_completion=False,

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from mlproctor_cli.options import AsJson
-from mlproctor_cli.terminal import print_json, print_table
+from mlproctor_cli.terminal import complain, print_json, print_table
 
 workers = typer.Typer(no_args_is_help=True)
 team = typer.Typer(no_args_is_help=True)
@@ -57,6 +57,8 @@ def quota(
         set_to = remote.put(
             f"/v1/teams/{segment(name)}/quota", {"live_runs": live_runs, "running_jobs": running_jobs}
         )
+        if not any((each["role"], each["name"]) == ("team", name) for each in remote.get("/v1/tokens")):
+            complain(f"warning: no team's token has the name {name!r} yet; `proctor token list` shows them")
     _show_teams(set_to, as_json)
 
 

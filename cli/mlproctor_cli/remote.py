@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import httpx
 
-from mlproctor import Client, _transfers, _wire
+from mlproctor import BadArgument, Client, _transfers, _wire
 from mlproctor_cli.errors import CommandError
 from mlproctor_controller import frames
 
@@ -19,6 +19,11 @@ segment = _wire.segment
 
 class Remote(Client):
     def __init__(self, url: str | None = None, token: str | None = None, *, timeout: float = 600) -> None:
+        if not (token or os.environ.get("PROCTOR_TOKEN", "")).strip():
+            raise BadArgument(
+                "PROCTOR_TOKEN is not set; paste the `export` line that `proctor serve` prints, "
+                "or set it and PROCTOR_URL to what your operator gave you"
+            )
         # These routes have no request ids, and a person would rather hear at once that the service is away.
         super().__init__(url, token, timeout=timeout, retry_seconds=0)
 

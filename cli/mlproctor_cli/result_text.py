@@ -40,11 +40,14 @@ def print_result(result: Result) -> None:
             )
         if each.platform_message:
             fields.append(("  platform", each.platform_message))
+    if status == "invalid_submission" and not result.evaluations:
+        fields.append(
+            ("Submission", "none, as no version of its artifact was valid; `validate` tells an agent why")
+        )
     if rank := result.rank:
         counts = f"beat {rank.beaten}, tied {rank.tied}, behind {rank.better}"
-        fields.append(
-            ("Rank", f"{rank.midrank_if_inserted:g} among {rank.reference_count} references ({counts})")
-        )
+        field = f"{rank.reference_count + 1}: this run and {rank.reference_count} references"
+        fields.append(("Rank", f"{rank.midrank_if_inserted:g} among {field} ({counts})"))
     if result.score is not None:
         fields.append(
             ("Task score", f"{result.score:.2f}" + (f" = 100 x {rank.percentile:.4f}^2" if rank else ""))

@@ -7,7 +7,7 @@ import typer
 
 from mlproctor_cli.errors import CommandError
 from mlproctor_cli.options import AsJson
-from mlproctor_cli.terminal import print_json, print_table, say
+from mlproctor_cli.terminal import complain, print_json, print_table, say
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -33,6 +33,11 @@ def create(
         token = remote.post(
             "/v1/tokens", {"role": role, "name": name, "scope": scope or None, "expires_in": seconds}
         )
+        if scope and role != "worker":
+            # Not refused, since a token may be made ahead of its task.
+            installed = {task["id"] for task in remote.get("/v1/tasks")}
+            for task in sorted(set(scope) - installed):
+                complain(f"warning: no task called {task!r} is installed; `proctor task list` shows them")
     if as_json:
         print_json(token)
     else:

@@ -94,7 +94,32 @@ def test_a_refusal_exits_2_and_names_its_cause(service, arguments, cause):
 def test_a_command_without_the_role_or_a_token_exits_2(service, task, tmp_path):
     folder = write_task(tmp_path / task, task)
     assert "operator" in refused(service.proctor("task", "add", folder, token=service.new_token("team")))
-    assert "PROCTOR_TOKEN" in refused(proctor("runs", "list", env={"PROCTOR_URL": service.url}))
+    said = refused(proctor("runs", "list", env={"PROCTOR_URL": service.url}))
+    assert "PROCTOR_TOKEN is not set; paste the `export` line" in said
+
+
+def test_a_misspelt_scope_or_team_gets_a_warning(service):
+    team = uuid.uuid4().hex
+    assert f"no team's token has the name '{team}'" in service.proctor("team", "quota", team).stderr
+    scopes = ("--scope", "synthetic-linear", "--scope", "synthetic-lineer")
+    made = service.proctor("token", "create", "--role", "team", "--name", team, *scopes)
+    assert len(succeeded(made).split()) == 1
+    (warning,) = made.stderr.splitlines()
+    assert "no task called 'synthetic-lineer'" in warning
+    assert service.proctor("team", "quota", team).stderr == ""
+
+
+def test_a_result_says_why_nothing_was_submitted(service):
+    with Client(service.url, service.token).begin("synthetic-linear") as run:
+        run.write("submission.csv", "")
+    assert "no version of its artifact was valid" in succeeded(service.proctor("runs", "result", run.id))
+
+
+@pytest.mark.parametrize("group", [(), ("task",)])
+def test_help_cuts_no_description_short(group):
+    listed = succeeded(proctor(*group, "--help")).partition("Commands:")[2]
+    assert len(listed.splitlines()) > 10
+    assert "..." not in listed
 
 
 def test_a_service_that_is_away_exits_2(task, tmp_path):
