@@ -1,15 +1,10 @@
 """Output for people and for programs. Text from users and agents is printed as text, never as control codes."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def plain(text: str) -> str:
-    return _CONTROL.sub(lambda found: ascii(found.group())[1:-1], text)
+from mlproctor_scoring.wording import plain
 
 
 def say(text: str = "") -> None:

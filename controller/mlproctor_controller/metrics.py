@@ -1,17 +1,14 @@
 """The state of the whole service, read from the database at each Prometheus scrape."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import sqlalchemy as sa
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from mlproctor.operations import EvaluationState, JobState, RunState
-from mlproctor_controller import log, nodes
+from mlproctor_controller import log, occupancy
 from mlproctor_controller.controller import Controller, Transaction
-from mlproctor_controller.tables import Evaluation, Job, Run
-from mlproctor_scoring.spec import Tier
 
 
 class StateCollector(Collector):
@@ -34,45 +31,21 @@ class StateCollector(Collector):
 
 
 def _families(tx: Transaction) -> Iterator[Metric]:
-    def counted(name: str, meaning: str, labels: dict[str, object], *where: sa.ColumnElement[bool]) -> Metric:
-        family = GaugeMetricFamily(name, meaning, labels=list(labels))
-        columns: list[Any] = list(labels.values())
-        for *values, count in tx.session.execute(
-            sa.select(*columns, sa.func.count()).where(*where).group_by(*columns)
-        ):
-            family.add_metric([str(value) for value in values], count)
-        return family
-
-    live = Run.state.in_((RunState.ACTIVE, RunState.FINALIZING))
-    yield counted("proctor_runs", "Runs that are not finished", {"pool": Run.pool, "state": Run.state}, live)
-    unended = Job.state.in_((JobState.QUEUED, JobState.RUNNING))
-    yield counted(
-        "proctor_jobs", "Jobs that have not ended", {"queue": Job.queue, "state": Job.state}, unended
-    )
-    unsettled = Evaluation.state.in_((EvaluationState.PENDING, EvaluationState.BLOCKED))
-    labels: dict[str, object] = {"platform": Evaluation.platform, "state": Evaluation.state}
-    yield counted("proctor_evaluations", "Evaluations that have no verdict", labels, unsettled)
-
-    waits = GaugeMetricFamily(
-        "proctor_longest_wait_seconds", "Of a job that is next in its run", labels=["queue"]
-    )
-    oldest = sa.select(Job.queue, sa.func.min(Job.due_at)).where(
-        Job.state == JobState.QUEUED, Job.due_at.is_not(None)
-    )
-    for queue, since in tx.session.execute(oldest.group_by(Job.queue)):
-        waits.add_metric([queue], max(0.0, (tx.now - (since or tx.now)).total_seconds()))
-    yield waits
-
-    serving = nodes.serving(tx)
-    for name, size in (
-        ("workers", lambda _: 1),
-        ("slots", lambda node: node.slots),
-        ("gpus", lambda node: len(node.gpus)),
-    ):
-        family = GaugeMetricFamily(
-            f"proctor_{name}", f"The {name} that serve a pool and are not draining", labels=["pool"]
-        )
-        for pool in Tier:
-            family.add_metric([pool], sum(size(node) for node in serving if pool in node.pools))
-        yield family
+    yield _gauge("runs", "Runs that are not finished", ["pool", "state"], occupancy.live_runs(tx))
+    yield _gauge("jobs", "Jobs that have not ended", ["queue", "state"], occupancy.unended_jobs(tx))
+    unsettled = occupancy.unsettled_evaluations(tx)
+    yield _gauge("evaluations", "Evaluations that have no verdict", ["platform", "state"], unsettled)
+    waits = {(queue,): seconds for queue, seconds in occupancy.longest_waits(tx).items()}
+    yield _gauge("longest_wait_seconds", "Of a job that is next in its run", ["queue"], waits)
+    capacities = occupancy.capacities(tx)
+    for name in ("workers", "slots", "gpus"):
+        sizes = {(pool,): getattr(capacity, name) for pool, capacity in capacities.items()}
+        yield _gauge(name, f"The {name} that serve a pool and are not draining", ["pool"], sizes)
     yield CounterMetricFamily("proctor_log_entries", "The size of the signed log", log.size(tx))
+
+
+def _gauge(name: str, meaning: str, labels: list[str], values: Mapping[Any, float]) -> Metric:
+    family = GaugeMetricFamily(f"proctor_{name}", meaning, labels=labels)
+    for key, value in values.items():
+        family.add_metric([str(part) for part in key], value)
+    return family

@@ -1,5 +1,6 @@
 """The workers that have reported themselves."""
 
+from collections.abc import Callable
 from datetime import datetime
 from enum import StrEnum
 
@@ -77,10 +78,17 @@ def serving(tx: Transaction) -> list[NodeReport]:
     ]
 
 
+def missing_runtime(task: Task, workers: Callable[[], list[NodeReport]]) -> str | None:
+    """The task's named runtime, if no worker of its pool has it. Most tasks name none, and need no workers read."""
+    name = jobs.runtime_of(task)
+    if name and not any(task.tier in node.pools and node.runtime_called(name) for node in workers()):
+        return name
+    return None
+
+
 def require_runtime(tx: Transaction, task: Task) -> None:
     """For `begin`. Waiting would not help, so this is not refused as a lack of capacity."""
-    name = jobs.runtime_of(task)
-    if name and not any(task.tier in node.pools and node.runtime_called(name) for node in serving(tx)):
+    if name := missing_runtime(task, lambda: serving(tx)):
         raise Refusal(
             Code.PLATFORM_UNAVAILABLE,
             f"no worker of the {task.tier} pool has the task's runtime {quoted(name)}, so no clock was started; "

@@ -1,5 +1,7 @@
 """An experiment's totals: logged when it closes, and again whenever an amendment changes them."""
 
+from collections.abc import Iterable
+
 import sqlalchemy as sa
 
 from mlproctor_controller import experiments, log, outcomes
@@ -8,16 +10,20 @@ from mlproctor_controller.experiments import CellState
 from mlproctor_controller.refusals import Code, Refusal
 from mlproctor_controller.tables import Amendment, Experiment, ExperimentState, ExperimentTask, TaskVersion
 from mlproctor_controller.tokens import Caller
-from mlproctor_scoring.audit.entries import CountedRun, Kind, Totalled, Totals
+from mlproctor_scoring.audit.entries import CountedRun, Kind, Resulted, Totalled, Totals
 from mlproctor_scoring.audit.ledger import Ledger
 from mlproctor_scoring.canonical import canonical_sha256
 from mlproctor_scoring.spec import Track
 
 
-def ledger(tx: Transaction, experiment: Experiment) -> Ledger:
+def ledger(
+    tx: Transaction, experiment: Experiment, results: Iterable[Resulted | None] | None = None
+) -> Ledger:
+    """`results` has each run's, in the order in which they were begun, if the caller has read them already."""
     declared = experiments.declared(tx, experiment)
     versions = [tx.session.get_one(TaskVersion, task.task_sha256) for task in declared.tasks]
-    results = (outcomes.current(tx, run) for run in experiments.all_runs(tx, experiment))
+    if results is None:
+        results = (outcomes.current(tx, run) for run in experiments.all_runs(tx, experiment))
     return Ledger(
         declared=declared,
         results=[result for result in results if result],

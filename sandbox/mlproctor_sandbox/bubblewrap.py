@@ -11,30 +11,28 @@ import socket
 import stat
 import subprocess
 import tempfile
-import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from mlproctor_sandbox.capture import Capture
 from mlproctor_sandbox.cgroups import Cgroups, JobGroup
 from mlproctor_sandbox.devices import Devices
 from mlproctor_sandbox.disk import open_up
 from mlproctor_sandbox.environment import job_environment
-from mlproctor_sandbox.interface import Command, Ending, Limits, Outcome, RuntimeIdentity, SandboxError
+from mlproctor_sandbox.interface import Command, Ending, Limits, SandboxError
 from mlproctor_sandbox.launch import SETUP_SECONDS, Launch
+from mlproctor_sandbox.local import LocalSandbox
 from mlproctor_sandbox.mounts import hidden_under, largest_file, read_only_files, scratch_sizes
-from mlproctor_sandbox.named_store import NamedStore
 from mlproctor_sandbox.process_tree import ProcessTree, Reading
 from mlproctor_sandbox.runtime import Runtime
 from mlproctor_sandbox.runtime_system import JOB_HOME, JOB_ID, LINKS
 from mlproctor_sandbox.seccomp import compile_filter
 from mlproctor_sandbox.standby import Standby
 from mlproctor_sandbox.start_script import start_script
-from mlproctor_sandbox.supervision import NEVER_STARTED, Job, Verdict, out_of_memory, supervise
+from mlproctor_sandbox.supervision import Job, Verdict, out_of_memory
 
 _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"),
@@ -85,13 +83,12 @@ class _Shell:
             self.launch.ends_within(_DISMISSAL_SECONDS)
 
 
-class BubblewrapSandbox:
+class BubblewrapSandbox(LocalSandbox):
     name = "bubblewrap"
 
     def __init__(self, program: str, runtime: Runtime, cgroups: Cgroups, hide: Sequence[Path] = ()) -> None:
+        super().__init__(runtime)
         self._program = program
-        self._runtime = runtime
-        self._named = NamedStore(runtime.folder.parent)
         self._cgroups = cgroups
         self._hide = [path.resolve() for path in hide]
         self._options = _optional_features(program)
@@ -103,10 +100,6 @@ class BubblewrapSandbox:
         self._rlimit_holds_processes = os.geteuid() != 0 and kernel >= (5, 14)
 
     @property
-    def runtime(self) -> RuntimeIdentity:
-        return self._runtime.identity
-
-    @property
     def unenforced(self) -> tuple[str, ...]:
         held = {
             "cores": self._cgroups.has("cpu"),
@@ -114,21 +107,6 @@ class BubblewrapSandbox:
             "processes": self._cgroups.has("pids") or self._rlimit_holds_processes,
         }
         return tuple(limit for limit, is_held in held.items() if not is_held)
-
-    def runtimes(self) -> Mapping[str, RuntimeIdentity]:
-        return self._named.identities(self.name)
-
-    def run(self, command: Command, stdout: Capture, stderr: Capture, stop: threading.Event) -> Outcome:
-        if stop.is_set():
-            return NEVER_STARTED
-        try:
-            with ExitStack() as held:
-                name = command.named_runtime
-                runtime = self._named.hold(name, self.name, held) if name else self._runtime
-                outcome = supervise(self._prepare(command, runtime, held), stdout, stderr, stop)
-                return replace(outcome, runtime=runtime.identity) if name else outcome
-        except OSError as error:
-            raise SandboxError(f"the sandbox failed: {error}") from error
 
     def expect(self, command: Command) -> None:
         # A read-only file could be replaced meanwhile, a runtime rebuilt, and a GPU given to another.

@@ -4,56 +4,30 @@ import os
 import signal
 import subprocess
 import tempfile
-import threading
 import time
-from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from mlproctor_sandbox.capture import Capture
 from mlproctor_sandbox.data_links import pointing_at
 from mlproctor_sandbox.disk import open_up
 from mlproctor_sandbox.environment import job_environment
-from mlproctor_sandbox.interface import Command, Outcome, RuntimeIdentity, SandboxError
+from mlproctor_sandbox.interface import Command
 from mlproctor_sandbox.launch import Launch
-from mlproctor_sandbox.named_store import NamedStore
+from mlproctor_sandbox.local import LocalSandbox
 from mlproctor_sandbox.process_tree import ProcessTree
 from mlproctor_sandbox.runtime import Runtime
 from mlproctor_sandbox.start_script import start_script
-from mlproctor_sandbox.supervision import NEVER_STARTED, Job, supervise
+from mlproctor_sandbox.supervision import Job
 
 _DYING_SECONDS = 5
 
 
-class UnisolatedSandbox:
+class UnisolatedSandbox(LocalSandbox):
     name = "none"
     # The work folder is watched, but such a job can write anywhere.
     unenforced = ("isolation", "cores", "memory", "processes", "disk")
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._named = NamedStore(runtime.folder.parent)
-
-    @property
-    def runtime(self) -> RuntimeIdentity:
-        return self._runtime.identity
-
-    def runtimes(self) -> Mapping[str, RuntimeIdentity]:
-        return self._named.identities(self.name)
-
-    def run(self, command: Command, stdout: Capture, stderr: Capture, stop: threading.Event) -> Outcome:
-        if stop.is_set():
-            return NEVER_STARTED
-        try:
-            with ExitStack() as held:
-                name = command.named_runtime
-                runtime = self._named.hold(name, self.name, held) if name else self._runtime
-                outcome = supervise(self._prepare(command, runtime, held), stdout, stderr, stop)
-                return replace(outcome, runtime=runtime.identity) if name else outcome
-        except OSError as error:
-            raise SandboxError(f"the command could not be run: {error}") from error
 
     def expect(self, command: Command) -> None:
         """There is nothing to set up."""

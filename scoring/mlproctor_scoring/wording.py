@@ -1,10 +1,12 @@
 """Quoting of untrusted values in messages, which must stay short and printable whatever the input holds."""
 
+import re
 from collections.abc import Sequence
 
 EXAMPLES = 5
 _LONGEST = 40
 _FORMULA_STARTS = (*"=+-@\t\r\n", *"\uff1d\uff0b\uff0d\uff20")  # the last four are full-width
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def quote(value: object) -> str:
@@ -33,3 +35,8 @@ def counted(number: int, noun: str) -> str:
 def inert(text: str) -> str:
     """For a cell of a CSV file: a spreadsheet would run some texts as formulas."""
     return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
+
+
+def plain(text: str, *, sparing: str = "") -> str:
+    """Spells out what could drive a terminal or reorder the text around it. Tabs and newlines stay."""
+    return _CONTROL.sub(lambda found: found[0] if found[0] in sparing else ascii(found[0])[1:-1], text)

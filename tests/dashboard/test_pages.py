@@ -6,6 +6,7 @@ import pytest
 from mlproctor_controller import amendments, deliveries, nodes
 from mlproctor_controller.tables import Role
 from mlproctor_controller.views import paging
+from mlproctor_scoring.audit.entries import Resulted
 from tests.dashboard.visiting import Document, Site, crawl
 from tests.dashboard.world import FILE, HOSTILE, blocked_run, closed, populate
 from tests.support.tasks import write_boardless_task
@@ -100,6 +101,16 @@ def test_an_experiment_shows_its_grid_its_failures_and_the_gain(site, operator, 
         ["agent", "agent failure", "1", "0"],
         ["service", "infra failure", "1", "1"],
     ]
+
+
+def test_an_experiments_page_reads_each_result_once(site, operator, monkeypatch):
+    experiment = closed(site.rules, "counted", {site.rules.new_task(): "5.5"}, seeds=(1, 2, 3))
+    read = []
+    for name in ("model_validate", "model_validate_json"):
+        parse = getattr(Resulted, name)
+        monkeypatch.setattr(Resulted, name, lambda entry, parse=parse: read.append(entry) or parse(entry))
+    assert "56.2" in operator.page(f"/experiments/{experiment}").text
+    assert len(read) == 3
 
 
 def test_a_comparison_has_profiles_elo_and_verdicts(site, operator):

@@ -9,7 +9,7 @@ from typing import Any
 
 import structlog
 
-from mlproctor_cli.terminal import plain
+from mlproctor_scoring.wording import plain
 
 _SECRET_NAME = re.compile(r"(PROCTOR|AWS)_.*(SECRET|TOKEN|KEY|PASSWORD)")
 _SECRET_SHAPE = re.compile(r"mlp_[\w-]{20,}|(?<=Bearer )[\w.~+/=-]{16,}|(?<=:)[^\s:/@'\"]+(?=@)")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from mlproctor_catalog.task import Task
-from mlproctor_controller import jobs, nodes, plans, tasks
+from mlproctor_controller import nodes, plans, tasks
 from mlproctor_controller.controller import Transaction
 from mlproctor_controller.messages import NodeReport
 from mlproctor_controller.refusals import Code, Refusal, quoted
@@ -66,6 +66,5 @@ def _blockers(tx: Transaction, version: TaskVersion, task: Task, workers: list[N
     if version.suspended:
         yield "a probe got past it; mend it, and admit it again with `proctor task add`"
     yield from plans.blockers_of(tx, [task], workers)
-    runtime = jobs.runtime_of(task)
-    if runtime and not any(task.tier in node.pools and node.runtime_called(runtime) for node in workers):
+    if runtime := nodes.missing_runtime(task, lambda: workers):
         yield f"no worker has its runtime {quoted(runtime)}; see `proctor runtime build`"

@@ -31,11 +31,11 @@ class Square:
     """The last is the one that counts."""
 
 
-def squares(tx: Transaction, experiment: Experiment) -> list[Square]:
+def squares(tx: Transaction, experiment: Experiment, made: list[Try]) -> list[Square]:
     """In the declared order: each task's seeds, then the next task's."""
     declared = experiments.declared(tx, experiment)
     grid = {(task.id, seed): Square(task, seed, []) for task in declared.tasks for seed in declared.seeds}
-    for each in tries(tx, experiments.all_runs(tx, experiment)):
+    for each in made:
         grid[each.run.task_id, each.run.seed].tries.append(each)
     return list(grid.values())
 

@@ -1,7 +1,7 @@
 """Closed experiments, ranked against those that ran the same tasks."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 import sqlalchemy as sa
@@ -14,7 +14,7 @@ from mlproctor_controller.tables.exchanges import Recording
 from mlproctor_controller.tokens import Caller
 from mlproctor_controller.views.paging import Page, skipping
 from mlproctor_scoring.audit import report as reporting
-from mlproctor_scoring.audit.entries import Machine
+from mlproctor_scoring.audit.entries import Machine, Resulted
 from mlproctor_scoring.audit.feedback import Feedback
 from mlproctor_scoring.audit.intervals import TIE, Interval
 from mlproctor_scoring.audit.ledger import ModelUse
@@ -130,9 +130,11 @@ def visible_to(caller: Caller | None) -> list[sa.ColumnElement[bool]]:
     return [closed, sa.or_(Experiment.released.is_(True), sa.and_(*experiments.visible_to(caller)))]
 
 
-def report_of(tx: Transaction, experiment: Experiment) -> reporting.Report:
+def report_of(
+    tx: Transaction, experiment: Experiment, results: Iterable[Resulted | None] | None = None
+) -> reporting.Report:
     history = list(totals.history(tx, experiment).values())
-    return reporting.report(totals.ledger(tx, experiment), experiment.state.value, history)
+    return reporting.report(totals.ledger(tx, experiment, results), experiment.state.value, history)
 
 
 def _ranks(shown: list[Experiment], first_place: int, rank: int) -> Iterator[int | None]:

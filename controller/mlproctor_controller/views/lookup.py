@@ -6,16 +6,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from mlproctor.operations import RunState
 from mlproctor_controller import runs
 from mlproctor_controller.controller import Transaction
+from mlproctor_controller.occupancy import LIVE
 from mlproctor_controller.tables import ArtifactVersion, Evaluation, Experiment, Job, LogEntry, Run, RunResult
 from mlproctor_controller.tokens import Caller
 from mlproctor_controller.views import grid, leaderboard, paging
 from mlproctor_controller.views.grid import Try
 from mlproctor_controller.views.paging import Page
 
-LIVE = Run.state.in_((RunState.ACTIVE, RunState.FINALIZING))
 _RUNS = sa.select(Run)
 
 

@@ -1,18 +1,15 @@
 """What the service is doing now, for its operator."""
 
-from collections import Counter
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
 
 import sqlalchemy as sa
 
-from mlproctor.operations import EvaluationState, JobState
-from mlproctor_controller import nodes, tasks
+from mlproctor.operations import EvaluationState, JobState, RunState
+from mlproctor_controller import occupancy, tasks
 from mlproctor_controller.controller import Transaction
 from mlproctor_controller.queues import job_queue
 from mlproctor_controller.tables import Evaluation, Job, Node, Run
-from mlproctor_controller.views import lookup, paging
+from mlproctor_controller.views import paging
 from mlproctor_controller.views.paging import Page
 from mlproctor_scoring.spec import Tier
 
@@ -48,28 +45,20 @@ class Platform:
 
 
 def pools(tx: Transaction) -> list[Pool]:
-    live = Counter(dict(tx.session.execute(_counted(Run.pool).where(lookup.LIVE)).all()))
-    unended = _counted(Job.queue, Job.state).where(Job.state.in_((JobState.QUEUED, JobState.RUNNING)))
-    jobs = Counter({(queue, state): count for queue, state, count in tx.session.execute(unended)})
-    waiting = sa.select(Job.queue, sa.func.min(Job.due_at)).where(Job.state == JobState.QUEUED)
-    since: dict[str, datetime | None] = dict(tx.session.execute(waiting.group_by(Job.queue)).all())
-    serving = nodes.serving(tx)
+    live, jobs, waits = occupancy.live_runs(tx), occupancy.unended_jobs(tx), occupancy.longest_waits(tx)
 
     def queue(name: str) -> Queue:
-        waited = max(0.0, (tx.now - first).total_seconds()) if (first := since.get(name)) else None
-        return Queue(name, jobs[name, JobState.RUNNING], jobs[name, JobState.QUEUED], waited)
+        return Queue(name, jobs[name, JobState.RUNNING], jobs[name, JobState.QUEUED], waits.get(name))
 
     return [
         Pool(
             tier=tier,
-            live_runs=live[tier],
+            live_runs=sum(live[tier, state] for state in RunState),
             most_live_runs=tx.settings.pool_live_runs,
-            workers=len(workers := [node for node in serving if tier in node.pools]),
-            slots=sum(node.slots for node in workers),
-            gpus=sum(len(node.gpus) for node in workers),
+            **vars(capacity),
             queues=[queue(job_queue(tier, gpu=gpu)) for gpu in (False, True)],
         )
-        for tier in Tier
+        for tier, capacity in occupancy.capacities(tx).items()
     ]
 
 
@@ -85,7 +74,7 @@ def busy_gpus(tx: Transaction) -> dict[str | None, Job]:
 
 def platforms(tx: Transaction) -> list[Platform]:
     midnight = tx.now.replace(hour=0, minute=0, second=0, microsecond=0)
-    each = _counted(Evaluation.platform, Run.task_id).select_from(Evaluation).join(Run)
+    each = occupancy.counted(Evaluation.platform, Run.task_id).select_from(Evaluation).join(Run)
     external = Evaluation.platform.in_(tx.settings.platforms - {tasks.GRADER})
     today = each.where(external, Evaluation.intent_at >= midnight)
     sent = {(name, task): count for name, task, count in tx.session.execute(today)}
@@ -102,8 +91,3 @@ def platforms(tx: Transaction) -> list[Platform]:
 def evaluations(tx: Transaction, state: EvaluationState, start: int | None) -> Page[tuple[Evaluation, Run]]:
     query = sa.select(Evaluation, Run).join(Run).where(Evaluation.state == state)
     return paging.skipping(tx, query.order_by(Evaluation.submitted_at.desc(), Evaluation.id), start, 10)
-
-
-def _counted(*columns: object) -> sa.Select[*tuple[Any, ...]]:
-    grouped: list[Any] = list(columns)
-    return sa.select(*grouped, sa.func.count()).group_by(*grouped)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mlproctor_controller import disclosure, receipts, signing
+from mlproctor_controller import disclosure, experiments, receipts, signing
 from mlproctor_controller.controller import Controller
 from mlproctor_controller.tables import Experiment, Run
 from mlproctor_controller.tokens import Caller
@@ -42,8 +42,10 @@ class Checked:
 def of_experiment(controller: Controller, caller: Caller | None, experiment_id: str) -> Listed:
     with controller.read() as tx:
         experiment = disclosure.experiment(tx, caller, experiment_id)
-        squares = sorted(grid.squares(tx, experiment), key=lambda each: list(Tier).index(each.task.tier))
-        return Listed(experiment, leaderboard.report_of(tx, experiment), squares)
+        tries = grid.tries(tx, experiments.all_runs(tx, experiment))
+        report = leaderboard.report_of(tx, experiment, (each.result for each in tries))
+        squares = grid.squares(tx, experiment, tries)
+    return Listed(experiment, report, sorted(squares, key=lambda each: list(Tier).index(each.task.tier)))
 
 
 def of_run(controller: Controller, caller: Caller | None, run_id: str, index: int | None) -> Checked:

@@ -1,22 +1,20 @@
 """Templates. Whatever goes into one comes out as text: markup is escaped, and control characters are spelt out."""
 
 import functools
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mlproctor import __version__
 from mlproctor_gateway.pages import charts, formats
+from mlproctor_scoring.wording import plain
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
 
 def render(template: str, /, **context: object) -> str:
     page = _environment().get_template(template).render(context)
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], page)
+    return plain(page, sparing="\r")  # to a browser it is a line ending, and forms send one back
 
 
 @functools.cache
