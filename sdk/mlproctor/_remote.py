@@ -19,14 +19,18 @@ class _Parser(argparse.ArgumentParser):
         raise BadArgument(f"{message}; {self.format_usage().strip()}")
 
 
-def main(arguments: list[str] | None = None) -> int:
+def _parser() -> _Parser:
     parser = _Parser(prog="mleb-remote", description="Send one operation to mlproctor, and print its result.")
     parser.add_argument(
         "--connection", required=True, metavar="FILE", help="JSON with url and token, or with ssh_host"
     )
     parser.add_argument("request", metavar="REQUEST", help="a JSON object, or @ and the path of one")
+    return parser
+
+
+def main(arguments: list[str] | None = None) -> int:
     try:
-        given = parser.parse_args(arguments)
+        given = _parser().parse_args(arguments)
         reply = _send(Path(given.connection), _request(given.request))
     except ProctorError as error:
         reply = {"error": str(error)}

@@ -1,4 +1,4 @@
-"""What the SDK's exports, and the documented functions of the scoring rules, offer and demand."""
+"""What the SDK's exports, the judge's kit and the documented functions of the scoring rules offer and demand."""
 
 import ast
 import dataclasses
@@ -7,11 +7,13 @@ import importlib
 import importlib.util
 import inspect
 import re
-from pathlib import Path
+from collections.abc import Mapping
+from pathlib import Path, PurePath
 
 from pydantic import BaseModel
 
 from mlproctor.operations import Request
+from tests.compatibility import shapes
 
 SDK = [
     "",
@@ -54,6 +56,9 @@ def current():
         yield from _of_module(module, _exports(module))
     for suffix, names in SCORING.items():
         yield from _of_module(importlib.import_module(f"mlproctor_scoring.{suffix}"), names.split())
+    judge = importlib.import_module("mlproctor_grader.kit")
+    for name in judge.__all__:
+        yield from facts((f"proctor_judge.{name}",), getattr(judge, name))
     yield from _of_unimportable("mlproctor.inspect")
 
 
@@ -89,15 +94,21 @@ def _of_unimportable(name):
             for part in ast.walk(node.args):
                 if isinstance(part, ast.arg):
                     part.annotation = None
-            node.args.defaults = [ast.Constant(None) for _ in node.args.defaults]
-            node.args.kw_defaults = [each and ast.Constant(None) for each in node.args.kw_defaults]
+            node.args.defaults = [_literal(each) for each in node.args.defaults]
+            node.args.kw_defaults = [each and _literal(each) for each in node.args.kw_defaults]
             yield from facts((f"{name}.{node.name}",), eval(f"lambda {ast.unparse(node.args)}: None"))
+
+
+def _literal(node):
+    return node if isinstance(node, ast.Constant) else ast.Constant(ast.unparse(node))
 
 
 def facts(owner, value):
     yield owner
     if inspect.isclass(value):
         yield from _of_class(owner, value)
+    elif isinstance(value, Mapping):
+        yield from ((*owner, f"has {key}") for key in value)
     elif inspect.isroutine(inspect.unwrap(value)):
         yield from _of_signature(owner, value)
 
@@ -112,10 +123,11 @@ def _of_class(owner, kind):
         given = issubclass(kind, Request) or not any(
             each.__module__ in FILLED_BY_THE_SERVICE for each in kind.__mro__
         )
-        for name, field in kind.model_fields.items():
-            yield *owner, name
-            if given and field.is_required():
-                yield *owner, f"requires {name}"
+        yield from ((*owner, name) for name in kind.model_fields)
+        if given:
+            yield from shapes.of_input(owner, kind.model_json_schema())
+        else:
+            yield from shapes.of_reply(owner, kind.model_json_schema(mode="serialization"))
     if dataclasses.is_dataclass(kind):
         yield from (
             (*owner, field.name) for field in dataclasses.fields(kind) if not field.name.startswith("_")
@@ -142,3 +154,15 @@ def _of_signature(owner, function):
             yield *owner, f"keyword {parameter.name}"
         if parameter.default is parameter.empty:
             yield *owner, f"requires {parameter.name}"
+        else:
+            yield *owner, f"{parameter.name} defaults to {_shown(parameter.default)}"
+
+
+def _shown(value):
+    """The same in every process, and free of wording that may change."""
+    if isinstance(value, enum.Enum):
+        return repr(value.value)
+    if isinstance(value, set | frozenset):
+        return repr(sorted(value))
+    is_plain = isinstance(value, str | bytes | int | float | tuple | list | dict | PurePath | None)
+    return repr(value) if is_plain else f"a {type(value).__name__}"
