@@ -1,0 +1,163 @@
+"""What a service must hold for each operation of its OpenAPI document to have something to work on."""
+
+import collections
+import uuid
+
+from mlproctor import Client
+from mlproctor_cli.remote import Remote
+from mlproctor_controller.tables import Role
+from tests.manuscripts import papers
+from tests.support.tasks import submission, taken_on_trust, write_manuscript_task, write_task
+from tests.training.distinct import write_distinct
+
+# No broker has an adapter for this platform, so what is submitted to it is soon blocked, and goes nowhere.
+PLATFORM = "absent"
+SETTINGS = {
+    "lease_seconds": 86400,
+    "starter_tasks": False,
+    "platforms": f'["grader", "{PLATFORM}"]',
+    "official_patience_seconds": 0.01,
+}
+PLAIN = {"seed": [17], "pool": ["easy"], "path": ["submission.csv", "", "train.csv"], "base64": ["eA=="]}
+
+
+def unique():
+    return uuid.uuid4().hex
+
+
+class _Uploader(Remote):
+    def post(self, route, body=None):
+        """All of an installation but its last request, which it gives back."""
+        return body if route == "/v1/tasks" else super().post(route, body)
+
+
+class Scene:
+    """`ids` are for generated requests to name, and to spoil. `stable` and the methods are for examples.
+
+    Its own tokens, the real worker and the tasks that examples begin are kept out of generated requests' reach.
+    """
+
+    def __init__(self, service):
+        self.service, self.team = service, unique()
+        self.tokens = {role: service.new_token(role, self.team) for role in Role if role is not Role.RUN}
+        self.client = Client(service.url, self.tokens[Role.TEAM])
+        self.ids = collections.defaultdict(list, {name: list(values) for name, values in PLAIN.items()})
+        self.ids |= {"team": [self.team], "token": [self.token()]}
+        self._add_tasks()
+        self._examine()
+        self._write_a_paper()
+        self._drain_the_worker()
+        self.ids |= {name: [value] for name, value in self.held_job().items()}
+        self.ids["kit"] = [self.post("/v1/kits", {"files": {n: {"base64": ""}}})["sha256"] for n in "ab"]
+        self.ids |= {"suite": [self.challenge()["suite"]], "promotion": [self.promotion()]}
+        self.stable = {name: values[0] for name, values in self.ids.items()} | {"area": "work"}
+
+    def post(self, route, body=None, role=Role.TEAM):
+        reply = self.service.request("POST", route, self.tokens[role], json=body)
+        assert reply.is_success, reply.text
+        return reply.json()
+
+    def token(self):
+        return self.post("/v1/tokens", {"role": "auditor", "name": unique()}, Role.OPERATOR)["id"]
+
+    def uploaded(self, name):
+        """The request that would install a task whose files and answers have been sent."""
+        with _Uploader(self.service.url, self.service.token) as uploader:
+            return uploader.install(taken_on_trust(write_task(self.service.folder / unique(), name)))
+
+    def installed(self):
+        return self.post("/v1/tasks", self.uploaded(unique()), Role.OPERATOR)
+
+    def live_run(self):
+        run = self.client.begin(self.task)
+        run.write("submission.csv", submission(4))
+        return run
+
+    def blocked_run(self):
+        with self.service.operator.begin(self.official) as run:
+            run.write("submission.csv", submission())
+            assert run.evaluate().wait().state == "blocked"
+        return run.id
+
+    def experiment(self):
+        return self.post("/v1/experiments", {"system": unique(), "tasks": [self.task]})["id"]
+
+    def splits(self):
+        return {"id": unique(), "reward": [self.reward], "promotion": [self.trial]}
+
+    def challenge(self):
+        champion, challenger = self.ids["kit"]
+        suite = self.post("/v1/suites", self.splits())["id"]
+        return {"suite": suite, "champion": champion, "challenger": challenger}
+
+    def promotion(self, tried=False):
+        promotion = self.post("/v1/promotions", self.challenge())["id"]
+        for side in ("champion", "challenger") * tried:
+            trial = {"task": self.trial, "seed": 17, "side": side}
+            self.client.run(self.post(f"/v1/promotions/{promotion}/runs", trial)["run"]).finish()
+        return promotion
+
+    def node(self):
+        return self._hardware | {"name": unique(), "boot": "1", "unenforced": []}
+
+    def queued_job(self):
+        """With a worker of the test's own, which runs nothing."""
+        self.post("/v1/worker/report", node := self.node(), Role.WORKER)
+        return {"job": self.live_run().job(["true"]).job, "lease": unique(), "worker": node["name"]}
+
+    def held_job(self):
+        queued = self.queued_job()
+        claim = {"lease": queued["lease"], "node": queued["worker"]}
+        return queued | {
+            "job": self.post(f"/v1/worker/jobs/{queued['job']}/claim", claim, Role.WORKER)["job"]
+        }
+
+    def _install(self, folder):
+        return self.service.operator.install(taken_on_trust(folder))["id"]
+
+    def _add_tasks(self):
+        root = self.service.folder
+        self.task = self._install(write_distinct(root, memory_mib=128))
+        self.reward, self.trial, *spare = (self._install(write_distinct(root)) for _ in range(4))
+        settings = write_distinct(root, official=True) / "task.toml"
+        settings.write_text(settings.read_text().replace("kaggle", PLATFORM))
+        self.official = self._install(settings.parent)
+        self.ids["task"] = [self.service.new_task(memory_mib=128), *spare, self.installed()["id"]]
+
+    def _examine(self):
+        task = self.ids["task"][0]
+        closed, going = (
+            self.post("/v1/experiments", {"system": each, "tasks": [task]})["id"] for each in "ab"
+        )
+        with self.client.begin(task, experiment=closed) as run:
+            run.write("submission.csv", submission(5))
+            run.write("submission.csv", submission(3))
+        self.post(f"/v1/experiments/{closed}/close")
+        self.result = self.client.result(run.id)
+        live = self.client.begin(task, experiment=going)
+        live.write("submission.csv", submission(4))
+        self.tokens[Role.RUN] = live.token
+        self.ids |= {
+            "experiment": [closed, going],
+            "sha256": [self.result.artifact_sha256, self.result.snapshot_sha256],
+            "evaluation": [live.evaluate().evaluation],
+            "run": [run.id, live.id, live.id],
+        }
+
+    def _write_a_paper(self):
+        task = self._install(write_manuscript_task(self.service.folder / "study", "study", min_words=20))
+        with self.client.begin(task) as run:
+            paper = f"# A\n\n## Abstract\n\n{papers.SETUP}\n"
+            run.write("submission.zip", papers.packed({"paper.md": paper}))
+        self.paper = run.id
+        self.ids["task"].append(task)
+        self.ids["run"].append(run.id)
+        self.ids["number"] = [self.post("/v1/manuscripts", {"run": run.id}, Role.OPERATOR)[0]["number"]]
+
+    def _drain_the_worker(self):
+        """So no generated command is ever run."""
+        (real, *_) = [each for each in self.service.operator.get("/v1/workers") if "embedded" in each["name"]]
+        self.post(f"/v1/workers/{real['name']}/drain", {"draining": True}, Role.OPERATOR)
+        self._hardware = {
+            name: real[name] for name in ("pools", "hardware", "slots", "gpus", "sandbox", "runtime")
+        }
