@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.docs import stand_ins
 from tests.docs.following import follow
 from tests.docs.pages import PAGES, Page
 
@@ -13,14 +14,22 @@ WITH_STEPS = [page for page in PAGES.values() if any(block.is_run for block in p
 
 
 @pytest.fixture(scope="module")
-def reader(tmp_path_factory):
+def accounts():
+    with stand_ins.accounts() as variables:
+        yield variables
+
+
+@pytest.fixture(scope="module")
+def reader(tmp_path_factory, accounts):
     """The environment of someone who has started the service as the manual says, and pasted what it printed."""
     (start,) = {
         block.text for page in PAGES.values() for block in page.blocks if block.marker == "keeps running"
     }
     home = tmp_path_factory.mktemp("reader")
-    env = {name: value for name, value in os.environ.items() if not name.startswith("PROCTOR_")}
-    env |= {
+    env = {
+        name: value for name, value in os.environ.items() if not name.startswith(("PROCTOR_", "XDG_DATA_"))
+    }
+    env |= accounts | {
         "HOME": str(home),
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}",
         "no_proxy": "127.0.0.1",
@@ -45,6 +54,7 @@ def reader(tmp_path_factory):
 
 @pytest.mark.parametrize("page", WITH_STEPS, ids=repr)
 def test_a_reader_can_follow_the_page(page, reader, tmp_path):
+    stand_ins.write_public_key(tmp_path / "agent.pub")
     if fault := follow(page, tmp_path, reader):
         pytest.fail(fault, pytrace=False)
 
