@@ -68,8 +68,8 @@ class Task(_Frozen):
     """It always names the metric. Its columns are empty unless the artifact is a table."""
     budget: Budget
     source: Source
-    data: tuple[TaskFile, ...]
-    starter: tuple[TaskFile, ...]
+    data: Annotated[tuple[TaskFile, ...], Field(fail_fast=True)]
+    starter: Annotated[tuple[TaskFile, ...], Field(fail_fast=True)]
     answers_sha256: Sha256 | None
     """Of `private/answers.csv`, or of `private/grader/` as packed. None for a manuscript or an official task."""
     snapshot: dict[str, JsonValue] | None

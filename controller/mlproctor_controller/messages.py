@@ -55,8 +55,8 @@ DIRECTORY = FileEntry(type=EntryType.DIRECTORY)
 class Changes(Message):
     """The difference between two manifests."""
 
-    put: dict[str, FileEntry] = Field(default_factory=dict)
-    deleted: list[str] = Field(default_factory=list)
+    put: dict[str, FileEntry] = Field(default_factory=dict, fail_fast=True)
+    deleted: list[str] = Field(default_factory=list, fail_fast=True)
 
 
 class Gpu(Message):
@@ -121,6 +121,7 @@ class Assignment(Message):
     workspace_version: int
     artifact_path: str
     storable_bytes: int = 2**62
+    listed_files: int = 2**62
 
 
 class ManifestRequest(Leased):
@@ -191,7 +192,7 @@ class Commit(Leased):
     exit_code: Annotated[int, Field(ge=0, le=255)] | None = None
     output: Output | None = None
     changes: Changes = Changes()
-    skipped: list[str] = Field(default_factory=list)
+    skipped: list[str] = Field(default_factory=list, fail_fast=True)
     wall_seconds: NonNegativeFloat = 0
     cpu_seconds: NonNegativeFloat = 0
     peak_memory_bytes: Size = 0

@@ -33,6 +33,8 @@ class Settings(BaseSettings):
     pool_live_runs: PositiveInt = 2000
     team_live_runs: PositiveInt | None = None
     team_running_jobs: PositiveInt | None = None
+    listed_files: PositiveInt = 250_000
+    """The most files in a task, and the most that one job may change. Each takes up to 5 KiB of memory."""
     allow_small_nodes: bool = False
     lease_seconds: PositiveFloat = 30
     platform_patience_seconds: PositiveFloat | None = None

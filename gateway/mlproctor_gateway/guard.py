@@ -1,7 +1,7 @@
 """What stands before every route: the token, the role, and only then a body of bounded size."""
 
 from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import unquote_to_bytes
 
 import pydantic_core
@@ -13,10 +13,12 @@ from mlproctor_controller.controller import Controller
 from mlproctor_controller.refusals import Code, Refusal
 from mlproctor_controller.tables import Role
 from mlproctor_controller.tokens import Caller
-from mlproctor_gateway import json_values
+from mlproctor_gateway import file_lists, json_values
 from mlproctor_gateway.reading import SharedReads
 
 _BATCH_BYTES = 4 * limits.MIB
+_Endpoint = TypeVar("_Endpoint")
+_LISTING: set[object] = set()
 
 
 async def _controller(request: Request) -> Controller:
@@ -34,7 +36,7 @@ AnyCaller = Annotated[Caller | None, Depends(_caller)]
 TheCaller = Annotated[Caller, Depends(_caller)]
 
 
-def router(*roles: Role, body_bytes: int = limits.REQUEST_BYTES, direct: bool = False) -> APIRouter:
+def router(*roles: Role, direct: bool = False) -> APIRouter:
     """Routes for these roles and for operators. Those for every role are not for reviewers, who stay blind.
 
     A `direct` route takes the request and gives the response, which spares it FastAPI's look for dependencies.
@@ -53,17 +55,24 @@ def router(*roles: Role, body_bytes: int = limits.REQUEST_BYTES, direct: bool = 
 
         def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
             handle = self.endpoint if direct else super().get_route_handler()
+            read = _read_file_list if self.endpoint in _LISTING else _read_json
 
             async def guarded(request: Request) -> Response:
                 caller = await _authenticate(request)
                 caller.require(*roles)
                 require_text(request)
                 request.state.caller = caller
-                return await handle(await _with_json(request, body_bytes) if self.body_field else request)
+                return await handle(_with_json(request, await read(request)) if self.body_field else request)
 
             return guarded
 
     return APIRouter(route_class=Guarded)
+
+
+def lists_files(endpoint: _Endpoint) -> _Endpoint:
+    """Marks a route whose body has the bounds of a list of files, and not the usual ones."""
+    _LISTING.add(endpoint)
+    return endpoint
 
 
 def public_router() -> APIRouter:
@@ -109,8 +118,8 @@ async def batches(request: Request) -> AsyncIterator[bytes]:
     yield b"".join(pending)
 
 
-async def read_body(request: Request, most: int) -> bytes:
-    too_large = Refusal(
+async def read_body(request: Request, most: int, too_large: Refusal | None = None) -> bytes:
+    too_large = too_large or Refusal(
         Code.TOO_LARGE,
         f"the body is over {most // limits.MIB} MiB; stream big files to PUT /v1/runs/{{run}}/files/work/{{path}}",
     )
@@ -150,11 +159,22 @@ def require_text(request: Request) -> None:
         raise Refusal(Code.BAD_REQUEST, "the URL holds a NUL character")
 
 
-async def _with_json(request: Request, most: int) -> Request:
-    """The request with its body read and parsed our way, whatever content type it claimed."""
-    body = await read_body(request, most)
-    if most <= limits.REQUEST_BYTES:  # the larger ones are lists of files, from workers and operators
-        json_values.require_few(body)
+async def _read_json(request: Request) -> bytes:
+    body = await read_body(request, limits.REQUEST_BYTES)
+    json_values.require_few(body)
+    return body
+
+
+async def _read_file_list(request: Request) -> bytes:
+    settings = request.app.state.controller.settings
+    body = await read_body(request, file_lists.most_bytes(settings), file_lists.too_long(settings))
+    if json_values.holds_over(body, file_lists.most_values(settings)):
+        raise file_lists.too_long(settings)
+    return body
+
+
+def _with_json(request: Request, body: bytes) -> Request:
+    """The request with its body parsed our way, whatever content type it claimed."""
     parsed = parse_json(body)
 
     class Parsed(Request):

@@ -5,18 +5,19 @@ from mlproctor_controller.refusals import Code, Refusal
 
 
 def require_few(body: bytes) -> None:
-    """It counts without parsing, and looks inside texts only if it has to."""
-    if len(body) <= limits.REQUEST_VALUES or marks(body) <= limits.REQUEST_VALUES:
-        return
-    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
-    texts = unescaped.count(b'"') // 2  # a value has at most two: itself and its key
-    if (
-        texts > 2 * limits.REQUEST_VALUES
-        or marks(b"".join(unescaped.split(b'"')[::2])) > limits.REQUEST_VALUES
-    ):
+    if holds_over(body, limits.REQUEST_VALUES):
         raise Refusal(
             Code.TOO_LARGE, f"the body holds over {limits.REQUEST_VALUES:,} values; send bulk data as a file"
         )
+
+
+def holds_over(body: bytes, most: int) -> bool:
+    """It counts without parsing, and looks inside texts only if it has to."""
+    if len(body) <= most or marks(body) <= most:
+        return False
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    texts = unescaped.count(b'"') // 2  # a value has at most two: itself and its key
+    return texts > 2 * most or marks(b"".join(unescaped.split(b'"')[::2])) > most
 
 
 def marks(json: bytes) -> int:

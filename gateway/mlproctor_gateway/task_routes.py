@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from fastapi import Request
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from mlproctor_catalog import grants
 from mlproctor_catalog.report import Admission
@@ -15,12 +15,12 @@ from mlproctor_controller.amendments import Amended
 from mlproctor_controller.controller import Transaction
 from mlproctor_controller.messages import Name, Reason
 from mlproctor_controller.tables import Role, TaskVersion
-from mlproctor_gateway import guard, transfers
+from mlproctor_gateway import file_lists, guard, transfers
 from mlproctor_gateway.guard import TheCaller, TheController
 
 readers = guard.router(Role.TEAM, Role.AUDITOR)
 auditors = guard.router(Role.AUDITOR)
-operators = guard.router(body_bytes=limits.MANIFEST_BYTES)
+operators = guard.router()
 
 
 class TaskSummary(BaseModel):
@@ -39,7 +39,7 @@ class TaskSummary(BaseModel):
 
 
 class UploadRequest(BaseModel):
-    files: list[Sha256]
+    files: list[Sha256] = Field(fail_fast=True)
     answers_sha256: Sha256 | None = None
 
 
@@ -96,9 +96,11 @@ def list_task_ids(controller: TheController) -> list[str]:
 
 
 @operators.post("/v1/task-uploads")
+@guard.lists_files
 def plan_upload(request: UploadRequest, controller: TheController) -> UploadPlan:
     """Say which public files are still needed, and where the answers are to go."""
     settings, answers = controller.settings, request.answers_sha256
+    file_lists.require_few(settings, len(request.files))
     stored = controller.blobs.sizes(request.files)
     return UploadPlan(
         missing=[sha256 for sha256 in request.files if sha256 not in stored],
@@ -114,11 +116,12 @@ async def upload_files(http: Request, controller: TheController) -> list[str]:
 
 
 @operators.post("/v1/tasks")
+@guard.lists_files
 def install_task(request: Installation, controller: TheController, caller: TheCaller) -> Installed:
     """Install a task whose files and answers have been uploaded, and whose admission report is a pass."""
-    controller.blobs.recent_sizes(
-        tasks.blobs_of(request.task)
-    )  # so that the transaction need not wait for S3
+    file_lists.require_few(controller.settings, len(request.task.data) + len(request.task.starter))
+    # Asked now, so that the transaction need not wait for S3.
+    controller.blobs.recent_sizes(tasks.blobs_of(request.task))
     with controller.write() as tx:
         version, changed = tasks.install(tx, caller, request.task, request.acknowledgement, request.admission)
         return Installed(**dict(_summary(tx, version)), changed=changed)

@@ -17,10 +17,10 @@ from mlproctor_controller.messages import (
     Orders,
 )
 from mlproctor_controller.tables import Role
-from mlproctor_gateway import guard, transfers
+from mlproctor_gateway import file_lists, guard, transfers
 from mlproctor_gateway.guard import TheCaller, TheController
 
-router = guard.router(Role.WORKER, body_bytes=limits.MANIFEST_BYTES)
+router = guard.router(Role.WORKER)
 
 
 @router.post("/v1/worker/report")
@@ -82,8 +82,10 @@ def heartbeat(job: str, beat: Heartbeat, controller: TheController, caller: TheC
 
 
 @router.post("/v1/worker/jobs/{job}/commit")
+@guard.lists_files
 async def commit(job: str, outcome: Commit, controller: TheController, caller: TheCaller) -> None:
     """End a job and apply its changes."""
+    file_lists.require_few(controller.settings, len(outcome.changes.put))
 
     def end() -> None:
         workspaces.look_ahead(controller.blobs, outcome.changes)

@@ -12,6 +12,7 @@ from mlproctor_controller import limits, read_only
 from mlproctor_controller.messages import DIRECTORY, Changes, FileEntry
 from mlproctor_sandbox.interface import Content
 from mlproctor_workers import staging
+from mlproctor_workers.listing import within_list
 from mlproctor_workers.staging import Source
 from mlproctor_workers.survey import Stamp, Survey, beyond_quota, size_of, stamp, survey
 
@@ -115,12 +116,15 @@ class Checkout:
                 self._module_seconds[path] = max(written, self._module_seconds.get(path, 0))
         # What stays on disk in place of a read-only file differs from the manifest, so the next staging mends it.
         changes, undone = read_only.sparing(self.read_only, Changes(put=put, deleted=deleted))
+        changes, unlisted = within_list(changes, source.assignment)
         self._upload(source, changes.put)
         reasons = left.skipped | dict.fromkeys(sorted(dropped), "does not fit the workspace's limit")
-        for path in reasons:
+        # Not a deleted path: a folder above it may be a symlink by now.
+        for path in (*reasons, *(path for path in unlisted if path in put)):
             self._remove(path)
         self._weigh()
-        return Harvest(changes, _listed(undone | reasons), over_quota=bool(dropped))
+        reasons |= dict.fromkeys(unlisted, "is past what one job may change, and stays as it was")
+        return Harvest(changes, _listed(undone | reasons), over_quota=bool(dropped or unlisted))
 
     def _settle(self, source: Source, stop: threading.Event) -> None:
         stale = [path for path, entry in self._present.items() if _differs(entry, self._wanted.get(path))]

@@ -32,6 +32,7 @@ T = TypeVar("T")
 _CLAIM_PATIENCE_SECONDS = 10
 _HEARTBEAT_TIMEOUT_SECONDS = 5  # well within a lease, so that another gateway can be tried
 _TRANSFER_TIMEOUT_SECONDS = 300
+_PATHS_PER_FETCH = 50_000  # the longest of them still fit in a request
 
 
 class GatewayAway(Exception):
@@ -144,6 +145,10 @@ class Lease:
 
     def fetch(self, area: Area, paths: Sequence[str]) -> Iterator[tuple[memoryview, int]]:
         """The files in order, as `frames.Unpacker` gives them."""
+        for start in range(0, len(paths), _PATHS_PER_FETCH):
+            yield from self._fetch(area, paths[start : start + _PATHS_PER_FETCH])
+
+    def _fetch(self, area: Area, paths: Sequence[str]) -> Iterator[tuple[memoryview, int]]:
         request = FetchRequest(lease=self._secret, area=area, paths=list(paths)).model_dump_json()
         unpacker = frames.Unpacker()
         try:
