@@ -151,7 +151,7 @@ def _read_frame(path: Path, name: str) -> pl.DataFrame:
         return _json_frame(json.loads(path.read_bytes()))
     if not name.endswith((*_DELIMITED, ".gz")) and peek_text(path, 4096) is None:
         raise ValueError("its format is not one that admission reads")
-    return read_table(path).frame
+    return read_table(path, max_bytes=MAX_TABLE_BYTES).frame
 
 
 def _json_frame(value: object) -> pl.DataFrame:

@@ -15,6 +15,8 @@ from mlproctor_cli.options import AsJson
 from mlproctor_cli.terminal import complain, print_json
 
 if TYPE_CHECKING:
+    import httpx
+
     from mlproctor_cli.remote import Remote
 
 _EXIT_STATUS = {"same": 0, "different": 1, "undecided": 2}
@@ -114,17 +116,30 @@ def _folder(keep: Path | None) -> Iterator[Path]:
 def _document(remote: "Remote", route: str) -> bytes:
     from mlproctor_controller import limits
 
-    document = bytearray()
-    for chunk in _body(remote, "GET", route):
-        document += chunk
-        if len(document) > limits.MANIFEST_BYTES:
+    def require_small(size: int) -> None:
+        if size > limits.MANIFEST_BYTES:
             raise CommandError(
                 f"the trajectory is over {limits.MANIFEST_BYTES >> 20} MiB, which is too large to replay"
             )
+
+    document = bytearray()
+    with _reply(remote, "GET", route) as response:
+        require_small(int(response.headers.get("content-length", 0)))
+        for chunk in response.iter_bytes():
+            document += chunk
+            require_small(len(document))
     return bytes(document)
 
 
 def _body(remote: "Remote", method: str, route: str, json: Any = None) -> Iterator[bytes]:
+    from mlproctor import _wire
+
+    with _reply(remote, method, route, json) as response:
+        yield from response.iter_bytes(_wire.CHUNK)
+
+
+@contextlib.contextmanager
+def _reply(remote: "Remote", method: str, route: str, json: Any = None) -> Iterator["httpx.Response"]:
     from mlproctor import _wire
 
     try:
@@ -132,6 +147,6 @@ def _body(remote: "Remote", method: str, route: str, json: Any = None) -> Iterat
             if not response.is_success:
                 response.read()
                 _wire.body(response)
-            yield from response.iter_bytes(_wire.CHUNK)
+            yield response
     except _wire.FAULTS as error:
         _wire.Retries(remote._http.base_url, 0).pause_after(error)  # with no time to retry, it raises

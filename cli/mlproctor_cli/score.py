@@ -111,17 +111,23 @@ def file(
     from mlproctor_scoring.errors import ScoringError
     from mlproctor_scoring.rank import rank
     from mlproctor_scoring.snapshot import Snapshot
+    from mlproctor_scoring.spec import Verdict
+    from mlproctor_scoring.unpack import MAX_BYTES
 
     try:
         with submission.open("rb") as stream:
             if not stream.seekable():
                 raise ScoringError(f"{submission} is a pipe or a device; save the submission to a file first")
-            artifact_sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
+            size = submission.stat().st_size
+            artifact_sha256 = hashlib.file_digest(stream, "sha256").hexdigest() if size <= MAX_BYTES else None
     except OSError as error:
         raise ScoringError(f"{submission} cannot be read: {error.strerror}") from None
     folder = load(task_dir)
     snapshot = Snapshot.parse(folder.task.snapshot) if folder.task.snapshot else None
-    verdict = _verdict(folder, submission, sandbox, verbose=verbose)
+    if artifact_sha256:
+        verdict = _verdict(folder, submission, sandbox, verbose=verbose)
+    else:
+        verdict = Verdict(valid=False, problems=(f"the file has {size} bytes; the limit is {MAX_BYTES}",))
     standing = rank(snapshot, verdict.raw_score) if snapshot and verdict.raw_score is not None else None
     _print(
         {

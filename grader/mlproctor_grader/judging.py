@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from mlproctor_catalog.grading import PLAYER_FILES, STARTER, UNISOLATED, Grading
 from mlproctor_grader.bout import MIB, OURS, Bout, Ring, Word, remove
 from mlproctor_sandbox.interface import Sandbox, SandboxError
+from mlproctor_scoring.archive import MAX_SCRIPT_BYTES
 from mlproctor_scoring.errors import CheckCrashed
 from mlproctor_scoring.isolated import repair_archive_isolated
 from mlproctor_scoring.spec import Check, Verdict
@@ -82,6 +83,8 @@ def _judge(ring: Ring, bundle: Path, artifact: Path, name: str, required: Sequen
         check, place = _unpack(ring, artifact, submitted, required), "submission"
         if not check.valid:
             return Verdict(**check.model_dump())
+    elif name.endswith(".py") and artifact.stat().st_size > MAX_SCRIPT_BYTES:
+        return Verdict(valid=False, problems=(f"{name} is larger than {MAX_SCRIPT_BYTES // MIB} MiB",))
     else:
         check, place = Check(valid=True), f"submission/{name}"
         submitted.mkdir()

@@ -38,12 +38,13 @@ def rounded_score(value: object, decimals: int | None, what: str) -> Decimal:
     # A context of our own, so that the caller's decimal settings cannot change a rank.
     context = Context(prec=_EXPONENTS.stop + MAX_DECIMALS + 1, rounding=ROUND_HALF_EVEN)
     try:
-        text = str(value)
-        if len(text) > MAX_SCORE_CHARACTERS:
-            raise ValueError
-        score = Decimal(text, context)
+        score = Decimal(text := str(value), context)
     except (InvalidOperation, ValueError):
         raise ScoringError(f"{what} is {quote(value)}, which is not a number such as 0.125") from None
+    if len(text) > MAX_SCORE_CHARACTERS:
+        raise ScoringError(
+            f"{what} is {quote(value)}, which is longer than {MAX_SCORE_CHARACTERS:,} characters"
+        )
     if not score.is_finite():
         raise ScoringError(f"{what} is {quote(value)}; NaN and infinite scores are not allowed")
     if score.adjusted() not in _EXPONENTS:

@@ -4,6 +4,7 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,7 +14,10 @@ BLOCK_BYTES = 2**20
 MAX_BYTES = 4 * 2**30
 ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
 _ZIP_ENTRY = b"PK\x01\x02"
+_ZIP_ENTRY_BYTES = 46  # at the least
+_ZIP_END_BYTES = 98  # the closing records, without a comment
 _MAX_GZIP_MEMBERS = 100_000
+_TRUSTED_BYTES, _TRUSTED_RATIO = 32 * 2**20, 20
 _MAX_ZIP_DIRECTORY_BYTES = 2**16
 
 
@@ -28,7 +32,7 @@ def unpacked_blocks(path: Path, max_bytes: int, repairs: list[str]) -> Iterator[
                 raise _too_large("is", max_bytes)
             if magic.startswith(b"\x1f\x8b"):
                 repairs.append("unpacked a gzip file")
-                blocks = _gunzip(file)
+                blocks = _gunzip_no_bomb(file, max_bytes)
             elif magic in ZIP_MAGIC:
                 repairs.append("unpacked a zip archive of one file")
                 blocks = _unzip(file, size, max_bytes)
@@ -61,6 +65,20 @@ def _too_large(verb: str, max_bytes: int) -> ScoringError:
         f"the file {verb} too large for this table: the limit is {max_bytes / 2**20:,.0f} MiB; "
         "write only the expected rows and columns"
     )
+
+
+def _gunzip_no_bomb(file: BinaryIO, max_bytes: int) -> Iterator[bytes]:
+    """Gzip declares no size, and the caller keeps what it is given. So a file that swells is first measured."""
+    total, measured = 0, False
+    for piece in _gunzip(file):
+        total += len(piece)
+        if not measured and total > _TRUSTED_BYTES + _TRUSTED_RATIO * (place := file.tell()):
+            file.seek(0)
+            if any(size > max_bytes for size in accumulate(map(len, _gunzip(file)))):
+                raise _too_large("unpacks to a size", max_bytes)
+            file.seek(place)
+            measured = True
+        yield piece
 
 
 def _gunzip(file: BinaryIO) -> Iterator[bytes]:
@@ -117,6 +135,23 @@ def zip_directory_bytes(file: BinaryIO, size: int) -> int:
             raise ScoringError("the zip archive is damaged or cut short; write it again")
         (length,) = struct.unpack_from("<Q", wide, 40)
     return int(length)
+
+
+def zip_lists_over(file: BinaryIO, most: int) -> bool:
+    """Whether there are more entries than that, counted without loading them."""
+    size = file.seek(0, 2)
+    try:
+        length = zip_directory_bytes(file, size)
+    except ScoringError:
+        return False  # Opening it will tell whether it is damaged.
+    if length <= most * _ZIP_ENTRY_BYTES:
+        return False
+    file.seek(max(0, size - length - _ZIP_END_BYTES))
+    entries, rest = 0, b""
+    while entries <= most and (block := file.read(BLOCK_BYTES)):
+        entries += (rest + block).count(_ZIP_ENTRY)
+        rest = block[1 - len(_ZIP_ENTRY) :]
+    return entries > most
 
 
 def require_whole_directory(archive: zipfile.ZipFile) -> None:

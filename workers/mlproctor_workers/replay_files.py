@@ -67,7 +67,11 @@ def _checked(pieces: Pieces, sha256: str, most: int) -> Pieces:
     for piece, left in pieces:
         digest.update(piece)
         size += len(piece)
-        if size + left > most or (not left and digest.hexdigest() != sha256):
+        if size + left > most:
+            raise Unreplayable(
+                f"the service's copy of the file {sha256} is over the {most:,} bytes that it may have"
+            )
+        if not left and digest.hexdigest() != sha256:
             raise Unreplayable(f"the service's copy of the file {sha256} does not have that hash")
         yield piece, left
         if not left:

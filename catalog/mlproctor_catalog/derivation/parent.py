@@ -14,6 +14,7 @@ from mlproctor_catalog.official import OfficialTask, SplitKind, official_tasks
 from mlproctor_catalog.preparation.record import LISTING
 from mlproctor_catalog.settings import SETTINGS, Settings, read_settings
 from mlproctor_catalog.tree import file_sha256
+from mlproctor_scoring.unpack import MAX_BYTES
 from mlproctor_scoring.wording import some
 
 FILE_COLUMN = "file"
@@ -118,6 +119,10 @@ def joined(parent: Parent, rows: pl.DataFrame, name: str, inputs: dict[str, str]
 
 
 def read_input(parent: Parent, name: str, inputs: dict[str, str]) -> pl.DataFrame:
+    if (parent.data / name).stat().st_size > MAX_BYTES:
+        raise TaskError(
+            f"data/{name} is larger than {MAX_BYTES >> 30} GiB, the most that a task is derived from"
+        )
     digest = inputs[f"data/{name}"] = file_sha256(parent.data / name)
     if (parent.root / LISTING).is_file():
         with (parent.root / LISTING).open(encoding="utf-8", errors="replace") as lines:

@@ -21,7 +21,7 @@ from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.preparation.disk import require_room
 from mlproctor_catalog.preparation.progress import Progress, size_text
 from mlproctor_catalog.tree import MAX_PATH_BYTES
-from mlproctor_scoring.unpack import require_whole_directory
+from mlproctor_scoring.unpack import require_whole_directory, zip_lists_over
 from mlproctor_scoring.wording import quote
 
 MAX_FILES = 10_000_000
@@ -29,6 +29,14 @@ MAX_FILES = 10_000_000
 _BLOCK_BYTES = 2**20
 _BYTES_BETWEEN_DISK_CHECKS = 64 * 2**20
 _MAX_FOLDER_DEPTH = 64
+_MAX_TAR_HEADER_BYTES = 2**20
+_TAR_HEADERS = (
+    tarfile.GNUTYPE_LONGNAME,
+    tarfile.GNUTYPE_LONGLINK,
+    tarfile.XHDTYPE,
+    tarfile.XGLTYPE,
+    tarfile.SOLARIS_XHDTYPE,
+)
 _STREAMS: dict[bytes, Callable[[Path], BufferedIOBase]] = {
     b"\x1f\x8b": gzip.GzipFile,
     b"BZh": bz2.BZ2File,
@@ -74,7 +82,7 @@ class Allowance:
                 "if that size is right, raise --max-unpacked-gb"
             )
         if files > MAX_FILES:
-            raise _Refusal(f"holds more than {MAX_FILES:,} files")
+            raise _Refusal(_CROWDED)
 
 
 def extract(archive: Path, shown: str, into: Path, allowance: Allowance) -> None:
@@ -100,6 +108,7 @@ def extract(archive: Path, shown: str, into: Path, allowance: Allowance) -> None
 
 
 _ENCRYPTED = "needs a password; unpack it yourself, and give the folder with --archive"
+_CROWDED = f"holds more than {MAX_FILES:,} files"
 
 
 class _Writer(WriterFactory):
@@ -200,6 +209,9 @@ def _extract(archive: Path, writer: _Writer) -> None:
 
 
 def _extract_zip(path: Path, writer: _Writer) -> None:
+    with path.open("rb") as file:
+        if zip_lists_over(file, MAX_FILES):
+            raise _Refusal(_CROWDED)
     with zipfile.ZipFile(path) as archive:
         require_whole_directory(archive)
         members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
@@ -250,10 +262,17 @@ class _WholeHeader(tarfile.TarInfo):
         except tarfile.HeaderError as error:
             raise tarfile.ReadError(str(error)) from None
 
+    def _proc_member(self, archive: tarfile.TarFile) -> Self:
+        """tarfile's hook for subclasses. It would read a long name, or a pax header, of any size into memory."""
+        if self.type in _TAR_HEADERS and self.size > _MAX_TAR_HEADER_BYTES:
+            raise _Refusal(f"has an entry whose header is larger than {_MAX_TAR_HEADER_BYTES >> 20} MiB")
+        return super()._proc_member(archive)  # type: ignore[misc, no-any-return]
+
 
 def _extract_tar(path: Path, writer: _Writer) -> None:
     with tarfile.open(path, tarinfo=_WholeHeader) as archive:
-        for member in archive:
+        while member := archive.next():
+            archive.members.clear()  # type: ignore[attr-defined]  # It would keep every one.
             if member.isdir():
                 writer.allowance.spend(tarfile.BLOCKSIZE)
             elif member.isreg() and (stream := archive.extractfile(member)):

@@ -13,9 +13,11 @@ from mlproctor_catalog.official import official_tasks
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.numerals import NotationError, plain_notation
 from mlproctor_scoring.table import Table, read_table
+from mlproctor_scoring.unpack import zip_lists_over
 from mlproctor_scoring.wording import counted
 
 _MAX_BYTES = 64 * 2**20
+_MAX_NAMES = 1000
 _LFS_POINTER = b"version https://git-lfs"
 _NO_SCORE = ["", "none", "null"]
 _KAGGLE_NAME = re.compile(r"(.+)-(?:public|private)leaderboard", re.IGNORECASE)
@@ -87,6 +89,9 @@ def read_board_file(path: Path, slug: str) -> SavedBoard:
 def _names(path: Path) -> list[str]:
     """Kaggle's download is <slug>.zip, and only the file inside says which board it is."""
     try:
+        with path.open("rb") as file:
+            if zip_lists_over(file, _MAX_NAMES):
+                return [path.name]
         with zipfile.ZipFile(path) as archive:
             return [path.name, *(name.rpartition("/")[2] for name in archive.namelist())]
     except Exception:  # It is no zip, or a damaged one, which the reader of tables will say.

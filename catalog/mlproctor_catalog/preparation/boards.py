@@ -126,7 +126,7 @@ def _read_pages(platform: Competitions, slug: str, *, public: bool) -> _Board:
         sizes.append(len(page.rows))
         if not (token := page.next_token):
             break
-        if token in seen or len(seen) > MAX_PAGES:
+        if token in seen or len(seen) >= MAX_PAGES:
             raise TaskError("the board is not frozen: the platform's pages never end; try again later")
         seen.add(token)
     full = sizes[-1] in (0, sizes[0]) if len(sizes) > 1 else sizes[0] in PAGE_SIZES

@@ -68,7 +68,7 @@ def _content(submitted: Submitted, name: str, pattern: re.Pattern[str]) -> bytes
         if kind == ".pdf":
             from mlproctor_scoring.manuscripts import pdf
 
-            return pdf.anonymous(name, submitted.data(name))
+            return pdf.anonymous(name, submitted.data(name, pdf.MAX_BYTES))
         if kind in (".png", ".jpg", ".jpeg"):
             data = submitted.data(name)
             return _png(data) if data.startswith(b"\x89PNG") else _jpeg(data)

@@ -10,8 +10,8 @@ from mlproctor_scoring.errors import ScoringError, UnreadableFile
 from mlproctor_scoring.manuscripts import latex, markdown
 from mlproctor_scoring.manuscripts.lines import MAX_TEXT_BYTES, Paper, decode
 from mlproctor_scoring.manuscripts.rules import Format
-from mlproctor_scoring.unpack import is_litter
-from mlproctor_scoring.wording import some
+from mlproctor_scoring.unpack import is_litter, zip_lists_over
+from mlproctor_scoring.wording import quote, some
 
 MAX_UNPACKED_BYTES = 512 * 2**20
 SUFFIXES = {".pdf": Format.PDF, ".tex": Format.LATEX, ".md": Format.MARKDOWN, ".markdown": Format.MARKDOWN}
@@ -43,8 +43,7 @@ class Submitted:
 
     def __init__(self, file: Path) -> None:
         try:
-            with zipfile.ZipFile(file) as listed:
-                size = sum(entry.file_size for entry in listed.infolist())
+            size = _declared_size(file)
         except Exception:
             size = 0  # The check names the cause.
         if size > MAX_UNPACKED_BYTES:
@@ -64,7 +63,9 @@ class Submitted:
             if not entry.filename.endswith(("/", "\\")) and not is_litter(name)
         }
 
-    def data(self, name: str) -> bytes:
+    def data(self, name: str, most: int = MAX_UNPACKED_BYTES) -> bytes:
+        if self.entries[name].file_size > most:
+            raise ScoringError(f"{quote(name)} is larger than {most >> 20} MiB")
         return self._zip.read(self.entries[name])
 
     def text(self, name: str) -> str:
@@ -76,7 +77,7 @@ class Submitted:
         if SUFFIXES[suffix(path)] is Format.PDF:
             from mlproctor_scoring.manuscripts import pdf  # pypdf takes longer to load than the rest to run
 
-            paper = pdf.read(path, self.data(path))
+            paper = pdf.read(path, self.data(path, pdf.MAX_BYTES))
         elif SUFFIXES[suffix(path)] is Format.LATEX:
             paper = latex.read(path, self.entries, self.text)
         else:
@@ -116,6 +117,13 @@ class Submitted:
         if _stem(name) in _NOT_PAPERS or _PICTURES.intersection(name.lower().split("/")):
             return False
         return suffix(name) != ".tex" or r"\documentclass" in latex.without_comments(self.text(name))
+
+
+def _declared_size(file: Path) -> int:
+    with file.open("rb") as stream:
+        if zip_lists_over(stream, archive.MAX_ENTRIES):
+            return 0
+        return sum(entry.file_size for entry in zipfile.ZipFile(stream).infolist())
 
 
 def suffix(name: str) -> str:
