@@ -21,11 +21,11 @@ def memory_cap(memory_bytes):
         yield group
 
 
-def launcher(group, folder, scratch):
-    """A `proctor` that runs in the group."""
+def launcher(group, folder, scratch, program=service.PROCTOR):
+    """A script that runs the program in the group."""
     script = folder / "confined-proctor"
     lines = [f"echo 0 > {shlex.quote(str(entrance))}" for entrance in group.entrances]
-    lines += [f'TMPDIR={shlex.quote(str(scratch))} exec {shlex.quote(service.PROCTOR)} "$@"']
+    lines += [f'TMPDIR={shlex.quote(str(scratch))} exec {shlex.quote(program)} "$@"']
     script.write_text("#!/bin/sh -e\n" + "\n".join(lines) + "\n")
     script.chmod(0o700)
     return str(script)
