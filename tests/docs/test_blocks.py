@@ -99,6 +99,16 @@ def test_python_compiles_and_imports_what_exists_and_settings_parse(page):
             json.loads(block.text)
 
 
+@each_page
+def test_every_row_of_a_table_has_a_cell_for_each_column(page):
+    """Markdown pads a short row in silence, which moves its cells under the wrong headings."""
+    for is_table, rows in itertools.groupby(page.text.splitlines(), lambda line: line.startswith("|")):
+        if is_table:
+            widths = {row: len(re.findall(r"(?<!\\)\|", row)) for row in rows}
+            header = next(iter(widths.values()))
+            assert [row for row, width in widths.items() if width != header] == []
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
