@@ -27,7 +27,16 @@ from rich.text import Text
 from benchmarks.rows import CannotRun, Row, rows_of
 
 DEFAULT = ("jobs", "grading", "status", "transfers", "footprint", "scaling", "pages")
-ON_REQUEST = ("operations", "job_costs", "cluster_status", "blobs", "proofs", "stopping")
+ON_REQUEST = (
+    "operations",
+    "job_costs",
+    "running_jobs",
+    "cluster_status",
+    "blobs",
+    "proofs",
+    "stopping",
+    "sandboxes",
+)
 
 
 def in_a_new_process(name: str) -> list[Row]:

@@ -28,7 +28,7 @@ _CHECK_TRIES = 3
 
 
 def close(tx: Transaction, run: Run, reason: StopReason) -> None:
-    """Repeatable. A running job learns of it from its next heartbeat."""
+    """Repeatable. A running job's worker is told to stop it."""
     if run.state is not RunState.ACTIVE:
         return
     run.stop_reason = runs.phase(run, tx.now)[1] or reason

@@ -98,6 +98,7 @@ def cancel(tx: Transaction, run: Run, job_id: str) -> Job:
         offer_next(tx, run)
     elif job.state is JobState.RUNNING:
         job.cancel_requested = True
+        tx.touch(run)  # its worker waits for orders
     return job
 
 

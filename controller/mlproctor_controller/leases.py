@@ -70,13 +70,6 @@ def files(tx: Transaction, caller: Caller, job_id: str, request: FetchRequest) -
     return contents
 
 
-def peek(tx: Transaction, caller: Caller, job_id: str, beat: Heartbeat) -> Orders | None:
-    """Answer a heartbeat without writing, if it brings no news and the lease is fresh."""
-    run, job = held(tx, caller, job_id, beat.lease)
-    fresh = _lease_left(tx, job) > 0.9 * tx.settings.lease_seconds
-    return _orders(tx, run, job) if fresh and not beat.output and not beat.artifact else None
-
-
 def heartbeat(tx: Transaction, caller: Caller, job_id: str, beat: Heartbeat) -> Orders:
     run, job = _locked(tx, caller, job_id)
     _require_lease(tx, job, beat.lease)
@@ -85,7 +78,7 @@ def heartbeat(tx: Transaction, caller: Caller, job_id: str, beat: Heartbeat) -> 
     if beat.artifact and tx.now <= run.deadline:
         workspaces.require_stored(tx, beat.artifact)
         workspaces.record_artifact(tx, run, beat.artifact, job)
-    return _orders(tx, run, job)
+    return orders(tx, run, job)
 
 
 def commit(tx: Transaction, caller: Caller, job_id: str, report: Commit) -> None:
@@ -171,7 +164,7 @@ def assignment(tx: Transaction, run: Run, job: Job) -> Assignment:
     )
 
 
-def _orders(tx: Transaction, run: Run, job: Job) -> Orders:
+def orders(tx: Transaction, run: Run, job: Job) -> Orders:
     stop = job.cancel_requested or not runs.is_open(run, tx.now)
     return Orders(stop=stop, lease_seconds=_lease_left(tx, job))
 

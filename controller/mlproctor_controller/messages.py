@@ -149,6 +149,10 @@ class Heartbeat(Leased):
     artifact: Artifact | None = None
 
 
+class OrdersRequest(Leased):
+    wait: NonNegativeFloat = 0
+
+
 class Orders(Message):
     stop: bool
     lease_seconds: float

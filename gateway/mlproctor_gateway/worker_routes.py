@@ -1,8 +1,10 @@
 """All that a worker can do: report itself, and claim, stage, renew and commit a job."""
 
+import anyio
 from fastapi import Request, Response
 from starlette.concurrency import run_in_threadpool
 
+from mlproctor.operations import MAX_WAIT_SECONDS
 from mlproctor_controller import leases, limits, nodes, scheduling, workspaces
 from mlproctor_controller.messages import (
     Assignment,
@@ -15,10 +17,12 @@ from mlproctor_controller.messages import (
     NodeOrders,
     NodeReport,
     Orders,
+    OrdersRequest,
 )
-from mlproctor_controller.tables import Role
+from mlproctor_controller.tables import Role, Run
 from mlproctor_gateway import file_lists, guard, transfers
 from mlproctor_gateway.guard import TheCaller, TheController
+from mlproctor_gateway.waiting import Waiters
 
 router = guard.router(Role.WORKER)
 
@@ -72,13 +76,37 @@ async def upload(
 
 
 @router.post("/v1/worker/jobs/{job}/heartbeat")
-def heartbeat(job: str, beat: Heartbeat, controller: TheController, caller: TheCaller) -> Orders:
+async def heartbeat(job: str, beat: Heartbeat, controller: TheController, caller: TheCaller) -> Orders:
     """Renew a lease, send new output, and learn whether to stop."""
-    with controller.read() as tx:
-        if orders := leases.peek(tx, caller, job, beat):
-            return orders
-    with controller.write() as tx:
-        return leases.heartbeat(tx, caller, job, beat)
+
+    def renew() -> Orders:
+        with controller.write() as tx:
+            return leases.heartbeat(tx, caller, job, beat)
+
+    return await run_in_threadpool(renew)
+
+
+@router.post("/v1/worker/jobs/{job}/orders")
+async def orders(
+    job: str, request: OrdersRequest, http: Request, controller: TheController, caller: TheCaller
+) -> Orders:
+    """Wait until a job must stop, or for `wait` seconds. It renews no lease."""
+    waiters: Waiters = http.app.state.waiters
+
+    def look() -> tuple[Run, Orders]:
+        with controller.read() as tx:
+            run, held = leases.held(tx, caller, job, request.lease)
+            return run, leases.orders(tx, run, held)
+
+    run, answer = await run_in_threadpool(look)
+    # A change since that look is not missed: the shared poll compares revisions.
+    with waiters.on(run.id) as waiter, anyio.move_on_after(min(request.wait, MAX_WAIT_SECONDS)):
+        while not answer.stop and not waiters.closing:
+            waiter.revision = run.revision
+            await waiter.changed.wait()
+            waiter.changed.clear()
+            run, answer = await run_in_threadpool(look)
+    return answer
 
 
 @router.post("/v1/worker/jobs/{job}/commit")

@@ -100,7 +100,7 @@ ROUTES = {
     "POST /v1/worker/report": WORKERS,
     **{
         f"POST /v1/worker/jobs/{{job}}/{step}": WORKERS
-        for step in ("claim", "manifest", "fetch", "upload", "heartbeat", "commit")
+        for step in ("claim", "manifest", "fetch", "upload", "heartbeat", "orders", "commit")
     },
 }
 OPS = dict.fromkeys(OPERATIONS, AGENTS) | {"ping": "YYYYYYY11", "begin": "YYY333311"}

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import httpx
 
-from mlproctor.operations import Area
+from mlproctor.operations import MAX_WAIT_SECONDS, Area
 from mlproctor_controller import frames
 from mlproctor_controller.messages import (
     Artifact,
@@ -23,6 +23,7 @@ from mlproctor_controller.messages import (
     NodeOrders,
     NodeReport,
     Orders,
+    OrdersRequest,
     Output,
 )
 from mlproctor_controller.refusals import Code
@@ -136,6 +137,14 @@ class Lease:
         orders = Orders.model_validate(answer)
         self._ends = asked + orders.lease_seconds
         return orders
+
+    def await_stop(self) -> bool:
+        """A long-poll. False if it ran out."""
+        request = OrdersRequest(lease=self._secret, wait=MAX_WAIT_SECONDS)
+        answer = self._link.post(
+            f"{self._route}/orders", request, timeout=MAX_WAIT_SECONDS + _HEARTBEAT_TIMEOUT_SECONDS
+        )
+        return Orders.model_validate(answer).stop
 
     def manifest(self, area: Area, since: int = 0) -> Changes:
         request = ManifestRequest(lease=self._secret, area=area, since=since)

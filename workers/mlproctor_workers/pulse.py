@@ -10,18 +10,22 @@ from mlproctor_sandbox.capture import Capture
 from mlproctor_workers.link import Lease, LeaseLost
 
 PERIOD_SECONDS = 0.25
-# Output is sent whole, so a long one is sent less often.
+RENEWALS_PER_LEASE = 10
+# Most jobs have ended by then, and have cost no call.
+LISTEN_AFTER_SECONDS = 0.5
 OUTPUT_BYTES_PER_SECOND = limits.MIB
+MOST_OUTPUT_PAUSE_SECONDS = 3
 
 
 class Pulse:
     def __init__(self, lease: Lease) -> None:
         self._lease = lease
         self._over = threading.Event()
+        self._listener = threading.Thread(target=self._listen, name="orders", daemon=True)
         self.stop = threading.Event()
         self.stdout = Capture(limits.OUTPUT_BYTES)
         self.stderr = Capture(limits.OUTPUT_BYTES)
-        self.lease_lost = False
+        self.lease_lost = self._doubted = False
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._beat, name="pulse", daemon=True).start()
@@ -36,10 +40,16 @@ class Pulse:
         return Output(stdout=self.stdout.text(), stderr=self.stderr.text())
 
     def _beat(self) -> None:
-        sent, next_output = 0, 0.0
+        began = next_output = time.monotonic()
+        renewal_seconds = self._lease.assignment.lease_seconds / RENEWALS_PER_LEASE
+        sent, next_renewal = 0, began + renewal_seconds
         while not self._over.wait(PERIOD_SECONDS):
-            total = self.stdout.total + self.stderr.total
-            output = self.output() if total != sent and time.monotonic() >= next_output else None
+            now, total = time.monotonic(), self.stdout.total + self.stderr.total
+            if self._listener.ident is None and now - began > LISTEN_AFTER_SECONDS:
+                self._listener.start()
+            output = self.output() if total != sent and now >= next_output else None
+            if not output and now < next_renewal and not self._doubted:
+                continue
             try:
                 orders = self._lease.heartbeat(output)
             except Exception as trouble:  # whatever it is, this thread must live to stop the job
@@ -48,10 +58,27 @@ class Pulse:
                     self.stop.set()
                     return
                 continue
+            next_renewal = now + renewal_seconds
             if output:
                 sent = total
-                next_output = (
-                    time.monotonic() + (len(output.stdout) + len(output.stderr)) / OUTPUT_BYTES_PER_SECOND
-                )
+                next_output = now + output_pause(len(output.stdout) + len(output.stderr), now - began)
             if orders.stop:
                 self.stop.set()
+
+    def _listen(self) -> None:
+        """Only for haste: heartbeats bring the same orders, and they alone decide that the lease is gone."""
+        while not self._over.is_set() and not self.stop.is_set():
+            try:
+                if self._lease.await_stop():
+                    self.stop.set()
+            except LeaseLost:  # as it also is once the job has been committed
+                self._doubted = True
+                return
+            except Exception:  # the gateway may be away for a while
+                pass
+            self._over.wait(PERIOD_SECONDS)
+
+
+def output_pause(size: int, age_seconds: float) -> float:
+    """Output is sent whole, so a long one is sent less often. So is an old job's, which few watch closely."""
+    return max(size / OUTPUT_BYTES_PER_SECOND, min(age_seconds / 10, MOST_OUTPUT_PAUSE_SECONDS))

@@ -1,0 +1,73 @@
+"""What jobs cost a gateway and PostgreSQL merely by running. The leases are a worker's own; nothing is executed."""
+
+import contextlib
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks import processes
+from benchmarks.job_costs import family_cpu_seconds
+from benchmarks.rows import Row
+from mlproctor_cli.wiring.process import allow_many_sockets
+from mlproctor_controller.messages import NodeReport
+from mlproctor_workers.link import Link
+from mlproctor_workers.pulse import Pulse
+from tests.support.cluster import Cluster
+
+JOBS = 100
+SLOTS = 10  # jobs that share one worker's connections
+SECONDS = 40  # two rounds of the long-polls
+NODE = NodeReport(
+    name="many-slots",
+    boot="first",
+    pools=["easy"],
+    slots=JOBS,
+    hardware={"cpu_model": "none", "cores": 4, "memory_bytes": 2**34},
+    gpus=[],
+    sandbox="docker",
+    runtime={"name": "python-cpu", "sha256": "0" * 64},
+    unenforced=[],
+)
+
+
+def cpu_ms_a_minute(pids: list[int], seconds: float) -> list[float]:
+    before = [family_cpu_seconds(pid) for pid in pids]
+    time.sleep(seconds)
+    return [60_000 * (family_cpu_seconds(pid) - was) / seconds for pid, was in zip(pids, before, strict=True)]
+
+
+def measure() -> list[Row]:
+    processes.require_linux()
+    allow_many_sockets()
+    with contextlib.ExitStack() as stack:
+        cluster = stack.enter_context(Cluster(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
+        task = cluster.new_task()
+        runs = [cluster.operator.begin(task) for _ in range(JOBS)]
+        for name in ("worker-0", "worker-1"):
+            cluster.parts[name].kill()
+        jobs = [run.job(["sleep", "300"]).job for run in runs]
+        meters = {
+            "gateway": cluster.parts["gateway-0"].process.pid,
+            "PostgreSQL": cluster.postgres.process.pid,
+        }
+        links = [Link(cluster.urls[0], cluster.secrets["POOL_TOKEN"]) for _ in range(JOBS // SLOTS)]
+        links[0].report(NODE)
+        leases = (links[at // SLOTS].claim(job, NODE.name) for at, job in enumerate(jobs))
+        pulses = {lease.assignment.job: stack.enter_context(Pulse(lease)) for lease in leases}
+        running = cpu_ms_a_minute(list(meters.values()), SECONDS)
+        assert not any(pulse.stop.is_set() for pulse in pulses.values())
+
+        delays = []
+        for run, job in zip(runs[:10], jobs, strict=False):
+            asked = time.monotonic()
+            cluster.operator.post("/v1/ops", {"op": "cancel", "run": run.id, "job": job})
+            assert pulses[job].stop.wait(10)
+            delays.append(1000 * (time.monotonic() - asked))
+    return [
+        *(
+            Row(f"A minute of one running job, among {JOBS}: {part} CPU", used / JOBS, "ms")
+            for part, used in zip(meters, running, strict=True)
+        ),
+        Row("A cancel, until its worker knows", statistics.median(delays), "ms"),
+    ]
