@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 S = TypeVar("S", bound="BaseSettings")
 
 TRIM_SECONDS = 10
+_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def load(kind: type[S], **given: Any) -> S:
@@ -57,7 +58,11 @@ def allow_many_sockets() -> None:
 
 @functools.cache
 def return_freed_memory() -> None:
-    """From now on. glibc keeps what each thread has freed, and after many uploads that is more than is in use."""
+    """Call it before any thread starts. glibc keeps what is freed, and after many uploads that is more than is in use.
+
+    It gives threads up to eight arenas a core, and `malloc_trim` leaves the free top of each but the first, which may
+    be 64 MiB. So all share the first; they take turns at the interpreter anyway.
+    """
     import ctypes
 
     def trim_for_ever(trim: Callable[[int], int]) -> None:
@@ -65,7 +70,9 @@ def return_freed_memory() -> None:
             time.sleep(TRIM_SECONDS)
             trim(0)
 
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    libc = ctypes.CDLL(None)
+    if trim := getattr(libc, "malloc_trim", None):
+        libc.mallopt(_M_ARENA_MAX, 1)
         threading.Thread(target=trim_for_ever, args=(trim,), name="trim", daemon=True).start()
 
 
