@@ -8,6 +8,7 @@ import fcntl
 import os
 import re
 import shutil
+import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -17,11 +18,13 @@ from mlproctor_sandbox.runtime import HASH_FILE, Runtime
 
 # A build holds one folder for each sandbox that can use it, under that sandbox's name.
 _PYTHON = {"bubblewrap": "usr/local/bin/python3", "none": "bin/python3"}
+_REREAD_SECONDS = 4
 
 
 class NamedStore:
     def __init__(self, cache: Path) -> None:
         self._names, self._builds = cache / "named", cache / "builds"
+        self._remembered: tuple[object, dict[str, RuntimeIdentity]] = (None, {})
 
     def builds(self) -> dict[str, Path]:
         try:
@@ -31,8 +34,20 @@ class NamedStore:
         return {name: folder for name in names if (folder := self._build_of(name))}
 
     def identities(self, sandbox: str) -> dict[str, RuntimeIdentity]:
-        found = {name: identity(name, folder, sandbox) for name, folder in self.builds().items()}
-        return {name: each for name, each in found.items() if each}
+        """An idle worker asks ten times a second. So unless a name has changed, the builds are read every few seconds."""
+        try:
+            changed = self._names.stat().st_mtime
+        except OSError:
+            return {}
+        now = time.time()
+        # A file system's clock is coarse, so a second change soon after the first may leave the same time.
+        state = (sandbox, changed, now // _REREAD_SECONDS) if now - changed > _REREAD_SECONDS else None
+        known, identities = self._remembered
+        if state is None or state != known:
+            found = {name: identity(name, folder, sandbox) for name, folder in self.builds().items()}
+            identities = {name: each for name, each in found.items() if each}
+            self._remembered = (state, identities)
+        return dict(identities)
 
     def hold(self, name: str, sandbox: str, held: ExitStack) -> Runtime:
         """The runtime stays whole until `held` closes, even if it is removed or built again meanwhile."""
