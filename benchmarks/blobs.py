@@ -10,10 +10,8 @@ import httpx
 
 from benchmarks import processes
 from benchmarks.rows import Row
-from mlproctor_cli.wiring.http import listen, served, url_of
-from mlproctor_controller import frames, tokens
-from mlproctor_controller.tables import Role
-from mlproctor_gateway.app import create_app
+from mlproctor_controller import frames
+from tests.support.gateway import gateway, operator_token
 from tests.support.rules import Rules
 from tests.support.services import S3
 
@@ -28,15 +26,15 @@ def measure(gib=5, files=5000) -> list[Row]:
         yield
         rows.append(Row(f"S3: {what}", time.monotonic() - started, "s"))
 
-    with tempfile.TemporaryDirectory() as folder, S3(folder) as s3, listen(0) as listener:
+    with tempfile.TemporaryDirectory() as folder, S3(folder) as s3:
         os.environ.update(s3.env)
         rules = Rules(Path(folder), blob_url=s3.new_bucket())
         rules.report_node()
         file = f"/v1/runs/{rules.begin()}/files/work/large"
-        headers = {"Authorization": f"Bearer {rules.do(tokens.replace, Role.OPERATOR, '(benchmark)')}"}
+        headers = {"Authorization": f"Bearer {operator_token(rules)}"}
         with (
-            served(create_app(rules.controller, lambda: True), listener),
-            httpx.Client(base_url=url_of(listener), headers=headers, timeout=None, trust_env=False) as http,
+            gateway(rules) as url,
+            httpx.Client(base_url=url, headers=headers, timeout=None, trust_env=False) as http,
         ):
             with timed(f"write {gib} GiB"):
                 http.put(file, content=iter([os.urandom(2**20)] * 1024 * gib)).raise_for_status()

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks import processes
-from benchmarks.rows import CannotRun, Row
+from benchmarks.rows import ABOUT_TEN, CannotRun, Row
 from mlproctor import Client, Run
 from tests.support import docker
 from tests.support.cluster import Cluster
@@ -48,7 +48,7 @@ def measure() -> list[Row]:
             raise CannotRun(f"it needs 18 GB free in {folder.parent}; set TMPDIR")
         for part in ("embedded", "cluster"):
             (folder / part).mkdir()
-        if os.geteuid() or not shutil.which("dockerd", path=f"{os.environ['PATH']}:/usr/sbin:/sbin"):
+        if not docker.dockerd():
             print("Without root and dockerd (`make services`), the rows beside Docker are left out.")
             with Service(folder / "embedded") as service:
                 return [*workspace_rows(service), *growth_rows(folder)]
@@ -120,11 +120,17 @@ def workspace_rows(service: Service) -> list[Row]:
 
 
 def growth_rows(folder: Path) -> list[Row]:
-    """Ten times the files may cost about ten times as much, which is taken as at most twelve."""
     processes.require_linux()
     few, many = (costs_of(folder / str(files), files) for files in (FEW_FILES, 10 * FEW_FILES))
     return [
-        Row(f"{work} {10 * FEW_FILES:,} files", many[work, unit], unit, f"{FEW_FILES:,}", cost, at_most=12)
+        Row(
+            f"{work} {10 * FEW_FILES:,} files",
+            many[work, unit],
+            unit,
+            f"{FEW_FILES:,}",
+            cost,
+            at_most=ABOUT_TEN,
+        )
         for (work, unit), cost in few.items()
     ]
 

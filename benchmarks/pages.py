@@ -12,10 +12,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.log_tree import nodes_of
 from benchmarks.rows import Row
-from mlproctor_controller import disclosure, log, totals
+from mlproctor_controller import disclosure, totals
 from mlproctor_controller.tables import Role, Table
-from mlproctor_scoring.audit import merkle
 from tests.dashboard.visiting import Site
 from tests.dashboard.world import busy_run
 from tests.support.rules import Rules
@@ -142,10 +142,6 @@ def _copied(column: str, kind: str, entries: int) -> str:
 
 def _rebuild_tree(database: sqlite3.Connection) -> None:
     leaves = database.execute("SELECT entry FROM log_entries ORDER BY position")
-    row = [merkle.leaf_hash(entry) for (entry,) in leaves]
-    database.execute("UPDATE counters SET value = ? WHERE name = 'log'", (len(row),))
-    nodes, level = [], 0
-    while row:
-        nodes += [(log.node_id(level, index), digest) for index, digest in enumerate(row)]
-        row, level = [merkle.node_hash(*pair) for pair in zip(row[::2], row[1::2], strict=False)], level + 1
-    database.executemany("INSERT OR REPLACE INTO log_nodes (id, hash) VALUES (?, ?)", sorted(nodes))
+    nodes = sorted(nodes_of(entry for (entry,) in leaves))
+    database.execute("UPDATE counters SET value = (SELECT count(*) FROM log_entries) WHERE name = 'log'")
+    database.executemany("INSERT OR REPLACE INTO log_nodes (id, hash) VALUES (?, ?)", nodes)

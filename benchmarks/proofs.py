@@ -9,6 +9,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from benchmarks.log_tree import nodes_of
 from benchmarks.rows import Row
 from mlproctor_controller import log, receipts
 from mlproctor_controller.controller import Controller
@@ -43,13 +44,8 @@ def filled(folder, size):
             sa.insert(LogEntry),
             [{"position": at, "kind": "intervention", "entry": entry(at)} for at in range(size)],
         )
-        level, hashes = 0, [merkle.leaf_hash(entry(at)) for at in range(size)]
-        while hashes:
-            insert(
-                sa.insert(LogNode),
-                [{"id": log.node_id(level, at), "hash": one} for at, one in enumerate(hashes)],
-            )
-            level, hashes = level + 1, list(map(merkle.node_hash, hashes[::2], hashes[1::2]))
+        nodes = nodes_of(map(entry, range(size)))
+        insert(sa.insert(LogNode), [{"id": node, "hash": digest} for node, digest in nodes])
         tx.session.get_one(Counter, "log").value = size
     return controller
 

@@ -5,6 +5,9 @@ import importlib
 import sys
 from dataclasses import dataclass
 
+ABOUT_TEN = 12
+"""The most that ten times the work may cost, as a ratio."""
+
 
 class CannotRun(Exception):
     """This machine lacks something that the benchmark needs. The message says what."""

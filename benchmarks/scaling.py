@@ -13,16 +13,12 @@ from pathlib import Path
 
 import structlog
 
-from benchmarks.rows import Row
+from benchmarks.rows import ABOUT_TEN, Row
 from mlproctor_cli.remote import Remote
-from mlproctor_cli.wiring.http import listen, served, url_of
-from mlproctor_controller import tokens
-from mlproctor_controller.tables import Role
-from mlproctor_gateway.app import create_app
+from tests.support.gateway import gateway, operator_token
 from tests.support.rules import Rules
 
 FEW, FACTOR = 50, 10
-ABOUT_TEN = 12
 TASKS = 10
 PAGE = FEW
 REPEATS = 3
@@ -68,13 +64,13 @@ class Experiment:
 
 @contextlib.contextmanager
 def experiment(size: int) -> Iterator[Experiment]:
-    with tempfile.TemporaryDirectory() as folder, listen(0) as listener:
+    with tempfile.TemporaryDirectory() as folder:
         rules = Rules(Path(folder))
         rules.report_node()
-        token = rules.do(tokens.replace, Role.OPERATOR, "(benchmark)")
+        token = operator_token(rules)
         with (
-            served(create_app(rules.controller, lambda: True), listener),
-            Remote(url_of(listener), token) as operator,
+            gateway(rules) as url,
+            Remote(url, token) as operator,
         ):
             yield Experiment(rules, operator, size)
 

@@ -2,8 +2,9 @@ import pytest
 
 from mlproctor_broker.kaggle import packing
 from mlproctor_scoring.spec import Check
+from tests.support.files import zipped
 from tests.support.kaggle import StandIn
-from tests.support.kaggle.exam import COPIES_THE_SAMPLE, Exam, official_task, zipped
+from tests.support.kaggle.exam import COPIES_THE_SAMPLE, Exam, official_task
 from tests.support.rules import Rules
 from tests.support.tasks import submission
 

@@ -1,11 +1,13 @@
 import hashlib
 import io
+import zipfile
 
 import polars as pl
 import pytest
 
+from tests.support.files import zipped
 from tests.support.kaggle import DROP, Reply, error
-from tests.support.kaggle.exam import COPIES_THE_SAMPLE, SLUG, zipped
+from tests.support.kaggle.exam import COPIES_THE_SAMPLE, SLUG
 
 HOUR = 3600
 STARTED = "mlproctor-mark: started\n"
@@ -183,7 +185,8 @@ OUTPUT = "import os; output = os.environ['PROCTOR_OUTPUT']\n"
 
 def with_damaged_litter():
     """Our check does not read what macOS adds to an archive."""
-    return zipped({"inference.py": COPIES_THE_SAMPLE, "._weights": "as packed"}).replace(b"as pa", b"is pa")
+    files = {"inference.py": COPIES_THE_SAMPLE, "._weights": "as packed"}
+    return zipped(files, zipfile.ZIP_STORED).replace(b"as pa", b"is pa")
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,10 @@ from typer.testing import CliRunner
 from mlproctor_cli.main import app
 from mlproctor_controller.queues import BROKER_QUEUE, Queues
 from tests.support.cluster import Component
+from tests.support.files import zipped
 from tests.support.kaggle import KEY, TOKEN, USERNAME, Contest, error
-from tests.support.kaggle.exam import COPIES_THE_SAMPLE, SLUG, official_task, zipped
+from tests.support.kaggle.exam import COPIES_THE_SAMPLE, SLUG, official_task
+from tests.support.processes import children_of
 from tests.support.service import Service, proctor
 from tests.support.services import Redis, free_port
 from tests.support.tasks import submission
@@ -88,11 +90,7 @@ def test_serve_scores_on_kaggle_and_keeps_the_credentials_from_children_jobs_and
     with Service(tmp_path, starter_tasks=False, **kaggle.settings) as service:
         run = service.operator.begin(service.add_task(official_task(tmp_path / "task")))
         job = service.op("job", run=run.id, argv=["sh", "-c", "env"], seconds=60, gpu=False, wait=20)
-        children = [
-            child
-            for listing in Path(f"/proc/{service.process.pid}/task").glob("*/children")
-            for child in listing.read_text().split()
-        ]
+        children = children_of(service.process.pid)
         environments = [Path(f"/proc/{child}/environ").read_text() for child in children]
         run.write("submission.csv", submission(4))
         service.op("finish", run=run.id)

@@ -6,12 +6,12 @@ import subprocess
 import sys
 from concurrent.futures import Future
 from datetime import timedelta
-from pathlib import Path
 
 import pytest
 
 from tests.support.kaggle import DROP
 from tests.support.kaggle.guard import guarded
+from tests.support.repository import ROOT
 
 # It loads once, and forks a broker for each line that it reads, since loading costs far more than a run.
 NURSERY = """
@@ -73,7 +73,7 @@ def nursery():
         stdout=subprocess.PIPE,
         text=True,
         env=environment,
-        cwd=Path(__file__).parents[2],
+        cwd=ROOT,
     ) as process:
         yield process
 

@@ -2,9 +2,13 @@ import random
 
 import pytest
 
+from tests.support.files import write_files
+
 
 class Toy:
     """A task folder that a test can change: y = 2x + noise, with 60 training and 30 test rows."""
+
+    SOURCE = '[source]\nplatform = "kaggle"\ncompetition = "toy-prices-2020"\nscore_field = "private"\n'
 
     def __init__(self, root):
         self.root = root
@@ -17,10 +21,7 @@ class Toy:
         self.board(at / 10 for at in range(1, 26))
 
     def write(self, name, content):
-        path = self.root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
+        return write_files(self.root, {name: content}) / name
 
     def table(self, name, header, rows):
         lines = ([header] if header else []) + [",".join(map(str, row)) for row in rows]
@@ -51,11 +52,16 @@ class Toy:
         self.table("private/reference.csv", "id,score", [(f"s{at}", s) for at, s in enumerate(scores)])
 
     def make_official(self, tables=""):
-        source = '[source]\nplatform = "kaggle"\ncompetition = "toy-prices-2020"\nscore_field = "private"\n'
-        self.settings(top='track = "official"', tables=source + tables)
+        self.settings(top='track = "official"', tables=self.SOURCE + tables)
         (self.root / "private/answers.csv").unlink()
 
 
 @pytest.fixture
 def toy(tmp_path):
     return Toy(tmp_path / "toy")
+
+
+@pytest.fixture
+def official(toy):
+    toy.make_official()
+    return toy

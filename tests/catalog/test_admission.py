@@ -1,7 +1,6 @@
 import gzip
 import json
 import random
-import zipfile
 
 import numpy as np
 import polars as pl
@@ -9,6 +8,7 @@ import pytest
 
 from mlproctor_catalog.admission import admit
 from mlproctor_catalog.attacks import offline
+from tests.support.files import zipped
 
 
 @pytest.fixture
@@ -62,9 +62,8 @@ def test_class_labels_in_the_test_file_are_refused(toy):
 
 
 def _zip(toy, rows):
-    with zipfile.ZipFile(toy.root / "data/extra.zip", "w") as archive:
-        archive.writestr("a.txt", "hello")
-        archive.writestr("deep/b.csv", "id,v\n" + "".join(f"{at},{y}\n" for at, _, y in rows))
+    table = "id,v\n" + "".join(f"{at},{y}\n" for at, _, y in rows)
+    toy.write("data/extra.zip", zipped({"a.txt": "hello", "deep/b.csv": table}))
 
 
 LABEL_FILES = {

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -8,6 +5,7 @@ from hypothesis import strategies as st
 from mlproctor_catalog.blind import Reading, findings, scan_text
 from mlproctor_catalog.folder import load
 from mlproctor_catalog.task import Source
+from tests.support.imports import loaded_by
 
 
 @pytest.fixture
@@ -105,9 +103,8 @@ def test_an_official_tasks_competition_is_a_name_too(toy):
 
 
 def test_the_scan_and_the_starter_list_import_no_numerics():
-    code = "import sys, mlproctor_catalog.blind, mlproctor_catalog.starter; print(*sys.modules)"
-    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"numpy", "polars", "pandas", "sklearn"} & set(modules.split())
+    loaded = loaded_by("mlproctor_catalog.blind", "mlproctor_catalog.starter")
+    assert not {"numpy", "polars", "pandas", "sklearn"} & loaded
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)

@@ -15,6 +15,7 @@ from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.starter import starter_folder
 from mlproctor_scoring import metrics, submission
 from mlproctor_scoring.spec import SubmissionSpec
+from tests.support.files import write_files
 from tests.support.service import proctor
 
 ROWS = 200
@@ -54,10 +55,7 @@ direction = "lower"\nmetric_options = {more.get("options", "{}")}
         **({"data/test.csv": ",".join(tested) + '\nSECRET,"unclosed\n'} if tested else {}),
         **{f"data/{name}": text for name, text in more.get("files", {}).items()},
     }
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
-    return root
+    return write_files(root, files)
 
 
 def drafted(root, name="out", **choices):

@@ -1,7 +1,5 @@
 """Reading tasks that are not plain tables, and what admission finds in them without running a judge."""
 
-import zipfile
-
 import pytest
 
 from mlproctor_catalog.admission import admit
@@ -9,6 +7,7 @@ from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.folder import load
 from mlproctor_catalog.tree import file_sha256
 from mlproctor_scoring.canonical import canonical_sha256
+from tests.support.files import write_files, zipped
 from tests.support.tasks import (
     JUDGE,
     LABELS,
@@ -164,9 +163,7 @@ def test_what_a_judged_task_gives_away_is_named(tmp_path, files, words):
 
 
 def test_a_private_file_inside_a_public_archive_is_found(tmp_path):
-    (tmp_path / "data").mkdir()
-    with zipfile.ZipFile(tmp_path / "data/all.zip", "w") as archive:
-        archive.writestr("x/grade.py", JUDGE)
+    write_files(tmp_path, {"data/all.zip": zipped({"x/grade.py": JUDGE})})
     assert "data/all.zip/x/grade.py is a copy of private/grader/judge.py" in leaks(tmp_path)
 
 

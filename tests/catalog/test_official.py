@@ -3,7 +3,6 @@ import json
 import re
 from collections import Counter
 from fnmatch import fnmatchcase
-from pathlib import Path
 
 import pytest
 
@@ -19,9 +18,8 @@ from mlproctor_catalog.official import (
 )
 from mlproctor_catalog.task import Source
 from mlproctor_scoring.metrics import METRICS
-
-VECTORS = Path(__file__).parents[3] / "shared/vectors"
-needs_vectors = pytest.mark.skipif(not VECTORS.is_dir(), reason="the shared vectors are absent")
+from tests.official.material import UNLISTED
+from tests.support.repository import VECTORS, needs_vectors
 
 
 def source_of(task):
@@ -34,14 +32,7 @@ def with_hazard(hazard):
 
 @pytest.fixture
 def catalog():
-    rest = {
-        "platform": "p",
-        "url": "u",
-        "task_type": "t",
-        "evidence_urls": ["u"],
-        "remote_submission_status": "s",
-    }
-    return [task.model_dump(mode="json") | rest for task in official_tasks()]
+    return [task.model_dump(mode="json") | UNLISTED for task in official_tasks()]
 
 
 def test_each_blocker_falls_on_the_known_number_of_tasks():

@@ -1,6 +1,7 @@
 import json
 from collections import Counter
 
+from tests.official.material import UNLISTED
 from tests.support.service import proctor
 
 
@@ -20,14 +21,7 @@ def test_list_gives_twenty_tasks_a_tier_and_what_blocks_each():
 
 
 def test_validate_prints_its_report_and_exits_2_on_a_bad_catalog(tmp_path):
-    rest = {
-        "platform": "p",
-        "url": "u",
-        "task_type": "t",
-        "evidence_urls": ["u"],
-        "remote_submission_status": "s",
-    }
-    tasks = [task | rest for task in json.loads(catalog("list", "--json").stdout)]
+    tasks = [task | UNLISTED for task in json.loads(catalog("list", "--json").stdout)]
     file = tmp_path / "catalog.json"
     file.write_text(json.dumps(tasks))
     done = catalog("validate", file)

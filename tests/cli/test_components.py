@@ -1,6 +1,5 @@
 import pytest
 
-from mlproctor_cli.wiring.logs import redactor
 from tests.support.service import proctor
 from tests.support.services import free_port
 
@@ -42,27 +41,6 @@ def test_migrate_gives_up_on_a_database_that_is_away(tmp_path):
         True,
         False,
     )
-
-
-def test_secrets_are_hidden_by_shape_and_by_value(monkeypatch):
-    monkeypatch.setenv("PROCTOR_GRANT_KEY", "correct horse")
-    text = "redis://:hunter2@host:1/0 Bearer abcdefghijklmnop0123 mlp_abcdefghijklmnopqrstuvwxyz correct horse run_12ab"
-    assert redactor()(text) == "redis://:[hidden]@host:1/0 Bearer [hidden] [hidden] [hidden] run_12ab"
-
-
-def test_quotas_and_workers_are_steered_from_the_command_line(service):
-    assert service.proctor("team", "quota", "frugal", "--live-runs", 1).stdout.split()[-3:] == [
-        "frugal",
-        "0/1",
-        "0/any",
-    ]
-    token = service.new_token("team", "frugal")
-    codes = [service.op("begin", token, task="concrete").json().get("code") for _ in range(2)]
-    assert codes == [None, "no_capacity"]
-    assert "frugal" in service.proctor("team", "list").stdout
-    assert "serving" in service.proctor("workers", "list").stdout
-    for refused in (["workers", "drain", "nobody"], ["team", "quota", "frugal", "--live-runs", 0]):
-        assert service.proctor(*refused).returncode == 2
 
 
 def test_with_nothing_configured_doctor_tries_the_sandbox():

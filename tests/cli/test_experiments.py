@@ -12,9 +12,10 @@ import uuid
 import pytest
 
 from mlproctor_cli.errors import CommandError
-from mlproctor_cli.experiments import command_lines
 from mlproctor_cli.experiments.exporting import write_bundle
-from tests.support.service import PROCTOR, Service, processes_with, proctor
+from tests.cli.endings import succeeded
+from tests.support.processes import processes_with
+from tests.support.service import PROCTOR, Service, proctor
 from tests.support.tasks import submission
 from tests.support.waiting import until
 
@@ -65,9 +66,7 @@ class Team:
         return self.service.proctor("experiment", *arguments, token=self.token)
 
     def json(self, *arguments):
-        done = self.call(*arguments, "--json")
-        assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
+        return json.loads(succeeded(self.call(*arguments, "--json")))
 
     def refusal(self, *arguments):
         done = self.call(*arguments)
@@ -238,7 +237,7 @@ def test_an_abandoned_experiment_stays_listed_and_takes_no_runs(service, team, t
     assert not (tmp_path / "bundle.json").exists()
 
 
-def test_a_blocked_plan_names_every_blocker(service, team):
+def test_a_blocked_plan_names_every_blocker(team):
     missing = [f"absent-{uuid.uuid4().hex[:8]}" for _ in range(2)]
     done = team.call("plan", "--task", *missing, "--seeds=1", 2)
     assert done.returncode == 2
@@ -249,44 +248,6 @@ def test_nothing_is_begun_for_a_program_that_does_not_exist(service, team):
     experiment = team.declare(service.new_task())
     assert "does not exist" in team.refusal("run", experiment, "--agent-cmd", "no-such-program")
     assert team.cells(experiment)[0]["runs"] == []
-
-
-@pytest.mark.parametrize(
-    ("agent", "command", "cause"),
-    [
-        (None, None, "say which agent"),
-        ("other", None, "the bundled agents are one-shot, react"),
-        ("baseline", "true", "not both"),
-        (None, " ", "is empty"),
-        (None, "sh no-such-script.sh", "no-such-script.sh does not exist"),
-        (None, "true && true", "not run by a shell"),
-        (None, "sh 'open", "no closing quotation"),
-    ],
-)
-def test_an_unusable_choice_of_agent_is_refused(agent, command, cause):
-    with pytest.raises(CommandError, match=cause):
-        command_lines.choose(agent, command, "mine")
-
-
-@pytest.mark.parametrize(
-    ("content", "mode", "cause"),
-    [
-        (b"#!/bin/sh\n", 0o644, "make it executable"),
-        (b"#!/bin/sh\r\n", 0o755, "Windows line endings"),
-        (b"\xef\xbb\xbf#!/bin/sh\n", 0o755, "does not start with #!"),
-        (b"echo hello\n", 0o755, "does not start with #!"),
-        (b"#!/usr/bin/env no-such-python\n", 0o755, "asks for no-such-python"),
-    ],
-)
-def test_a_script_that_the_system_could_not_start_is_refused(tmp_path, content, mode, cause):
-    script = tmp_path / "agent"
-    script.write_bytes(content)
-    script.chmod(mode)
-    with pytest.raises(CommandError, match=cause):
-        command_lines.choose(None, str(script), "mine")
-    script.write_bytes(b"#!/usr/bin/env sh\n")
-    script.chmod(0o755)
-    assert command_lines.choose(None, f"{script} 'a b'", "mine") == [str(script), "a b"]
 
 
 def test_export_refuses_a_place_where_the_bundle_would_be_lost(tmp_path):

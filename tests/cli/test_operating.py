@@ -5,20 +5,10 @@ import uuid
 import pytest
 
 from mlproctor import Client
+from tests.cli.endings import refused, succeeded
 from tests.support.service import Service, proctor
 from tests.support.tasks import submission, write_task
 from tests.support.waiting import until
-
-
-def succeeded(done):
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def refused(done, status=2):
-    assert (done.returncode, done.stdout) == (status, ""), done.stderr
-    assert "Traceback" not in done.stderr
-    return done.stderr
 
 
 def as_json(service, *arguments, **options):
@@ -188,3 +178,18 @@ def test_a_granted_run_begins_and_its_blocked_evaluation_can_be_retried(tmp_path
         retried = as_json(service, "runs", "retry", run.id)
         assert (retried["state"], retried["status"]) == ("finalizing", None)
         assert until(lambda: service.operator.result(run.id).status) == "infra_failure"
+
+
+def test_quotas_and_workers_are_steered_from_the_command_line(service):
+    assert service.proctor("team", "quota", "frugal", "--live-runs", 1).stdout.split()[-3:] == [
+        "frugal",
+        "0/1",
+        "0/any",
+    ]
+    token = service.new_token("team", "frugal")
+    codes = [service.op("begin", token, task="concrete").json().get("code") for _ in range(2)]
+    assert codes == [None, "no_capacity"]
+    assert "frugal" in service.proctor("team", "list").stdout
+    assert "serving" in service.proctor("workers", "list").stdout
+    assert "nobody" in refused(service.proctor("workers", "drain", "nobody"))
+    refused(service.proctor("team", "quota", "frugal", "--live-runs", 0))

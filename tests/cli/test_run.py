@@ -7,12 +7,12 @@ import signal
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import pytest
 
 from mlproctor_cli.experiments import attending
 from tests.support.models import KEY, Fail, Say, ScriptedModel, call, use_key
+from tests.support.repository import ROOT
 from tests.support.service import PROCTOR, Service
 from tests.support.tasks import submission
 from tests.support.waiting import until
@@ -107,7 +107,7 @@ def test_an_experiment_tries_the_model_first_and_then_runs_a_reference_agent(ser
 
 
 def test_the_tool_loop_example_is_scored(service):
-    example = Path(__file__).parents[2] / "examples" / "tool_loop.py"
+    example = ROOT / "examples" / "tool_loop.py"
     with ScriptedModel("openai", call("list_files", path="/data"), WRITE, call("finish")) as model:
         settings = {"PROCTOR_URL": service.url, "PROCTOR_TOKEN": service.token, "OPENAI_BASE_URL": model.url}
         command = [sys.executable, example, "scripted", service.new_task()]

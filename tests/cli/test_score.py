@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from tests.support.files import write_files
 from tests.support.service import proctor
 
 ORIGIN = {"track": "offline", "test_set_id": "v1"}
@@ -53,10 +54,7 @@ def task(tmp_path):
         "private/answers.csv": "id,y\n1,10\n2,20\n3,30\n",
         "private/reference.csv": "id,score\n" + "".join(f"system-{n},{n}\n" for n in range(20)),
     }
-    for name, text in files.items():
-        (tmp_path / "toy" / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / "toy" / name).write_text(text)
-    return tmp_path / "toy"
+    return write_files(tmp_path / "toy", files)
 
 
 def test_a_sealed_snapshot_grades_a_result(score):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.endings import refused
 from tests.support.service import Service, proctor
 
 
@@ -17,12 +18,6 @@ def without_bubblewrap(tmp_path):
     for name in ("sh", "env", "ls", "cat", "rm", "chmod"):
         (folder / name).symlink_to(shutil.which(name))
     return {"PATH": str(folder)}
-
-
-def refusal(ended):
-    assert (ended.returncode, ended.stdout) == (2, "")
-    assert "Traceback" not in ended.stderr
-    return ended.stderr
 
 
 def test_a_ready_service_has_its_starter_tasks_and_a_private_token(service):
@@ -38,31 +33,31 @@ def test_the_starter_tasks_can_be_left_for_later(tmp_path):
 
 
 def test_a_home_serves_one_service_at_a_time(service):
-    assert "another service" in refusal(proctor("serve", "--home", service.home, "--port", 0))
+    assert "another service" in refused(proctor("serve", "--home", service.home, "--port", 0))
     assert service.operator.ping().protocol == "mleb-ssh-v1"
 
 
 def test_a_taken_port_is_named(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        assert f":{port}" in refusal(proctor("serve", "--home", tmp_path, "--port", port))
+        assert f":{port}" in refused(proctor("serve", "--home", tmp_path, "--port", port))
 
 
 def test_a_bad_home_setting_or_database_is_named(tmp_path):
     (tmp_path / "file").touch()
-    assert "cannot be the service's home" in refusal(
+    assert "cannot be the service's home" in refused(
         proctor("serve", "--home", tmp_path / "file", "--port", 0)
     )
     bad = {"PROCTOR_POOL_LIVE_RUNS": "many"}
-    assert "PROCTOR_POOL_LIVE_RUNS" in refusal(proctor("serve", "--home", tmp_path, "--port", 0, env=bad))
+    assert "PROCTOR_POOL_LIVE_RUNS" in refused(proctor("serve", "--home", tmp_path, "--port", 0, env=bad))
     database = tmp_path / "controller" / "state.db"
     database.write_text("not a database" * 100)
-    assert "cannot open the database" in refusal(proctor("serve", "--home", tmp_path, "--port", 0))
+    assert "cannot open the database" in refused(proctor("serve", "--home", tmp_path, "--port", 0))
     assert database.read_text() == "not a database" * 100
 
 
 def test_with_no_sandbox_the_service_refuses_to_start(tmp_path, without_bubblewrap):
-    assert "Install it" in refusal(proctor("serve", "--home", tmp_path, "--port", 0, env=without_bubblewrap))
+    assert "Install it" in refused(proctor("serve", "--home", tmp_path, "--port", 0, env=without_bubblewrap))
 
 
 @pytest.mark.thorough

@@ -1,9 +1,8 @@
 """A start is quick because of what it does not load. `make bench` has the times."""
 
-import subprocess
-import sys
-
 import pytest
+
+from tests.support.imports import loaded_by
 
 SELDOM_NEEDED = {"alembic", "boto3", "docker", "kagglesdk", "mcp", "pandas", "scipy", "sklearn"}
 
@@ -17,7 +16,4 @@ SELDOM_NEEDED = {"alembic", "boto3", "docker", "kagglesdk", "mcp", "pandas", "sc
     ],
 )
 def test_an_entry_point_loads_only_what_every_use_needs(module, unwanted):
-    code = f"import sys, mlproctor_cli.{module}; print(*sys.modules)"
-    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert f"mlproctor_cli.{module}" in loaded
-    assert loaded & (unwanted | SELDOM_NEEDED) == set()
+    assert loaded_by(f"mlproctor_cli.{module}") & (unwanted | SELDOM_NEEDED) == set()

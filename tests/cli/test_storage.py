@@ -11,6 +11,8 @@ from mlproctor_cli.errors import CommandError
 from mlproctor_controller import backups, signing
 from mlproctor_controller.checking import check
 from mlproctor_controller.tables import Table
+from tests.cli.endings import succeeded
+from tests.support.environment import export
 from tests.support.rules import Rules
 from tests.support.service import Service, proctor
 from tests.support.tasks import submission
@@ -18,7 +20,7 @@ from tests.support.tasks import submission
 
 def succeeds(*arguments, env=None):
     done = proctor(*arguments, env=env)
-    assert done.returncode == 0, done.stdout + done.stderr
+    succeeded(done)
     return done
 
 
@@ -49,8 +51,7 @@ def every_row(rules):
 @pytest.fixture
 def cluster(postgres, s3, monkeypatch):
     """Makes the settings of new, empty storage."""
-    for name, value in s3.env.items():
-        monkeypatch.setenv(name, value)
+    export(monkeypatch, s3.env)
     return lambda: {
         **s3.env,
         "PROCTOR_DATABASE_URL": postgres.new_database(),
@@ -96,8 +97,7 @@ def test_a_busy_home_is_collected_backed_up_and_restored_and_moves_into_a_cluste
         for each in (receipt, later):
             verifies(each, key.strip(), tmp_path)
         for command in (watch, ("audit", "check"), ("replay", run)):
-            done = new.proctor(*command)
-            assert done.returncode == 0, done.stdout + done.stderr
+            succeeded(new.proctor(*command))
 
     env = cluster()
     moved = succeeds("restore", backup, "--grader", tmp_path / "grader", env=env)
@@ -114,8 +114,7 @@ def test_a_busy_home_is_collected_backed_up_and_restored_and_moves_into_a_cluste
 
 def test_a_cluster_is_restored_row_for_row_and_its_log_goes_on(tmp_path, cluster, monkeypatch, capsys):
     def notes(command, env):
-        for name, value in env.items():
-            monkeypatch.setenv(name, value)
+        export(monkeypatch, env)
         command(tmp_path / "backup")
         return capsys.readouterr().err
 
@@ -209,8 +208,7 @@ def test_a_backup_that_cannot_be_trusted_is_refused_and_leaves_no_home(backup, t
 
 
 def test_a_restore_that_failed_can_be_run_again(backup, tmp_path, cluster, monkeypatch):
-    for name, value in cluster().items():
-        monkeypatch.setenv(name, value)
+    export(monkeypatch, cluster())
     blob = max(backup.glob("blobs/??/*"))
     blob.rename(tmp_path / "away")
     with pytest.raises(backups.BackupError, match="is missing"):

@@ -9,9 +9,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from mlproctor import Client
-from tests.sandbox.test_gpus import SMALL as GPU
-from tests.sandbox.test_gpus import entry, report
 from tests.support.cluster import Cluster, judged_task
+from tests.support.nvidia import SMALL as GPU
+from tests.support.nvidia import entry, report, write_smi
 from tests.support.refusals import refused
 from tests.support.service import proctor
 from tests.support.tasks import SECRET, submission
@@ -184,8 +184,7 @@ def test_a_worker_that_is_told_to_stop_lets_its_job_finish(cluster):
 def test_a_worker_finds_its_gpus_and_gpu_time_is_capped_by_stopping_the_job(cluster, tmp_path):
     worker = cluster.parts["worker-1"]
     worker.stop()
-    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{report(entry(GPU))}'\n")
-    (tmp_path / "nvidia-smi").chmod(0o755)
+    write_smi(tmp_path, report(entry(GPU)))
     worker.env["PATH"] = f"{tmp_path}:{os.environ['PATH']}"
     worker.start()
     cluster.until_ready()

@@ -1,17 +1,15 @@
 """No task is installed without its passing report, and every report is in the log."""
 
-import io
 import json
 import uuid
-import zipfile
 
 import pytest
 
 from mlproctor_catalog.folder import load
 from mlproctor_catalog.report import Admission, Probe
-from mlproctor_controller import admissions, tasks, workspaces
+from mlproctor_controller import admissions, tasks
 from mlproctor_controller.checking import check
-from mlproctor_controller.messages import Artifact
+from tests.support.files import zipped
 from tests.support.refusals import refused
 from tests.support.tasks import passing_report, write_task
 
@@ -104,11 +102,9 @@ def test_a_code_tasks_latest_valid_archive_is_submitted_at_the_finish(rules, tmp
         .replace("[submission]", '[submission]\nkind = "code"')
     )
     run = rules.begin(rules.install(folder))
-    hashes = []
-    for name in ("inference.py", "train.py"):
-        with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-            archive.writestr(name, "print(1)")
-        stored = Artifact(sha256=rules.controller.blobs.put(content.getvalue()), size=len(content.getvalue()))
-        hashes.append(rules.on(run, workspaces.write, "submission.zip", stored).sha256)
+    hashes = [
+        rules.write(run, zipped({name: "print(1)"}), "submission.zip")
+        for name in ("inference.py", "train.py")
+    ]
     rules.finish(run)
     assert [(each.artifact_sha256, each.automatic) for each in rules.evaluations(run)] == [(hashes[0], True)]

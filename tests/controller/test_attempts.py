@@ -28,10 +28,6 @@ def with_drafts(rules, task, *drafts, final="5", **options):
     return run
 
 
-def ask(rules, run):
-    rules.on(run, lambda tx, row: attempts.request(tx, rules.operator, row))
-
-
 def offered(rules):
     rules.published.clear()
     rules.sweep()
@@ -54,9 +50,9 @@ def test_attempts_change_no_result_and_the_teams_later_results_count_them(rules)
     run = with_drafts(rules, task, "a", "b", "a")
     earlier = rules.scored(task, "7")
     before = rules.result(run)
-    ask(rules, run)
+    rules.as_operator(run, attempts.request)
     logged = len(rules.entries())
-    ask(rules, run)
+    rules.as_operator(run, attempts.request)
     assert len(rules.entries()) == logged
     score_next(rules, "2")
     score_next(rules, "9")
@@ -76,7 +72,7 @@ def test_attempts_go_one_at_a_time_and_after_real_evaluations(rules):
     run, live = with_drafts(rules, task, "a", "b"), rules.begin(task)
     rules.write(live, "urgent")
     evaluation = rules.evaluate(live)
-    ask(rules, run)
+    rules.as_operator(run, attempts.request)
     assert offered(rules) == []
     rules.judge(evaluation, "1")
     assert len(offered(rules)) == 1
@@ -85,7 +81,7 @@ def test_attempts_go_one_at_a_time_and_after_real_evaluations(rules):
 
 def test_an_attempt_outlives_its_broker_and_is_blocked_in_the_end_until_it_is_asked_for_again(rules):
     run = with_drafts(rules, rules.new_task(), "a")
-    ask(rules, run)
+    rules.as_operator(run, attempts.request)
     (attempt,) = offered(rules)
     lost = rules.do(attempt_deliveries.claim, attempt, "broker")
     assert rules.do(attempt_deliveries.claim, attempt, "another") is None
@@ -95,7 +91,7 @@ def test_an_attempt_outlives_its_broker_and_is_blocked_in_the_end_until_it_is_as
         rules.do(attempt_deliveries.record_verdict, lost, Verdict(valid=True, raw_score="0"))
     rules.pass_time(3600)
     assert (offered(rules), states(rules, run)) == ([], ["blocked", "scored"])
-    ask(rules, run)
+    rules.as_operator(run, attempts.request)
     assert checking.check(rules.controller).problems == []
     score_next(rules, "3")
     assert states(rules, run) == ["scored", "scored"]
@@ -105,7 +101,7 @@ def test_of_too_many_versions_some_are_spread_over_the_run_and_asking_again_adds
     monkeypatch.setattr(attempts, "MOST_PER_RUN", 3)
     run = with_drafts(rules, rules.new_task(), *"abcde")
     for _ in range(2):
-        ask(rules, run)
+        rules.as_operator(run, attempts.request)
         assert states(rules, run) == ["pending", "unscored", "pending", "unscored", "pending", "scored"]
 
 
@@ -120,9 +116,9 @@ def test_attempts_are_refused_where_someone_could_still_learn_from_them(new_rule
     }
     for reason, run in refused.items():
         with pytest.raises(Refusal, match=reason):
-            ask(rules, run)
+            rules.as_operator(run, attempts.request)
     rules.in_experiment(experiment, totals.close)
-    ask(rules, refused["is open"])
+    rules.as_operator(refused["is open"], attempts.request)
     assert states(rules, refused["is open"]) == ["pending", "scored"]
 
 
@@ -135,7 +131,7 @@ def test_collection_keeps_an_overwritten_draft_and_a_lost_one_is_blocked_and_not
     assert rules.controller.blobs.size(draft) == 1
 
     (rules.root / "blobs" / draft[:2] / draft).unlink()
-    ask(rules, run)
+    rules.as_operator(run, attempts.request)
     platform = GraderPlatform(rules.controller.settings.grader_url, "never sent")
     Carrier(rules.controller, {"grader": platform}, "broker").carry(*offered(rules))
     platform.close()

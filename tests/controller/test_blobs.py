@@ -20,6 +20,8 @@ from mlproctor_controller.blobs import concurrently, open_blobs
 from mlproctor_controller.checking import check
 from mlproctor_controller.messages import Changes
 from mlproctor_controller.tables import Run
+from tests.support.environment import export
+from tests.support.files import sha256
 from tests.support.rules import Rules
 from tests.support.services import S3
 from tests.support.tasks import submission
@@ -30,19 +32,10 @@ LATER = datetime.now(UTC) + timedelta(days=1)
 EARLIER = datetime.now(UTC) - timedelta(days=1)
 
 
-def sha256(content):
-    return hashlib.sha256(content).hexdigest()
-
-
-def reach(server, monkeypatch):
-    for name, value in server.env.items():
-        monkeypatch.setenv(name, value)
-    return server
-
-
 @pytest.fixture
 def s3(s3, monkeypatch):
-    return reach(s3, monkeypatch)
+    export(monkeypatch, s3.env)
+    return s3
 
 
 @pytest.fixture(params=["folder", "s3"])
@@ -202,7 +195,7 @@ def test_a_full_bucket_is_a_full_disk(s3):
 
 def test_a_store_that_is_away_fails_and_is_not_blamed_for_losses(tmp_path, monkeypatch):
     with S3(tmp_path) as own:
-        reach(own, monkeypatch)
+        export(monkeypatch, own.env)
         rules = Rules(tmp_path, blob_url=own.new_bucket())
         rules.new_task()
         blobs = rules.controller.blobs
@@ -245,8 +238,10 @@ def test_a_commit_asks_s3_nothing_while_its_run_is_locked(s3, tmp_path):
     rules.report_node()
     job = rules.start_job(rules.begin())
     files = {name: uploader.file(name) for name in "abc"}
-    workspaces.look_ahead(rules.controller.blobs, Changes(put=files))
     made = requests_of(rules.controller.blobs)
+    workspaces.look_ahead(rules.controller.blobs, Changes(put=files))
+    assert made
+    made.clear()
     rules.commit(job, files)
     assert not made
 

@@ -1,7 +1,6 @@
 """Tasks with no reference board: a raw score, no task score, and the same provenance as any other."""
 
 import json
-import uuid
 
 import pytest
 
@@ -28,17 +27,12 @@ from mlproctor_scoring.audit import claims, comparison
 from mlproctor_scoring.audit.errors import VerificationFailed
 from mlproctor_scoring.audit.report import report
 from mlproctor_scoring.spec import Verdict
-from tests.support.tasks import write_boardless_task, write_task
+from tests.support.tasks import write_task
 
 
 @pytest.fixture
 def database():
     return "sqlite"
-
-
-def boardless(rules, **benchmark):
-    task = f"bare-{uuid.uuid4().hex[:8]}"
-    return rules.install(write_boardless_task(rules.root / task, task, benchmark=benchmark))
 
 
 def verified(rules, document):
@@ -53,7 +47,7 @@ def closed(rules, experiment):
 
 
 def test_a_run_has_a_raw_score_and_no_task_score_whether_it_succeeds_or_fails(rules, capsys):
-    task = boardless(rules, baseline=4)
+    task = rules.new_boardless_task(baseline=4)
     experiment = rules.declare(task, seeds=[1, 2])
     good = rules.result(rules.scored(task, "2.5", seed=1, experiment=experiment))
     bad = rules.finish(rules.begin(task, seed=2, experiment=experiment))
@@ -111,7 +105,7 @@ def test_a_receipt_of_a_task_with_a_board_cannot_be_passed_off_as_boardless(rule
     ],
 )
 def test_a_signed_boardless_result_that_breaks_the_rules_does_not_verify(rules, change, fault):
-    entry = rules.receipt(rules.scored(boardless(rules), "2.5"))["entry"] | change
+    entry = rules.receipt(rules.scored(rules.new_boardless_task(), "2.5"))["entry"] | change
     index = rules.do(log.record, log.Entry(**entry))
     checkpoint = signing.checkpoint(rules.controller)
     proof = rules.do(receipts.inclusion_proof, index, checkpoint.size)
@@ -148,7 +142,7 @@ def test_a_signed_boardless_result_that_breaks_the_rules_does_not_verify(rules, 
     ],
 )
 def test_a_result_has_its_benchmarks_own_figures(rules, capsys, benchmark, figures, text):
-    result = rules.result(rules.scored(boardless(rules, **benchmark), "0.1"))
+    result = rules.result(rules.scored(rules.new_boardless_task(**benchmark), "0.1"))
     assert result.benchmark.model_dump(exclude_none=True, exclude={"name", "task"}) == pytest.approx(figures)
     assert ("board_of_another_test_set" in result.flags) == (benchmark["name"] == "mlebench")
     print_result(result)
@@ -156,7 +150,7 @@ def test_a_result_has_its_benchmarks_own_figures(rules, capsys, benchmark, figur
 
 
 def test_a_figure_that_needs_other_runs_is_not_made_up(rules):
-    result = rules.result(rules.scored(boardless(rules, name="airs", sota=0.01), "0.1"))
+    result = rules.result(rules.scored(rules.new_boardless_task(name="airs", sota=0.01), "0.1"))
     assert result.benchmark.normalised_score is None
     assert "'worst'" in result.benchmark.reason
 
@@ -173,7 +167,7 @@ def test_an_mle_bench_task_with_a_board_is_scored_and_says_whose_board_it_is(rul
 
 
 def test_nothing_is_learned_from_or_corrected_on_a_task_with_no_board(rules):
-    task = boardless(rules)
+    task = rules.new_boardless_task()
     with pytest.raises(Refusal, match=r"no reference board.*reward signal"):
         rules.do(beginning.begin, rules.operator, ops.Begin(task=task, purpose="reward"))
     with pytest.raises(Refusal, match=r"no reference board.*promotion signal"):
@@ -184,7 +178,7 @@ def test_nothing_is_learned_from_or_corrected_on_a_task_with_no_board(rules):
 
 
 def test_an_experiment_with_no_board_has_no_overall_score(rules, capsys):
-    task = boardless(rules)
+    task = rules.new_boardless_task()
     plan = rules.do(plans.for_declaration, rules.operator, plans.Declaration(system="s", tasks=[task]))
     assert any("no overall score" in warning for warning in plan.warnings)
     experiment = rules.declare(task, seeds=[1, 2])
@@ -200,7 +194,7 @@ def test_an_experiment_with_no_board_has_no_overall_score(rules, capsys):
 
 
 def test_a_mixed_experiment_is_scored_on_its_tasks_with_a_board(rules):
-    bare, ranked = boardless(rules), rules.new_task()
+    bare, ranked = rules.new_boardless_task(), rules.new_task()
     experiment = rules.declare(bare, ranked)
     rules.scored(ranked, "10.5", experiment=experiment)
     rules.finish(rules.begin(bare, experiment=experiment))

@@ -9,13 +9,11 @@ import sqlite3
 import pytest
 
 from mlproctor.operations import Report
-from mlproctor_cli.manuscripts import specification
 from mlproctor_controller import (
     amendments,
     attempts,
     disclosure,
     experiments,
-    leases,
     log,
     outcomes,
     reports,
@@ -27,12 +25,12 @@ from mlproctor_controller import (
 )
 from mlproctor_controller.checking import check
 from mlproctor_controller.controller import Controller
-from mlproctor_controller.messages import Heartbeat, Output
+from mlproctor_controller.messages import Output
 from mlproctor_controller.reviews import records
 from mlproctor_controller.tables import Role, Table
 from mlproctor_scoring.audit import merkle
-from tests.manuscripts.test_reviews import enrol, review, submitted
-from tests.support.rules import LEASE, MovableClock, Noted, Rules
+from tests.manuscripts.reviewing import enrol, research_task, review, submitted
+from tests.support.rules import MovableClock, Noted, Rules
 from tests.support.tasks import submission
 from tests.training.line import add_abandoned_promotion
 
@@ -58,8 +56,7 @@ UNLOGGED = {
 
 
 def add_reviewed_manuscript(rules):
-    specification.write_task(rules.root / "study", "study", "easy", "Does shrinkage help?\n", None)
-    task = rules.install(rules.root / "study")
+    task = research_task(rules)
     run = submitted(rules, task, "1")
     number = enrol(rules, task)[run]
     rules.do(records.add_review, rules.caller(Role.REVIEWER, "rita"), number, review())
@@ -78,9 +75,7 @@ def world(tmp_path_factory):
     experiment = rules.declare(task, leaking)
     run = rules.begin(task, experiment=experiment)
     job = rules.start_job(run)
-    rules.do(
-        leases.heartbeat, rules.worker, job, Heartbeat(lease=LEASE, output=Output(stdout="out", stderr="err"))
-    )
+    rules.heartbeat(job, output=Output(stdout="out", stderr="err"))
     rules.commit(job, put={"submission.csv": rules.file(submission(3))}, deleted=["lib/a.py"], wall_seconds=1)
     rules.judge(rules.evaluate(run, "first"), "3.0")
     rules.write(run, "a draft")
@@ -91,7 +86,7 @@ def world(tmp_path_factory):
     rules.sweep()
     signing.checkpoint(rules.controller)
     rules.in_experiment(experiment, totals.close)
-    rules.on(run, lambda tx, row: attempts.request(tx, rules.operator, row))
+    rules.as_operator(run, attempts.request)
     rules.in_experiment(experiment, disclosure.release_experiment)
     rules.in_experiment(rules.declare(task), experiments.abandon, "no budget")
     add_abandoned_promotion(rules, task)

@@ -1,10 +1,9 @@
 import pytest
 
-from mlproctor_controller import checks, closing, deliveries, leases, runs, sweeper
-from mlproctor_controller.messages import Heartbeat, JobCode
+from mlproctor_controller import checks, closing, deliveries, runs, sweeper
+from mlproctor_controller.messages import JobCode
 from mlproctor_scoring.errors import CheckCrashed
 from tests.support.refusals import refused
-from tests.support.rules import LEASE
 from tests.support.tasks import submission, write_task
 
 
@@ -78,9 +77,7 @@ def test_a_draft_counts_unless_the_job_put_the_earlier_bytes_back(rules):
     run = rules.begin()
     earlier = rules.write(run, submission(1))
     job = rules.start_job(run)
-    rules.do(
-        leases.heartbeat, rules.worker, job, Heartbeat(lease=LEASE, artifact=rules.stored(submission(2)))
-    )
+    rules.heartbeat(job, artifact=rules.stored(submission(2)))
     rules.commit(job)
     rules.finish(run)
     assert [each.artifact_sha256 for each in rules.evaluations(run)] == [earlier]
@@ -127,7 +124,7 @@ def test_a_run_waits_for_its_running_job_and_cancels_the_queued(rules):
     running, queued = rules.start_job(run), rules.queue_job(run)
     rules.pass_time(11)
     rules.sweep()
-    assert rules.do(leases.heartbeat, rules.worker, running, Heartbeat(lease=LEASE)).stop
+    assert rules.heartbeat(running).stop
     assert (rules.result(run).state, rules.job(run, queued).state) == ("finalizing", "cancelled")
     rules.commit(
         running, put={"submission.csv": rules.file(submission())}, code=JobCode.CANCELLED, wall_seconds=10
@@ -141,7 +138,7 @@ def test_what_a_job_wrote_long_after_the_deadline_does_not_count(rules):
     job = rules.start_job(run)
     rules.pass_time(25)
     late = rules.stored(submission(1))
-    rules.do(leases.heartbeat, rules.worker, job, Heartbeat(lease=LEASE, artifact=late))
+    rules.heartbeat(job, artifact=late)
     rules.commit(job, put={"submission.csv": rules.file(submission())}, wall_seconds=25)
     rules.sweep()
     assert (rules.result(run).state, rules.evaluations(run)) == ("finished", [])
@@ -196,13 +193,13 @@ def test_a_blocked_evaluation_keeps_its_slot_outranks_a_score_and_can_be_retried
     result = rules.finish(run)
     assert (result.status, result.score, result.blame) == ("infra_failure", None, "platform")
 
-    rules.on(run, lambda tx, run: deliveries.retry(tx, rules.operator, run))
+    rules.as_operator(run, deliveries.retry)
     assert (rules.result(run).state, rules.result(run).status) == ("finalizing", None)
     rules.judge(second, "10.5")
     rules.sweep()
     assert (rules.result(run).status, rules.result(run).score) == ("ok", 25.0)
     with refused("conflict"):
-        rules.on(run, lambda tx, run: deliveries.retry(tx, rules.operator, run))
+        rules.as_operator(run, deliveries.retry)
 
 
 def test_an_evaluation_that_no_broker_takes_is_published_again_and_at_last_blocked(rules):
@@ -232,7 +229,7 @@ def test_memory_that_could_not_be_held_back_exceeds_the_budget(rules):
 def test_cancelling_scores_what_there_is(rules):
     run = rules.begin()
     evaluated(rules, run, "10.5")
-    rules.on(run, lambda tx, run: closing.cancel(tx, rules.operator, run))
+    rules.as_operator(run, closing.cancel)
     result = rules.finish(run)
     assert (result.stop_reason, result.score) == ("cancelled", 25.0)
 

@@ -14,7 +14,6 @@ from mlproctor_scoring.stats import export, files
 from mlproctor_scoring.stats.experiments import pool, statistics
 from mlproctor_scoring.stats.inputs import Kind, Row
 from mlproctor_scoring.stats.report import one_benchmark
-from tests.controller.test_boardless import boardless
 from tests.support.tasks import submission, write_boardless_task
 
 
@@ -36,10 +35,10 @@ def played(rules, system, scores):
 
 
 def test_each_benchmark_is_computed_on_its_own_tasks(rules):
-    agent = boardless(rules, name="mlagentbench", reference=4)
-    gym = boardless(rules, name="mlgym", baseline=4)
-    airs = boardless(rules, name="airs", sota=0.01, worst=1)
-    kaggle = boardless(rules, name="mlebench", board=list(range(1, 11)))
+    agent = rules.new_boardless_task(name="mlagentbench", reference=4)
+    gym = rules.new_boardless_task(name="mlgym", baseline=4)
+    airs = rules.new_boardless_task(name="airs", sota=0.01, worst=1)
+    kaggle = rules.new_boardless_task(name="mlebench", board=list(range(1, 11)))
     found = statistics(pool([played(rules, "ours", {agent: "3", gym: "2", airs: "0.1", kaggle: "1"})]))
     ours = found.mlagentbench.statistics.systems["ours"]
     assert (list(ours.tasks), ours.success_rate, ours.average_improvement) == ([agent], 100, 25)
@@ -50,7 +49,7 @@ def test_each_benchmark_is_computed_on_its_own_tasks(rules):
 
 
 def test_an_infra_failure_is_left_out_and_a_run_never_started_fails_once_it_is_closed(rules):
-    task, gone = boardless(rules, name="mlagentbench", reference=4), boardless(rules)
+    task, gone = rules.new_boardless_task(name="mlagentbench", reference=4), rules.new_boardless_task()
     experiment = rules.declare(task, gone, seeds=[1, 2, 3])
     rules.do(amendments.withdraw, rules.operator, gone, "it leaks", None)
     rules.scored(task, "1", seed=1, experiment=experiment)

@@ -134,7 +134,7 @@ def test_a_run_that_was_rerun_cannot_also_be_retried(rules):
     assert rules.finish(blocked).status == "infra_failure"
     rerun = rules.begin(task, experiment=experiment)
     with refused("conflict", rerun):
-        rules.on(blocked, lambda tx, run: deliveries.retry(tx, rules.operator, run))
+        rules.as_operator(blocked, deliveries.retry)
 
 
 def test_an_abandoned_experiment_stays_listed_and_counted(rules):

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from mlproctor.operations import Area
 from mlproctor_controller import leases, sweeper
-from mlproctor_controller.messages import Heartbeat, ManifestRequest, Output
+from mlproctor_controller.messages import ManifestRequest, Output
 from mlproctor_controller.tables import (
     ArtifactVersion,
     Job,
@@ -33,9 +33,7 @@ def live_through_a_job(rules, task):
     sweeper.replace_tickets(rules.controller)
     assert rules.claim(job).job == job
     rules.do(leases.manifest, rules.worker, job, ManifestRequest(lease=LEASE, area=Area.WORK))
-    rules.do(
-        leases.heartbeat, rules.worker, job, Heartbeat(lease=LEASE, output=Output(stdout="a", stderr=""))
-    )
+    rules.heartbeat(job, output=Output(stdout="a", stderr=""))
     rules.report_node()
     sweeper.sweep(rules.controller)
     rules.commit(job, {"submission.csv": rules.file("id,y")}, deleted=["start.py"])
@@ -102,5 +100,4 @@ def test_no_step_of_a_job_reads_through_the_finished_runs(rules, database):
         rules.do(lambda tx: tx.session.execute(sa.text("ANALYZE")))
     with counting(engine) as after:
         live_through_a_job(rules, task)
-    print(database, young, after[0])
     assert 0 < after[0] < young + FINISHED_RUNS / 2

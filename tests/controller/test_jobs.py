@@ -2,7 +2,7 @@ import pytest
 
 from mlproctor.operations import Area
 from mlproctor_controller import jobs, leases, limits, runs, sweeper, trees
-from mlproctor_controller.messages import FetchRequest, FileEntry, Heartbeat, JobCode, ManifestRequest
+from mlproctor_controller.messages import FetchRequest, FileEntry, JobCode, ManifestRequest
 from tests.support.refusals import refused
 from tests.support.rules import LEASE
 
@@ -41,7 +41,7 @@ def test_a_heartbeat_keeps_a_lease_and_silence_loses_the_job_for_good(rules):
     for _ in range(3):
         rules.pass_time(20)
         rules.sweep()
-        assert not rules.do(leases.heartbeat, rules.worker, job, Heartbeat(lease=LEASE)).stop
+        assert not rules.heartbeat(job).stop
     rules.pass_time(31)
     with refused("lease_lost"):
         rules.commit(job)

@@ -1,15 +1,12 @@
 """What the controller tells an agent of each kind of task, and which artifacts it takes for valid."""
 
-import io
-import zipfile
-
 import pytest
 
 from mlproctor.operations import StopReason
 from mlproctor_catalog import folder
 from mlproctor_controller import checks, closing, runs, tasks
-from mlproctor_controller.messages import Artifact
 from mlproctor_controller.refusals import Refusal
+from tests.support.files import zipped
 from tests.support.tasks import passing_report, write_judged_task, write_manuscript_task, write_task
 
 TOP = 'id = "t"\ntier = "easy"\nmetric = "wins"\ndirection = "higher"\n'
@@ -22,16 +19,9 @@ def judged(root, settings, **files):
     return write_judged_task(root, "t", files={"task.toml": TOP + settings} | starter)
 
 
-def zipped(members):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name, text in members.items():
-            archive.writestr(name, text)
-    return buffer.getvalue()
-
-
 def problems(rules, root, *contents):
     """Of each file in turn, up to the first valid one."""
-    stored = [Artifact(sha256=rules.controller.blobs.put(each), size=len(each)) for each in contents]
+    stored = list(map(rules.stored, contents))
     found = checks.until_valid(rules.controller, folder.load(root).task, stored)
     return ["; ".join(check.problems) for check in found]
 

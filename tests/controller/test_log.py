@@ -50,7 +50,7 @@ def test_everything_that_counts_is_logged_in_order_and_with_no_float(rules):
     run = rules.begin(task, experiment=experiment)
     rules.commit(rules.start_job(run), wall_seconds=1.5, put={"submission.csv": rules.file(submission())})
     rules.judge(rules.evaluate(run), "10.5")
-    rules.on(run, lambda tx, run: closing.cancel(tx, rules.operator, run))
+    rules.as_operator(run, closing.cancel)
     rules.sweep()
     rules.in_experiment(experiment, totals.close)
     rules.correct(task, [1, 2, 30])
@@ -136,7 +136,7 @@ def test_a_retry_adds_a_result_and_the_first_still_verifies(rules):
     evaluation = rules.evaluate(run)
     rules.pass_time(3700)
     first = rules.finish(run).log_index
-    rules.on(run, lambda tx, run: deliveries.retry(tx, rules.operator, run))
+    rules.as_operator(run, deliveries.retry)
     rules.judge(evaluation, "10.5")
     rules.sweep()
     old, new = rules.receipt(run, first), rules.receipt(run)

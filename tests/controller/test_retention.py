@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from mlproctor_controller import checks, retention, tokens, trajectories, workspaces
 from mlproctor_controller.checking import check
 from mlproctor_controller.tables import Role, Run
+from tests.support.environment import export
 from tests.support.rules import Rules
 from tests.support.tasks import submission
 
@@ -19,8 +20,7 @@ def rules(request, tmp_path, monkeypatch):
     storage = {}
     if request.param == "cluster":
         s3 = request.getfixturevalue("s3")
-        for name, value in s3.env.items():
-            monkeypatch.setenv(name, value)
+        export(monkeypatch, s3.env)
         storage = {"url": request.getfixturevalue("postgres").new_database(), "blob_url": s3.new_bucket()}
     made = Rules(tmp_path, **storage)
     made.report_node()

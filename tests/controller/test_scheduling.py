@@ -4,14 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sqlalchemy as sa
 
-from mlproctor_controller import leases, nodes, runs, sweeper, teams
+from mlproctor_controller import nodes, runs, sweeper, teams
 from mlproctor_controller.checking import check
-from mlproctor_controller.messages import Heartbeat
 from mlproctor_controller.refusals import Refusal
 from mlproctor_controller.tables import Role
 from mlproctor_controller.teams import Quota
 from tests.support.refusals import refused
-from tests.support.rules import LEASE
 from tests.support.tasks import submission
 
 LEASES = (f"lease-{number}" for number in itertools.count())
@@ -152,7 +150,7 @@ def test_a_lease_is_not_renewed_for_ever_after_the_run_has_closed(new_rules):
     run = rules.begin(wall_seconds=10)
     job = rules.start_job(run)
     rules.pass_time(2000)
-    assert rules.do(leases.heartbeat, rules.worker, job, Heartbeat(lease=LEASE)).stop
+    assert rules.heartbeat(job).stop
     rules.pass_time(2000)
     rules.sweep()
     assert (rules.job(run, job).state, rules.result(run).status) == ("lost", "infra_failure")

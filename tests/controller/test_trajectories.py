@@ -1,4 +1,3 @@
-import hashlib
 import json
 from datetime import UTC, datetime
 
@@ -6,17 +5,13 @@ import pytest
 import sqlalchemy as sa
 from pydantic import ValidationError
 
-from mlproctor_controller import evaluations, jobs, leases, trajectories, trees
-from mlproctor_controller.messages import Heartbeat, JobCode
+from mlproctor_controller import evaluations, jobs, trajectories, trees
+from mlproctor_controller.messages import JobCode
 from mlproctor_controller.tables import Run
 from mlproctor_controller.trajectory_format import Trajectory
 from mlproctor_scoring.canonical import canonical_json
-from tests.support.rules import LEASE
+from tests.support.files import sha256
 from tests.support.tasks import submission
-
-
-def sha256(text):
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def seal(rules, run):
@@ -37,7 +32,7 @@ def run(rules):
     rules.write(run, "code", "train.py")
     job = rules.start_job(run, seconds=1.5)
     rules.write(run, "meanwhile", "notes.txt")
-    rules.do(leases.heartbeat, rules.worker, job, Heartbeat(lease=LEASE, artifact=rules.stored("draft")))
+    rules.heartbeat(job, artifact=rules.stored("draft"))
     put = {"submission.csv": rules.file(submission())}
     rules.commit(job, put, ["lib/start.py"], wall_seconds=0.25, output={"stdout": "said", "stderr": ""})
     rules.evaluate(run)

@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from mlproctor_controller import frames, paths, trees
+from mlproctor_controller import paths, trees
 from mlproctor_controller.messages import DIRECTORY, Changes, FileEntry
 
 # "a.b" and "a0" sort just before and just after everything in the folder "a".
@@ -43,20 +43,6 @@ def test_every_version_and_difference_matches_a_plain_dictionary(rules, steps):
                 assert set(changes.deleted) <= set(versions[since])
                 kept = {path: entry for path, entry in versions[since].items() if path not in changes.deleted}
                 assert kept | changes.put == manifest
-
-
-@settings(derandomize=True, deadline=None)
-@given(st.lists(st.binary(max_size=20), max_size=5), st.integers(1, 30))
-def test_framed_files_come_out_whole_however_the_body_is_cut(files, step):
-    body = b"".join(frames.pack((len(file), [file]) for file in files))
-    unpacker, received, current = frames.Unpacker(), [], b""
-    for start in range(0, len(body), step):
-        for piece, left in unpacker.feed(body[start : start + step]):
-            current += piece
-            if not left:
-                received.append(current)
-                current = b""
-    assert (received, unpacker.between_files) == (files, True)
 
 
 @pytest.mark.parametrize("database", ["sqlite"])

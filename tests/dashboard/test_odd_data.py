@@ -1,29 +1,23 @@
 """Runs and experiments that are not the usual kind, and figures that are easy to get wrong."""
 
-import subprocess
-import sys
-
 import pytest
 
 from mlproctor.operations import EntryType
-from mlproctor_controller import amendments, attempts, experiments, jobs, leases, totals
-from mlproctor_controller.messages import FileEntry, Heartbeat, Output
+from mlproctor_controller import amendments, attempts, experiments, jobs, totals
+from mlproctor_controller.messages import FileEntry, Output
 from mlproctor_controller.reviews import blind
 from mlproctor_controller.tables import Experiment
 from mlproctor_controller.views import leaderboard, systems
 from mlproctor_scoring.manuscripts.desk import UnreadablePaper
 from tests.dashboard.visiting import crawl
 from tests.dashboard.world import HOSTILE, blocked_run, busy_run, closed
-from tests.support.rules import LEASE
 
 HUGE = "1.2345678901234567e+25"
 
 
 def printing(rules, run, text):
     job = rules.start_job(run)
-    rules.do(
-        leases.heartbeat, rules.worker, job, Heartbeat(lease=LEASE, output=Output(stdout=text, stderr=""))
-    )
+    rules.heartbeat(job, output=Output(stdout=text, stderr=""))
 
 
 def test_every_page_of_odd_runs_and_experiments_opens(own_site):
@@ -92,21 +86,9 @@ def test_a_comparison_follows_attempts_that_are_scored_later(rules):
         return systems.side_by_side(rules.controller, rules.operator, [experiment, other]).profiles.tau_max
 
     assert reach() == pytest.approx(0.5)
-    rules.on(run, lambda tx, row: attempts.request(tx, rules.operator, row))
+    rules.as_operator(run, attempts.request)
     rules.on(run, lambda tx, row: setattr(attempts.of_run(tx, row)[0], "raw_score", "0.5"))
     assert reach() == pytest.approx(1.0)
-
-
-def test_the_services_log_spells_out_control_characters():
-    program = (
-        "import structlog; from mlproctor_cli.wiring import logs;"
-        "logs.configure(None, as_json=False, level=20);"
-        "structlog.get_logger().error('unreadable', name='a\\x1b[2J', exc_info=ValueError('b\\x1b[2J'))"
-    )
-    logged = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, text=True, check=True
-    ).stderr
-    assert ("\x1b" in logged, "name=a\\x1b[2J" in logged, "b\\x1b[2J" in logged) == (False, True, True)
 
 
 def test_a_run_over_its_budget_is_not_among_first_and_second_submissions(own_site):

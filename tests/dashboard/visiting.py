@@ -1,4 +1,4 @@
-"""A real gateway over a controller that the test plays the worker and the broker for, and a visitor to its pages."""
+"""The dashboard of a real gateway, and a visitor to its pages."""
 
 import contextlib
 import re
@@ -6,10 +6,9 @@ from html.parser import HTMLParser
 
 import httpx
 
-from mlproctor_cli.wiring.http import listen, served, url_of
 from mlproctor_controller import tokens
 from mlproctor_controller.tables import Role
-from mlproctor_gateway.app import create_app
+from tests.support.gateway import gateway
 
 
 class Document(HTMLParser):
@@ -71,9 +70,7 @@ class Site(contextlib.ExitStack):
     def __init__(self, rules):
         super().__init__()
         self.rules = rules
-        listener = self.enter_context(listen(0))
-        self.url = url_of(listener)
-        self.enter_context(served(create_app(rules.controller, lambda: True), listener))
+        self.url = self.enter_context(gateway(rules))
 
     def token(self, role, name="someone", scope=None, seconds=None):
         return self.rules.do(tokens.create, self.rules.operator, Role(role), name, scope, seconds)[1]

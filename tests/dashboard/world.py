@@ -10,16 +10,13 @@ from mlproctor_controller import (
     excerpts,
     exchanges,
     experiments,
-    leases,
     reports,
     totals,
-    workspaces,
 )
-from mlproctor_controller.messages import Artifact, Heartbeat, Output
+from mlproctor_controller.messages import Output
 from mlproctor_controller.tables import Role
 from tests.manuscripts import papers
-from tests.manuscripts.test_reviews import enrol
-from tests.support.rules import LEASE
+from tests.manuscripts.reviewing import enrol
 from tests.support.tasks import write_manuscript_task
 
 HOSTILE = "=1+1\"'><img src=x onerror=alert(1)><script>alert(1)<\\script>{{7*7}}"
@@ -45,7 +42,7 @@ def busy_run(rules, task, caller, **fields):
     rules.write(run, "old", "gone.txt")
     job = rules.start_job(run)
     output = Output(stdout=f"rmse 10.512\n{HOSTILE}\x1b[2J", stderr=HOSTILE)
-    rules.do(leases.heartbeat, rules.worker, job, Heartbeat(lease=LEASE, output=output))
+    rules.heartbeat(job, output=output)
     summary = (
         f"# {HOSTILE}\n\n[a](javascript:alert(1)) The RMSE is 10.512 on one fold, and 3.777 on the other.\n"
     )
@@ -85,8 +82,7 @@ def manuscript(rules, caller):
     paper = papers.packed(
         {"paper.md": f"# Abstract\n\nWritten by team {caller.name}. Depth helps.\n\n`{HOSTILE}`\n"}
     )
-    stored = {"sha256": rules.controller.blobs.put(paper), "size": len(paper)}
-    rules.on(run, workspaces.write, "submission.zip", Artifact(**stored))
+    rules.write(run, paper, "submission.zip")
     rules.judge(rules.evaluate(run), "1")
     rules.finish(run)
     return enrol(rules, task)[run]

@@ -15,8 +15,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from mlproctor_sandbox import runtime_python, runtime_system
-from tests.deploy.namespace import ROOT, tool
-from tests.support.services import TOOLS, program
+from tests.deploy.namespace import tool
+from tests.support.repository import ROOT
+from tests.support.services import TOOLS, postgres_programs, program
 
 PYTHON, STORES = "stand-in-python:local", "stand-in-stores:local"
 _PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -60,8 +61,7 @@ def make_python(engine):
 
 def make_stores(engine):
     """PostgreSQL, Redis and MinIO in one image, each where it is on this machine."""
-    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    postgres = program("initdb", *debian, TOOLS / "postgresql/bin").resolve().parent
+    postgres = postgres_programs()
     programs = {name: postgres / name for name in ("initdb", "postgres", "pg_isready")}
     programs |= {name: program(name, TOOLS / "redis/bin").resolve() for name in ("redis-server", "redis-cli")}
     programs["minio"] = program("minio", TOOLS / "minio/bin").resolve()

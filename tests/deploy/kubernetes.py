@@ -11,7 +11,8 @@ import httpx
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.deploy.namespace import ROOT, tool
+from tests.deploy.namespace import tool
+from tests.support.repository import ROOT
 from tests.support.waiting import until
 
 CHART = ROOT / "deploy/helm/mlproctor"

@@ -6,13 +6,11 @@ import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from tests.support.needs import missing
 from tests.support.services import TOOLS
 from tests.support.waiting import until
 
-ROOT = Path(__file__).parents[2]
 SEARCHED = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin", str(TOOLS / "deploy/bin")])
 _CLONE_NEWNET = 0x40000000
 

@@ -3,22 +3,21 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from mlproctor_cli.remote import Remote
 from tests.deploy import base_images
 from tests.deploy.credentials import ALLOWED, SECRETS
-from tests.deploy.namespace import ROOT, Namespace, tool
+from tests.deploy.namespace import Namespace, tool
 from tests.support import docker
 from tests.support.cluster import judged_task
+from tests.support.repository import ROOT, copy_working_tree
+from tests.support.service import PROCTOR
 from tests.support.tasks import SECRET
 
-PROCTOR = Path(sys.executable).with_name("proctor")
 BASES = {
     **dict.fromkeys(("SERVICE_BASE_IMAGE", "RUNTIME_BASE_IMAGE"), base_images.PYTHON),
     **dict.fromkeys(("POSTGRES_IMAGE", "REDIS_IMAGE", "S3_IMAGE"), base_images.STORES),
@@ -46,12 +45,7 @@ class Stack:
     """A copy of the working tree, so that .env is written there."""
 
     def __init__(self, folder, engine):
-        self.root, self.client = folder / "repository", engine.client
-        listed = subprocess.check_output(["git", "ls-files", "-z", "-co", "--exclude-standard"], cwd=ROOT)
-        for name in listed.decode().split("\0"):
-            if (ROOT / name).is_file():
-                (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(ROOT / name, self.root / name)
+        self.root, self.client = copy_working_tree(folder / "repository"), engine.client
         self.folder = self.root / "deploy/compose"
         self.settings = self.folder / ".env"
         self.inside = Namespace(folder, engine)

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from mlproctor_catalog.errors import TaskError
 from mlproctor_scoring.errors import ScoringError
+from tests.support.files import write_files
 
 DEPTH = int(os.environ.get("FUZZ", "1"))
 CPU_SECONDS = 20
@@ -56,10 +57,7 @@ def fuzz(examples, **strategies):
 @contextmanager
 def folder_of(files):
     with tempfile.TemporaryDirectory() as name:
-        for path, content in files.items():
-            Path(name, path).parent.mkdir(parents=True, exist_ok=True)
-            Path(name, path).write_bytes(content if isinstance(content, bytes) else content.encode())
-        yield Path(name)
+        yield write_files(Path(name), files)
 
 
 def is_clear(error):

@@ -2,7 +2,6 @@ import bz2
 import gzip
 import io
 import lzma
-import tarfile
 import zipfile
 
 import py7zr
@@ -11,24 +10,9 @@ from hypothesis import strategies as st
 from mlproctor_catalog.preparation.unpacking import unpack, walk
 from mlproctor_scoring import archive
 from tests.fuzz.fuzzing import DAMAGE, folder_of, fuzz, is_clear, unless_refused
+from tests.support.files import tarred, zipped
 
 FILES = {"inference.py": b"print('ok')\n", "weights/a.bin": bytes(range(256)), "weights/b.txt": b"0.5\n" * 40}
-
-
-def zipped(files, method=zipfile.ZIP_DEFLATED):
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as packed:
-        for name, content in files.items():
-            packed.writestr(zipfile.ZipInfo(name), content, method)
-    return file.getvalue()
-
-
-def tarred():
-    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as packed:
-        for name, content in FILES.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(content)
-            packed.addfile(member, io.BytesIO(content))
-    return file.getvalue()
 
 
 def seven_zipped(method, *, packed_header):
@@ -44,9 +28,9 @@ DOWNLOADS = {
     "stored zip": zipped(FILES, zipfile.ZIP_STORED),
     "7z": seven_zipped(py7zr.FILTER_DEFLATE, packed_header=True),
     "stored 7z": seven_zipped(py7zr.FILTER_COPY, packed_header=False),
-    "tar.gz": gzip.compress(tarred(), mtime=0),
-    "tar.bz2": bz2.compress(tarred()),
-    "tar.xz": lzma.compress(tarred(), preset=0),
+    "tar.gz": gzip.compress(tarred(FILES), mtime=0),
+    "tar.bz2": bz2.compress(tarred(FILES)),
+    "tar.xz": lzma.compress(tarred(FILES), preset=0),
 }
 NAMES = st.lists(
     st.sampled_from(
@@ -88,7 +72,7 @@ def test_the_undamaged_downloads_unpack():
 
 
 def test_a_tar_that_is_cut_short_between_two_files_or_has_a_damaged_header_is_refused():
-    whole = tarred()
+    whole = tarred(FILES)
     assert unpacked(whole) == FILES
     for content in (whole[:1024], whole[:1100], whole[:1030] + b"!" + whole[1031:]):
         assert unpacked(content) is None

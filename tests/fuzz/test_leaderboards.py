@@ -1,6 +1,4 @@
-import io
 import json
-import zipfile
 from decimal import Decimal
 from fractions import Fraction
 
@@ -13,6 +11,7 @@ from mlproctor_scoring.rank import grade
 from mlproctor_scoring.snapshot import Snapshot, seal
 from tests.fuzz.fuzzing import ALTERATION, CSV_DAMAGE, DAMAGE, folder_of, fuzz, unless_refused
 from tests.scoring.audit.forgery import BOARD, closed
+from tests.support.files import zipped
 
 RESULT = {
     key: BOARD[key] for key in ("competition_id", "metric", "direction", "test_set_id", "split", "track")
@@ -68,8 +67,6 @@ def test_a_damaged_board_file_is_refused_or_has_finite_scores(layout, damage):
 
 @fuzz(60, damage=DAMAGE)
 def test_a_damaged_download_of_a_board_is_refused_or_is_the_same(damage):
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        archive.writestr(zipfile.ZipInfo("tabl\u00e9.csv"), LAYOUTS[0], zipfile.ZIP_DEFLATED)
-    with folder_of({"toy.zip": damage(file.getvalue())}) as root:
+    with folder_of({"toy.zip": damage(zipped({"tabl\u00e9.csv": LAYOUTS[0]}))}) as root:
         if board := unless_refused(lambda: read_board_file(root / "toy.zip", "toy")):
             assert board.rows == [("11", "0.9"), ("12", "0.8"), ("13", "")]

@@ -1,17 +1,17 @@
 import copy
-import functools
 import json
 
 import pytest
 from hypothesis import strategies as st
 
 from mlproctor_cli.verify import print_verified
-from mlproctor_scoring import aggregate
 from mlproctor_scoring.audit.claims import summary, verify_document
 from mlproctor_scoring.audit.keys import named_keys
 from mlproctor_scoring.documents import read_json
 from tests.fuzz.fuzzing import ALTERATION, DAMAGE, folder_of, fuzz, unless_refused
 from tests.scoring.audit.forgery import KEYS, closed
+
+pytestmark = pytest.mark.usefixtures("remembered_bootstrap")
 
 EXPERIMENT = closed()
 EXPERIMENT.correct("a")
@@ -19,13 +19,6 @@ EXPERIMENT.withdraw("b")
 EXPERIMENT.total()
 DOCUMENTS = {"receipt": EXPERIMENT.receipt(EXPERIMENT.runs[0]["result"]), "bundle": EXPERIMENT.bundle()}
 KINDS = st.sampled_from(list(DOCUMENTS))
-
-
-@pytest.fixture(autouse=True)
-def _remembered_bootstrap(monkeypatch):
-    draw = aggregate._bootstrap_interval
-    remembered = functools.cache(lambda text: draw(json.loads(text)))
-    monkeypatch.setattr(aggregate, "_bootstrap_interval", lambda tiers: remembered(json.dumps(tiers)))
 
 
 def test_the_undamaged_documents_verify():

@@ -13,6 +13,7 @@ from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.spec import SubmissionSpec
 from mlproctor_scoring.stats import files
 from tests.support import tasks
+from tests.support.files import as_bytes
 
 
 def continental(text):
@@ -35,7 +36,7 @@ saves = pytest.mark.parametrize("save", SAVES.values(), ids=SAVES)
 
 
 def written(path, content):
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    path.write_bytes(as_bytes(content))
     return path
 
 

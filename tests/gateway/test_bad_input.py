@@ -194,7 +194,7 @@ def test_a_wrong_method_or_url_gets_the_envelope(service, method, route, expecte
         ("/v1/task-uploads/files", "cut"),
     ],
 )
-def test_an_operator_s_slip_is_refused(service, route, body):
+def test_an_operators_slip_is_refused(service, route, body):
     assert refusal(service.request("POST", route, json=body)) == BAD
 
 

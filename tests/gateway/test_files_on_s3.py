@@ -2,27 +2,25 @@ import hashlib
 
 import httpx
 
-from mlproctor_cli.wiring.http import listen, served, url_of
-from mlproctor_controller import frames, tokens
-from mlproctor_controller.tables import Role
-from mlproctor_gateway.app import create_app
+from mlproctor_controller import frames
+from tests.support.environment import export
+from tests.support.gateway import gateway, operator_token
 from tests.support.rules import Rules
 from tests.support.services import S3
 
 
 def test_files_pass_through_to_s3_and_its_absence_is_a_refusal(tmp_path, monkeypatch):
-    with S3(tmp_path) as s3, listen(0) as listener:
-        for name, value in s3.env.items():
-            monkeypatch.setenv(name, value)
+    with S3(tmp_path) as s3:
+        export(monkeypatch, s3.env)
         rules = Rules(tmp_path, blob_url=s3.new_bucket())
         rules.report_node()
         file = f"/v1/runs/{rules.begin()}/files/work/notes"
-        headers = {"Authorization": f"Bearer {rules.do(tokens.replace, Role.OPERATOR, '(test)')}"}
+        headers = {"Authorization": f"Bearer {operator_token(rules)}"}
         contents = [b"%d" % (number % 70) for number in range(150)]
         body = b"".join(frames.pack((len(content), [content]) for content in contents))
         with (
-            served(create_app(rules.controller, lambda: True), listener),
-            httpx.Client(base_url=url_of(listener), headers=headers, timeout=60, trust_env=False) as http,
+            gateway(rules) as url,
+            httpx.Client(base_url=url, headers=headers, timeout=60, trust_env=False) as http,
         ):
             hashes = http.post("/v1/task-uploads/files", content=body).json()
             assert hashes == [hashlib.sha256(content).hexdigest() for content in contents]

@@ -1,18 +1,12 @@
-import hashlib
 import json
 import uuid
 
 import pytest
 
 from mlproctor import Client
-from mlproctor_controller import frames, leases, lineage
-from mlproctor_controller.messages import Heartbeat
-from tests.support.rules import LEASE
+from mlproctor_controller import frames, lineage
+from tests.support.files import sha256
 from tests.support.tasks import submission
-
-
-def sha256(content):
-    return hashlib.sha256(content if isinstance(content, bytes) else content.encode()).hexdigest()
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +100,7 @@ def test_a_starter_file_a_write_and_a_draft_are_told_apart(rules):
     rules.evaluate(run)
     rules.write(run, "written")
     job = rules.start_job(run)
-    rules.do(leases.heartbeat, rules.worker, job, Heartbeat(lease=LEASE, artifact=rules.stored("draft")))
+    rules.heartbeat(job, artifact=rules.stored("draft"))
     rules.commit(job)
     finish(rules, run)
     made = [

@@ -5,9 +5,6 @@ import contextlib
 import json
 import os
 import string
-import subprocess
-import sys
-from pathlib import Path
 
 import httpx2
 import pytest
@@ -18,11 +15,13 @@ import mlproctor
 from mlproctor.tools import TOOLS
 from mlproctor_controller import limits
 from tests.gateway.envelope import exported, refusal
+from tests.support.imports import loaded_by
+from tests.support.repository import ROOT
 from tests.support.service import PROCTOR
 from tests.support.tasks import submission
 from tests.support.waiting import until
 
-EXAMPLE = Path(__file__).parents[2] / "examples/mcp.json"
+EXAMPLE = ROOT / "examples/mcp.json"
 STATUS = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "status", "arguments": {}}}
 
 
@@ -163,5 +162,4 @@ def test_the_command_refuses_a_token_that_names_no_run(service):
 
 
 def test_the_gateway_starts_without_importing_mcp():
-    code = "import sys, mlproctor_gateway.app; sys.exit('mcp' in sys.modules or 'mcp_types' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    assert not {"mcp", "mcp_types"} & loaded_by("mlproctor_gateway.app")

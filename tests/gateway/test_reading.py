@@ -81,7 +81,7 @@ def test_reading_goes_on_after_an_outage_and_after_a_caller_leaves(rules):
 
 
 @pytest.mark.parametrize("where", ["fetch", "use"])
-def test_one_read_s_own_fault_fails_no_other(rules, where):
+def test_one_reads_own_fault_fails_no_other(rules, where):
     _, secret = issue(rules, "ada")
 
     def fetch(tx, keys):

@@ -1,15 +1,11 @@
 """A run's trajectory, as a real service records and exports it."""
 
-import hashlib
 import json
 
 from mlproctor import Client
 from tests.gateway.envelope import encoded, exported, refusal
+from tests.support.files import sha256
 from tests.support.tasks import submission
-
-
-def sha256(content):
-    return hashlib.sha256(content).hexdigest()
 
 
 def atif(service, run):

@@ -7,7 +7,7 @@ import pytest
 from mlproctor_catalog.grading import Grading, pack
 from mlproctor_grader.judging import judge
 from mlproctor_sandbox.selection import open_sandbox
-from tests.support.grader import write_files
+from tests.support.files import write_dedented
 from tests.support.needs import missing
 
 
@@ -33,8 +33,8 @@ def grade(bubblewrap, tmp_path, log):
     ):
         folder = tmp_path / str(next(numbers))
         script = f"import proctor_judge as judge\n{textwrap.dedent(script)}"
-        write_files(folder, {"artifact": submission, "scratch/.keep": ""})
-        write_files(folder / "grader", {"judge.py": script, **(files or {})})
+        write_dedented(folder, {"artifact": submission, "scratch/.keep": ""})
+        write_dedented(folder / "grader", {"judge.py": script, **(files or {})})
         pack(folder / "grader", folder / "bundle")
         try:
             return judge(

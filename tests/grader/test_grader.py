@@ -1,15 +1,13 @@
-import hashlib
-
 import pytest
 
 from mlproctor_catalog import grants
-from tests.support.grader import ANSWERS_SHA256, BROKER_TOKEN, bearer, grader
+from tests.support.files import sha256
+from tests.support.grader import ANSWERS_SHA256, BROKER, BROKER_TOKEN, bearer, grader, hold, send, table_order
 from tests.support.rules import GRANT_KEY
 from tests.support.tasks import submission
 
-BROKER = bearer(BROKER_TOKEN)
 OTHER = b"id,y\nr0,secret-label\n"
-OTHER_SHA256 = hashlib.sha256(OTHER).hexdigest()
+OTHER_SHA256 = sha256(OTHER)
 
 
 @pytest.fixture(scope="module")
@@ -19,11 +17,7 @@ def http(tmp_path_factory):
 
 
 def submit(http, tag, text, answers=ANSWERS_SHA256):
-    sha256 = hashlib.sha256(text.encode()).hexdigest()
-    http.put(f"/v1/uploads/{tag}/{sha256}", content=text, headers=BROKER).raise_for_status()
-    spec = {"id_column": "id", "target_columns": ["y"], "metric": "rmse"}
-    order = {"tag": tag, "artifact_sha256": sha256, "answers_sha256": answers, "spec": spec}
-    return http.post("/v1/submissions", json=order, headers=BROKER)
+    return send(http, tag, text, table_order(answers))
 
 
 def standing(http, submitted):
@@ -70,9 +64,7 @@ def test_a_submission_without_its_answers_is_refused(http):
 
 
 def test_broken_answers_give_no_verdict_and_are_not_quoted(http):
-    http.put(
-        f"/v1/answers/{OTHER_SHA256}", content=OTHER, headers=bearer(grants.grant(GRANT_KEY, OTHER_SHA256))
-    )
+    hold(http, OTHER)
     answer = standing(http, submit(http, "broken", "id,y\nr0,1\n", answers=OTHER_SHA256))
     assert answer.status_code == 503
     assert "secret-label" not in answer.text

@@ -1,20 +1,13 @@
 """Judged orders through the real grader process."""
 
-import hashlib
 import shutil
 
 import pytest
 
-from mlproctor_catalog import grants
 from mlproctor_catalog.grading import pack
-from tests.support.grader import ANSWERS, ANSWERS_SHA256, BROKER_TOKEN, bearer, grader, write_files
-from tests.support.rules import GRANT_KEY
+from tests.support.files import write_dedented
+from tests.support.grader import ANSWERS, BROKER, grader, hold, send, table_order
 
-BROKER = bearer(BROKER_TOKEN)
-TABLE = {
-    "answers_sha256": ANSWERS_SHA256,
-    "spec": {"id_column": "id", "target_columns": ["y"], "metric": "rmse"},
-}
 JUDGE = """
     import os, time
     import proctor_judge as judge
@@ -41,20 +34,14 @@ def http(folder, bubblewrap):
 
 
 def judged(http, tmp_path, **grading):
-    write_files(tmp_path / "judge", {"judge.py": JUDGE})
+    write_dedented(tmp_path / "judge", {"judge.py": JUDGE})
     pack(tmp_path / "judge", tmp_path / "bundle")
-    content = (tmp_path / "bundle").read_bytes()
-    sha256 = hashlib.sha256(content).hexdigest()
-    grant = bearer(grants.grant(GRANT_KEY, sha256))
-    http.put(f"/v1/answers/{sha256}", content=content, headers=grant).raise_for_status()
+    sha256 = hold(http, (tmp_path / "bundle").read_bytes())
     return {"answers_sha256": sha256, "grading": grading, "artifact_path": "word.txt"}
 
 
 def submit(http, tag, content, order):
-    sha256 = hashlib.sha256(content).hexdigest()
-    http.put(f"/v1/uploads/{tag}/{sha256}", content=content, headers=BROKER).raise_for_status()
-    order = {"tag": tag, "artifact_sha256": sha256, **order}
-    return http.post("/v1/submissions", json=order, headers=BROKER).raise_for_status().json()["id"]
+    return send(http, tag, content, order).raise_for_status().json()["id"]
 
 
 def look(http, identifier):
@@ -72,7 +59,9 @@ def test_slow_judges_hold_up_no_table_and_are_not_restarted_by_polls(http, folde
     slow = [submit(http, f"slow-{number}", b"wait", order) for number in range(2)]
     while len(begun := sorted(folder.glob("judging/*/*/begun"))) < 2:
         assert not any(look(http, each).json()["verdict"] for each in slow)
-    assert outcome(http, submit(http, "table", ANSWERS, TABLE)).json()["verdict"]["raw_score"] == "0.0"
+    assert (
+        outcome(http, submit(http, "table", ANSWERS, table_order())).json()["verdict"]["raw_score"] == "0.0"
+    )
     assert not any(look(http, each).json()["verdict"] for each in slow)
     assert sorted(folder.glob("judging/*/*/begun")) == begun
     for mark in begun:
@@ -100,7 +89,7 @@ def test_a_grader_with_no_sandbox_refuses_judges_and_still_grades_tables(tmp_pat
     with grader(tmp_path / "grader") as http:
         response = outcome(http, submit(http, "judged", b"x", judged(http, tmp_path)))
         assert (response.status_code, "bubblewrap is not installed" in response.text) == (424, True)
-        assert outcome(http, submit(http, "table", ANSWERS, TABLE)).json()["verdict"]["valid"]
+        assert outcome(http, submit(http, "table", ANSWERS, table_order())).json()["verdict"]["valid"]
 
 
 def test_an_order_with_no_answers_gets_the_desk_check(http):

@@ -1,33 +1,21 @@
 """Judges and players in real bubblewrap sandboxes."""
 
-import io
-import os
 import pickle
-import zipfile
 import zlib
 
 import numpy as np
 import pytest
 
-from mlproctor_catalog.errors import TaskError
-from mlproctor_catalog.grading import UNISOLATED, Grading, pack
+from mlproctor_catalog.grading import UNISOLATED
 from mlproctor_grader.judging import FAILURES, REFUSED, JudgeFailed
 from mlproctor_sandbox.selection import open_sandbox
-from tests.support.grader import write_files
+from tests.support.files import zipped
 
 SECRET = "label-7f3a9c"
 CALLS = "judge.score(judge.start().call('solution.solve', 20) + 1)"
 DOUBLES = "def solve(x): return 2 * x"
 # The player's own ends of its pipes, for a submission that does without our program there.
 PIPES = "import os, struct, time\nreplies = open('.proctor/replies', 'wb', buffering=0)\n"
-
-
-def zipped(files):
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, text in files.items():
-            archive.writestr(name, text)
-    return content.getvalue()
 
 
 def test_a_script_scores_a_file_and_its_reasons_reach_the_agent_only_if_listed(grade, log):
@@ -274,32 +262,3 @@ def test_a_runtime_that_the_player_lacks_is_our_fault(grade):
 def test_a_verdict_reached_without_isolation_says_so(grade):
     verdict = grade(CALLS, DOUBLES, sandbox=open_sandbox("none"), player={})
     assert (verdict.raw_score, verdict.repairs) == ("41.0", (UNISOLATED,))
-
-
-def test_the_same_files_pack_to_the_same_bytes_and_a_link_is_refused(tmp_path):
-    files = {"judge.py": "pass", "é/x": "1"}
-    write_files(tmp_path / "a", files)
-    write_files(tmp_path / "b", {"__pycache__/judge.pyc": "", **dict(reversed(files.items()))})
-    os.utime(tmp_path / "b/judge.py", (0, 0))
-    for name in "ab":
-        pack(tmp_path / name, tmp_path / f"{name}.zip")
-    assert (tmp_path / "a.zip").read_bytes() == (tmp_path / "b.zip").read_bytes()
-    (tmp_path / "a/link").symlink_to("judge.py")
-    with pytest.raises(TaskError, match="symbolic link"):
-        pack(tmp_path / "a", tmp_path / "a.zip")
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"judge": "../judge.py"},
-        {"judge": "player/judge.py"},
-        {"seconds": True},
-        {"seconds": float("inf")},
-        {"speed": {"function": "solve"}},
-        {"player": {"secs": 1}},
-    ],
-)
-def test_settings_that_cannot_work_are_refused(settings):
-    with pytest.raises(ValueError, match=next(iter(settings))):
-        Grading.model_validate(settings)

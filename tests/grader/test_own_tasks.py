@@ -9,7 +9,7 @@ import pytest
 from mlproctor_catalog.starter.judged import JUDGED_TASKS, judged_folder
 from mlproctor_cli.judging import admit_here
 from mlproctor_grader import boards
-from tests.support.grader import write_files
+from tests.support.files import write_dedented
 
 pytestmark = pytest.mark.usefixtures("bubblewrap")
 
@@ -81,7 +81,7 @@ def test_a_judge_that_crashes_blocks_the_evaluation_and_gives_no_zero(service, t
         judge.score(len(word)) if word.startswith(b"word") else judge.invalid("no")
     """
     files = {"brief.md": "Write a long word.", "starter/word.txt": "word", "private/grader/judge.py": judge}
-    write_files(tmp_path, {"task.toml": settings, **files})
+    write_dedented(tmp_path, {"task.toml": settings, **files})
     run = begin(service, tmp_path, "crash")
     run.write("word.txt", "crash")
     evaluation = run.evaluate().wait()

@@ -1,20 +1,20 @@
 """Small checkouts of our own, in each benchmark's format. Their scripts need only the standard library."""
 
 import json
-import zipfile
-from textwrap import dedent
 
 import yaml
+
+from tests.support.files import write_dedented, write_files, zipped
 
 LABELS = [0, 1, 1, 0, 1, 0, 0, 1, 1, 1]
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 12\n"
 
 
 def lay(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(dedent(text) if isinstance(text, str) else yaml.safe_dump(text))
-    return root
+    """What is not text is written as YAML."""
+    return write_dedented(
+        root, {name: it if isinstance(it, str) else yaml.safe_dump(it) for name, it in files.items()}
+    )
 
 
 def table(values, column="ripe", ids=None):
@@ -22,12 +22,9 @@ def table(values, column="ripe", ids=None):
     return f"PlumId,{column}\n" + "".join(f"{at},{value}\n" for at, value in zip(ids, values, strict=True))
 
 
-def zipped(path, files):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, text in files.items():
-            archive.writestr(name, text)
-    return path.parent
+def write_zip(path, files):
+    """Gives the folder that holds it."""
+    return write_files(path.parent, {path.name: zipped(files)})
 
 
 JOINING_GRADER = """
@@ -222,5 +219,5 @@ def mlebench(root, board=POINTER, metric="mean-absolute-error"):
             """,
         },
     )
-    raw = zipped(root.with_name("mle-raw") / "plum-weights.zip", {"train.csv": table(range(10), "weight")})
+    raw = write_zip(root.with_name("mle-raw") / "plum-weights.zip", {"train.csv": table(range(10), "weight")})
     return root / place, raw

@@ -6,6 +6,7 @@ from mlproctor_catalog.importing.conversion import Options
 from mlproctor_catalog.importing.importer import import_tasks
 from mlproctor_catalog.importing.outcome import Origin
 from mlproctor_cli.import_workshop import SandboxWorkshop
+from tests.support.files import as_bytes
 
 
 @pytest.fixture(scope="session")
@@ -31,9 +32,9 @@ def bring(workshop, out):
 
 @pytest.fixture
 def grade(workshop, out, tmp_path):
-    def grade(text):
+    def grade(content):
         task = load(out).task
-        (tmp_path / "submitted").write_text(text)
+        (tmp_path / "submitted").write_bytes(as_bytes(content))
         pack(out / FOLDER, tmp_path / "bundle")
         return workshop.grade(task.grading, tmp_path / "bundle", tmp_path / "submitted", task.artifact_path)
 

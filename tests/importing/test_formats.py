@@ -6,7 +6,8 @@ from mlproctor_catalog.folder import load
 from mlproctor_catalog.importing.files import files_in
 from mlproctor_catalog.importing.outcome import Need, Status
 from tests.importing import checkouts
-from tests.importing.checkouts import LABELS, table, zipped
+from tests.importing.checkouts import LABELS, table, write_zip
+from tests.importing.lacks import needs
 from tests.support.service import proctor
 
 
@@ -91,7 +92,7 @@ def test_a_move_that_leaves_out_battlefields_is_invalid(bring, grade, tmp_path):
 
 def test_mlagentbench_is_prepared_from_a_downloaded_archive(bring, grade, tmp_path, out):
     folder = checkouts.mlagentbench(tmp_path / "bench")
-    raw = zipped(
+    raw = write_zip(
         tmp_path / "raw/plum-prices.zip",
         {"train.csv": table(range(10), "price"), "sample_submission.csv": table([5], "price")},
     )
@@ -169,5 +170,5 @@ def test_mlebench_does_without_a_board_that_is_a_pointer_and_takes_prepared_data
     }
     checkouts.lay(tmp_path / "cache/plum-weights/prepared", prepared)
     outcome = bring("mlebench", folder, raw=tmp_path / "cache")
-    assert (outcome.status, [lack.need for lack in outcome.missing]) == (Status.IMPORTED, [Need.LFS_POINTER])
+    assert (outcome.status, needs(outcome)) == (Status.IMPORTED, [Need.LFS_POINTER])
     assert (outcome.example_score, load(out).task.snapshot) == ("1.5", None)

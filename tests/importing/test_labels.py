@@ -8,7 +8,7 @@ from mlproctor_catalog.importing.labels import withhold_copies
 from mlproctor_catalog.importing.outcome import Origin, Outcome, Status
 from mlproctor_scoring.spec import Direction
 from tests.importing import checkouts
-from tests.importing.checkouts import JOINING_GRADER, LABELS, lay, table, zipped
+from tests.importing.checkouts import JOINING_GRADER, LABELS, lay, table, write_zip
 
 WEIGHED = "PlumId,weight,ripe\n" + "".join(f"{100 + at},{at},{x}\n" for at, x in enumerate(LABELS))
 HARMLESS = {
@@ -37,7 +37,7 @@ def test_a_longer_table_a_renamed_column_a_tsv_and_a_zip_are_withheld(tmp_path, 
         "renamed.csv": table(LABELS, "verdict"),
         "copy.tsv": table(LABELS).replace(",", "\t"),
     }
-    zipped(tmp_path / "task/data/extra.zip", {"deep/a.csv": table(LABELS)})
+    write_zip(tmp_path / "task/data/extra.zip", {"deep/a.csv": table(LABELS)})
     left, outcome = withheld(tmp_path, answers, harmless | leaking)
     assert left == harmless
     assert {move.file for move in outcome.moved} == {f"data/{name}" for name in (*leaking, "extra.zip")}

@@ -14,17 +14,10 @@ from mlproctor_catalog.importing.outcome import Need, Origin, Status
 from mlproctor_scoring.spec import Direction
 from tests.importing import checkouts
 from tests.importing.checkouts import POINTER, lay, table
+from tests.importing.lacks import needs, told
 from tests.support.service import proctor
 
 ANSWERS = f"open('answer.csv', 'w').write({table([1, 2, 3], 'price')!r})\n"
-
-
-def needs(outcome):
-    return [lack.need for lack in outcome.missing]
-
-
-def told(outcome):
-    return " ".join(f"{lack.what}; {lack.remedy}" for lack in outcome.missing)
 
 
 def test_a_checkout_lists_all_that_each_task_lacks_and_writes_nothing(tmp_path, out):

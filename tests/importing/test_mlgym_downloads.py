@@ -7,6 +7,7 @@ from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.importing.hub_data import read_split
 from mlproctor_catalog.importing.outcome import Need, Status
 from tests.importing.checkouts import POINTER, lay
+from tests.importing.lacks import needs, told
 
 LABELS = [0] * 10 + [1] * 15 + [2] * 15
 GRADER = """
@@ -66,10 +67,6 @@ def source(tmp_path):
     return lay(tmp_path / "gym", files) / "configs/tasks/fruit.yaml"
 
 
-def told(outcome):
-    return " ".join(f"{lack.what}; {lack.remedy}" for lack in outcome.missing)
-
-
 @pytest.mark.parametrize(
     "layout",
     [
@@ -115,7 +112,7 @@ def test_a_damaged_file_is_named(tmp_path, name):
 def test_an_image_task_without_its_data_gives_the_command(bring, source, tmp_path):
     download(tmp_path / "raw/another")
     outcome = bring("mlgym", source, raw=tmp_path / "raw")
-    assert (outcome.status, [lack.need for lack in outcome.missing]) == (
+    assert (outcome.status, needs(outcome)) == (
         Status.LACKING,
         [Need.DOWNLOAD, Need.PACKAGE],
     )

@@ -12,12 +12,12 @@ import numpy as np
 import polars as pl
 import pytest
 
-from mlproctor_catalog.folder import load
-from mlproctor_catalog.grading import FOLDER, pack
 from mlproctor_catalog.importing import mlgym_models, mlgym_policy, own_judges
 from mlproctor_catalog.importing.outcome import Need, Status
 from mlproctor_catalog.importing.preparing import ADAPTERS
-from tests.importing.checkouts import lay, zipped
+from tests.importing.checkouts import lay
+from tests.importing.lacks import needs, told
+from tests.support.files import zipped
 
 # Fails the test's expectation, by raising, if any of the judge's files can be seen.
 SEARCH = """
@@ -46,10 +46,6 @@ def checkout(tmp_path, kind, metric, files, dataset=None):
     return lay(tmp_path / "gym", configs) / "configs/tasks/orchard.yaml"
 
 
-def told(outcome):
-    return " ".join(f"{lack.what}; {lack.remedy}" for lack in outcome.missing)
-
-
 @pytest.fixture
 def adapters(tmp_path, monkeypatch):
     folder = shutil.copytree(ADAPTERS, tmp_path / "adapters")
@@ -59,28 +55,15 @@ def adapters(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def zip_of(tmp_path):
-    def zip_of(files):
-        return zipped(tmp_path / "model.zip", files) / "model.zip"
-
-    return zip_of
-
-
-@pytest.fixture
-def install(bring, workshop, zip_of, tmp_path, out):
+def install(bring, grade, tmp_path, out):
     """Imports a task, proved on a zip of `files`. Returns that zip's score, and a function that grades another."""
 
     def install(source, files, **options):
-        outcome = bring("mlgym", source, runtime="python-cpu", example=zip_of(files), **options)
+        (example := tmp_path / "model.zip").write_bytes(zipped(files))
+        outcome = bring("mlgym", source, runtime="python-cpu", example=example, **options)
         assert outcome.status is Status.IMPORTED, told(outcome)
-        task = load(out).task
         assert not (out / "starter/evaluate.py").exists()
-        pack(out / FOLDER, tmp_path / "bundle")
-
-        def grade(files):
-            return workshop.grade(task.grading, tmp_path / "bundle", zip_of(files), task.artifact_path)
-
-        return float(outcome.example_score), grade
+        return float(outcome.example_score), lambda others: grade(zipped(others))
 
     return install
 
@@ -142,7 +125,7 @@ def test_a_policy_earns_what_the_judges_environment_pays(install, adapters, tmp_
 
 def test_a_policy_task_lacks_only_packages_for_the_cpu(bring, tmp_path):
     outcome = bring("mlgym", checkout(tmp_path, "Model", "Reward Mean", POLICY_TASK))
-    assert (outcome.status, [lack.need for lack in outcome.missing]) == (Status.LACKING, [Need.PACKAGE])
+    assert (outcome.status, needs(outcome)) == (Status.LACKING, [Need.PACKAGE])
     assert "gymnax>=0.0.9,<1, jax>=0.6,<0.7" in told(outcome)
 
 
@@ -249,7 +232,7 @@ def pairs_task(tmp_path):
 
 def test_a_classifier_task_names_both_downloads(bring, pairs_task):
     outcome = bring("mlgym", pairs_task)
-    assert [lack.need for lack in outcome.missing] == [Need.DOWNLOAD, Need.DOWNLOAD, Need.PACKAGE]
+    assert needs(outcome) == [Need.DOWNLOAD, Need.DOWNLOAD, Need.PACKAGE]
     assert "hf download grower/pairs" in told(outcome)
     assert "hf download google-bert/bert-base-uncased" in told(outcome)
 

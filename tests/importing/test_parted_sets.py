@@ -4,7 +4,6 @@ import gzip
 import io
 import os
 import pickle
-import tarfile
 
 import numpy as np
 import polars as pl
@@ -15,7 +14,9 @@ from mlproctor_catalog.importing.adapters import inert_pickle
 from mlproctor_catalog.importing.adapters.offline_images import Images
 from mlproctor_catalog.importing.outcome import Need, Status
 from tests.importing import checkouts
-from tests.importing.checkouts import lay, zipped
+from tests.importing.checkouts import lay, write_zip
+from tests.importing.lacks import needs, told
+from tests.support.files import tarred
 
 USUAL = "python-cpu"
 STARTERS = {
@@ -40,10 +41,6 @@ def task(tmp_path, name, starter=None):
     )
 
 
-def told(outcome):
-    return " ".join(f"{lack.what}; {lack.remedy}" for lack in outcome.missing)
-
-
 def scores(chosen, classes, index=""):
     rows = (
         f"{at},{','.join(str(int(each == one)) for each in range(classes))}\n"
@@ -59,12 +56,10 @@ def cifar(path, binary=False, **changed):
     values[:, 0], values[:, 1024] = labels, range(20)
     batch = {b"data": values, b"labels": labels.tolist(), b"filenames": [b"truck_1.png"] * 20}
     content = np.column_stack([labels, values]).tobytes() if binary else pickle.dumps(batch, 2)
-    with tarfile.open(path, "w:gz") as archive:
-        for name in ("test_batch", *(f"data_batch_{n}" for n in range(1, 6))):
-            if (held := changed.get(name, content)) is not None:
-                entry = tarfile.TarInfo(f"batches/{name}{'.bin' * binary}")
-                entry.size = len(held)
-                archive.addfile(entry, io.BytesIO(held))
+    batches = dict.fromkeys(("test_batch", *(f"data_batch_{n}" for n in range(1, 6))), content) | changed
+    path.write_bytes(
+        tarred({f"batches/{name}{'.bin' * binary}": held for name, held in batches.items() if held}, "gz")
+    )
     return path
 
 
@@ -81,7 +76,7 @@ def arxiv(path, **changed):
     tables |= {
         name: changed[name.rpartition("/")[2]] for name in tables if name.rpartition("/")[2] in changed
     }
-    zipped(path, {f"arxiv/{name}.csv.gz": gzip.compress(text.encode()) for name, text in tables.items()})
+    write_zip(path, {f"arxiv/{name}.csv.gz": gzip.compress(text.encode()) for name, text in tables.items()})
     return path
 
 
@@ -213,5 +208,5 @@ def test_a_damaged_download_is_named(bring, tmp_path, out, name, changed, words)
 def test_a_starter_that_cannot_be_made_to_work_offline_is_not_imported(bring, tmp_path):
     folder = task(tmp_path, "cifar10", "rows = fetch()")
     outcome = bring("mlagentbench", folder, raw=cifar(tmp_path / "download"), runtime=USUAL)
-    assert [lack.need for lack in outcome.missing] == [Need.FILE]
+    assert needs(outcome) == [Need.FILE]
     assert "has no `datasets.CIFAR10(`" in told(outcome)

@@ -1,18 +1,16 @@
 """MLAgentBench's CLRS and babylm. Their libraries are a few lines of our own here, under the same names."""
 
-import io
 import pickle
-import tarfile
 from types import SimpleNamespace
 
 import numpy as np
 
-from mlproctor_catalog.folder import load
-from mlproctor_catalog.grading import FOLDER, pack
+from mlproctor_catalog.grading import FOLDER
 from mlproctor_catalog.importing.conversion import Graded, Ran
 from mlproctor_catalog.importing.files import files_in
 from tests.importing import checkouts
-from tests.importing.checkouts import lay, zipped
+from tests.importing.checkouts import lay, write_zip
+from tests.support.files import tarred
 
 CLRS = {
     "jax.py": "class random:\n    PRNGKey = int",
@@ -66,24 +64,17 @@ class Computed:
         return int, ("3",)
 
 
-def test_only_the_weights_of_a_saved_graph_model_count(bring, workshop, tmp_path, out):
+def test_only_the_weights_of_a_saved_graph_model_count(bring, grade, tmp_path):
     folder = checkouts.mlagentbench(tmp_path / "bench", "CLRS")
     lay(folder / "env", CLRS)
     outcome = bring("mlagentbench", folder, runtime="python-cpu")
     # With the last hint, which is the answer, this model would have scored 1.
     assert (outcome.missing, outcome.example_score) == ([], "0.0")
-    task = load(out).task
-    pack(out / FOLDER, tmp_path / "bundle")
 
     def graded(weight):
         saved = {"best.pkl": {"params": {"w": weight}}, "model_params.pkl": {"processor_factory": "abcd"}}
         contents = {name: pickle.dumps(value) for name, value in saved.items()}
-        with tarfile.open(tmp_path / "saved", "w") as archive:
-            for name, content in (contents | {"baselines.py": b"raise SystemExit"}).items():
-                entry = tarfile.TarInfo(name)
-                entry.size = len(content)
-                archive.addfile(entry, io.BytesIO(content))
-        return workshop.grade(task.grading, tmp_path / "bundle", tmp_path / "saved", task.artifact_path)
+        return grade(tarred(contents | {"baselines.py": b"raise SystemExit"}))
 
     assert graded(np.array([3.0])).raw_score == "1.0"
     assert "that fit the original BaselineModel" in graded(Computed()).output
@@ -98,7 +89,7 @@ def test_the_test_text_of_a_language_task_reaches_the_judge_alone(bring, tmp_pat
     folder = checkouts.mlagentbench(tmp_path / "bench", "babylm", env_train=starter)
     lay(folder, {"env/babyLM_for_hf.py": '{"folder": join("babylm_test"), "split": "test"}'})
     texts = {"10M/a.train": "small", "100M/a.train": "large", "dev/a.dev": "tried", "test/a.test": "secret"}
-    raw = zipped(
+    raw = write_zip(
         tmp_path / "raw/babylm_data.zip", {f"babylm_data/babylm_{name}": text for name, text in texts.items()}
     )
     model = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")

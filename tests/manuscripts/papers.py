@@ -7,6 +7,8 @@ import zipfile
 import pypdf
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
+from tests.support.files import zipped
+
 OUTPUT = """loaded 12480 rows
 ridge    rmse 1432.718 accuracy 0.87312 std 0.00418 seconds 3.2104
 forest   rmse 1188.204 accuracy 0.90647 std 0.00276 seconds 41.887
@@ -139,7 +141,4 @@ def typeset(*pages, password=None):
 
 
 def packed(files, code="print('experiments')\n"):
-    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
-        for name, content in (files | ({"train.py": code} if code else {})).items():
-            archive.writestr(name, content)
-    return file.getvalue()
+    return zipped(files | ({"train.py": code} if code else {}), zipfile.ZIP_STORED)

@@ -1,23 +1,27 @@
 """Made-up competitions under the catalog's slugs, and the real boards where they are at hand."""
 
 import json
-from pathlib import Path
-
-import pytest
 
 from mlproctor_broker.kaggle.competitions import KaggleCompetitions
 from mlproctor_catalog.official import official_task
-from tests.support.kaggle.competitions import zipped
+from tests.support.files import zipped
+from tests.support.repository import VECTORS
 
-BOARDS = Path(__file__).parents[2].parent / "shared" / "vectors" / "leaderboards"
+BOARDS = VECTORS / "leaderboards"
 LEAF = official_task("leaf-classification")
 DIGITS = official_task("Kannada-MNIST")
 SPOOKY = official_task("spooky-author-identification")
+# What `catalog validate` wants of an entry, beyond what `catalog list` gives.
+UNLISTED = {
+    "platform": "p",
+    "url": "u",
+    "task_type": "t",
+    "evidence_urls": ["u"],
+    "remote_submission_status": "s",
+}
 
 
 def real_scores(slug):
-    if not BOARDS.is_dir():
-        pytest.skip("../shared/vectors is absent")
     return json.loads((BOARDS / f"{slug}.json").read_text())["scores"]
 
 

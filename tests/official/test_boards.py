@@ -12,9 +12,10 @@ from mlproctor_catalog.preparation.board_files import find_board_file
 from mlproctor_catalog.preparation.boards import fetch_board, import_board, score_decimals
 from mlproctor_catalog.preparation.steps import freeze
 from mlproctor_scoring.snapshot import rounded_score
-from tests.official.material import BOARDS, LEAF, SPOOKY, dojo_file, losses, platform_of, real_scores
+from tests.official.material import BOARDS, LEAF, SPOOKY, dojo_file, losses, platform_of
+from tests.support.files import zipped
 from tests.support.kaggle import error
-from tests.support.kaggle.competitions import zipped
+from tests.support.repository import needs_vectors
 
 
 def rows_of(board):
@@ -110,8 +111,8 @@ def test_the_board_tells_how_far_scores_are_rounded(scores, as_displayed, decima
     assert score_decimals(scores, as_displayed=as_displayed) == decimals
 
 
+@needs_vectors
 def test_all_38_real_boards_import_and_no_score_is_changed_by_the_decimals_found(tmp_path):
-    real_scores(LEAF.id)
     decimals = {}
     for file in sorted(BOARDS.glob("*.json")):
         real = json.loads(file.read_text())

@@ -19,8 +19,9 @@ from tests.official.material import (
     losses,
     real_scores,
 )
+from tests.support.files import zipped
 from tests.support.kaggle import Contest, StandIn
-from tests.support.kaggle.competitions import Competitions, zipped
+from tests.support.kaggle.competitions import Competitions
 from tests.support.service import Service
 
 INFERENCE = """

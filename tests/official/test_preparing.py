@@ -17,8 +17,8 @@ from mlproctor_catalog.preparation.selection import matches
 from mlproctor_catalog.preparation.shelf import Shelf
 from mlproctor_catalog.preparation.unpacking import walk
 from tests.official.material import LEAF, SPOOKY, accuracies, dojo_file, leaf_files, losses, platform_of
+from tests.support.files import zipped
 from tests.support.kaggle import Contest
-from tests.support.kaggle.competitions import zipped
 from tests.support.service import proctor
 
 SALES = official_task("rossmann-store-sales")

@@ -2,16 +2,14 @@ import bz2
 import gzip
 import io
 import shutil
-import stat
 import tarfile
-import zipfile
 
 import py7zr
 import pytest
 
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.preparation.unpacking import unpack, walk
-from tests.support.kaggle.competitions import zipped
+from tests.support.files import tarred, zip_link, zipped
 
 
 def seven_zipped(files, **options):
@@ -22,22 +20,6 @@ def seven_zipped(files, **options):
         for name, data in files:
             archive.writestr(data, name)
     return content.getvalue()
-
-
-def tarred(name, data=b"", **fields):
-    content, member = io.BytesIO(), tarfile.TarInfo(name)
-    member.size = len(data)
-    for field, value in fields.items():
-        setattr(member, field, value)
-    with tarfile.open(fileobj=content, mode="w:gz") as archive:
-        archive.addfile(member, io.BytesIO(data))
-    return content.getvalue()
-
-
-def zipped_link():
-    member = zipfile.ZipInfo("link")
-    member.external_attr = (stat.S_IFLNK | 0o777) << 16
-    return zipped({member: "../outside"})
 
 
 def nested(depth):
@@ -65,7 +47,7 @@ def test_archives_inside_archives_end_up_where_a_reader_would_look(unpacked):
         "test.json.7z": seven_zipped([("data/processed/test.json", b"b")]),
         "audio.7z": seven_zipped([("audio/1.wav", b"c"), ("audio/empty.wav", b""), ("audio/x/2.wav", b"d")]),
         "flat.zip": zipped({"1.png": "e", "win\\2.png": "f"}),
-        "extra.tar.gz": tarred("./extra/more.zip", zipped({"deep.csv": "g"})),
+        "extra.tar.gz": tarred({"./extra/more.zip": zipped({"deep.csv": "g"})}, "gz"),
         "key.csv.gz": gzip.compress(b"h"),
         "notes.txt.bz2": bz2.compress(b"i"),
         "arrays.npz": (arrays := zipped({"x.npy": "j"})),
@@ -89,10 +71,16 @@ REFUSED = {
     "zip traversal": (lambda: zipped({"../../outside": "x"}), "leads out"),
     "zip traversal by backslash": (lambda: zipped({"..\\..\\outside": "x"}), "leads out"),
     "drive letter": (lambda: zipped({"C:\\outside": "x"}), "leads out"),
-    "inner tar traversal": (lambda: zipped({"a.tgz": tarred("../../outside")}), r"a\.tgz .* leads out"),
-    "zip link": (zipped_link, "a link"),
-    "tar link": (lambda: tarred("link", type=tarfile.SYMTYPE, linkname=".."), "a link"),
-    "tar hard link": (lambda: tarred("link", type=tarfile.LNKTYPE, linkname="../download"), "a link"),
+    "inner tar traversal": (
+        lambda: zipped({"a.tgz": tarred({"../../outside": b""}, "gz")}),
+        r"a\.tgz .* leads out",
+    ),
+    "zip link": (lambda: zipped({zip_link("link"): "../outside"}), "a link"),
+    "tar link": (lambda: tarred({"link": b""}, "gz", type=tarfile.SYMTYPE, linkname=".."), "a link"),
+    "tar hard link": (
+        lambda: tarred({"link": b""}, "gz", type=tarfile.LNKTYPE, linkname="../download"),
+        "a link",
+    ),
     "control character": (lambda: zipped({"a\nb": "x"}), "not printable"),
     "long name": (lambda: zipped({"a" * 300: "x"}), "too long"),
     "one name twice": (lambda: zipped({"a": "1", "./a": "2"}), "collide"),

@@ -1,7 +1,6 @@
 """The product as users install it, far from the checkout."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -11,17 +10,14 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.support.environment import inherited
+from tests.support.repository import ROOT, copy_working_tree
 
 pytestmark = pytest.mark.timeout(900)
 
 
 def run(*command, cwd):
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith(("PROCTOR_", "PYTHON", "GIT_"))
-    }
+    env = inherited("PYTHON", "GIT_")
     if Path(command[0]).name == "proctor":
         env["XDG_CACHE_HOME"] = str(cwd / "cache")  # so that it builds its own runtime
     ended = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, check=False)
@@ -46,11 +42,7 @@ def installed(requirement, folder):
 @pytest.fixture
 def repository(tmp_path):
     """The working tree as a commit of its own, so that what git ignores is not installed."""
-    copy = tmp_path / "repository"
-    for name in run("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=ROOT).split("\0"):
-        if (ROOT / name).is_file():
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, copy / name)
+    copy = copy_working_tree(tmp_path / "repository")
     run("git", "init", cwd=copy)
     run("git", "add", "-A", cwd=copy)
     run(

@@ -10,6 +10,7 @@ import pytest
 from mlproctor_sandbox.cgroup_mounts import own_cgroups
 from mlproctor_sandbox.cgroups import Cgroups
 from mlproctor_sandbox.interface import Limits
+from tests.support.waiting import until
 
 
 def job_groups(pid):
@@ -39,7 +40,7 @@ def test_the_limits_are_held_where_the_environment_promises_cgroups(bubblewrap):
 
 def test_a_jobs_groups_lie_below_the_services_and_are_removed(grouped):
     job = grouped.start(f"sleep {grouped.nap}")
-    grouped.until(grouped.nappers)
+    until(grouped.nappers)
     groups = job_groups(grouped.nappers()[0])
     assert groups
     grouped.stop.set()
@@ -49,7 +50,7 @@ def test_a_jobs_groups_lie_below_the_services_and_are_removed(grouped):
 
 def test_a_job_may_not_swap(grouped):
     grouped.start(f"sleep {grouped.nap}", memory_bytes=2**26)
-    grouped.until(grouped.nappers)
+    until(grouped.nappers)
     wanted = {"memory.swap.max": "0", "memory.swappiness": "0", "memory.memsw.limit_in_bytes": str(2**26)}
     files = [group / name for group in job_groups(grouped.nappers()[0]) for name in wanted]
     found = {file.name: file.read_text().strip() for file in files if file.exists()}
@@ -60,7 +61,7 @@ def test_a_job_may_not_swap(grouped):
 def test_a_start_removes_a_killed_services_groups_and_spares_a_live_ones(grouped):
     with grouped.in_another_process(f"sleep {grouped.nap}") as service:
         try:
-            grouped.until(grouped.nappers)
+            until(grouped.nappers)
             groups = job_groups(grouped.nappers()[0])
             assert groups
             Cgroups.discover()
@@ -70,7 +71,7 @@ def test_a_start_removes_a_killed_services_groups_and_spares_a_live_ones(grouped
             service.kill()
     Cgroups.discover()
     # A service that another test is starting may have got to them first, and be removing them now.
-    grouped.until(lambda: not any(map(Path.exists, groups)))
+    until(lambda: not any(map(Path.exists, groups)))
 
 
 def test_hardware_is_cut_down_to_the_processs_own_limits(grouped):

@@ -17,6 +17,7 @@ from mlproctor_sandbox.docker import engine as engine_module
 from mlproctor_sandbox.interface import Gpu, SandboxError, SandboxUnavailable
 from mlproctor_sandbox.selection import DockerOptions, open_sandbox
 from tests.support import docker
+from tests.support.imports import loaded_by
 from tests.support.waiting import until
 
 GPU = Gpu("GPU-aa11f0de-0000-4000-8000-000000000001", "Tesla T4", 15360, minor=0)
@@ -27,21 +28,11 @@ def containers(engine, owner):
     return engine.client.containers.list(all=True, filters=labelled, ignore_removed=True)
 
 
-def derived(engine, name, *changes):
-    """The runtime image with some Dockerfile instructions applied."""
-    made = engine.client.containers.create(engine.image, ["true"], network_mode="none")
-    try:
-        made.commit(name, "local", changes=list(changes))
-    finally:
-        made.remove()
-    return f"{name}:local"
-
-
 @contextmanager
 def running(bench, engine, owner="suite", **options):
     job = bench.start(f"env; sleep {bench.nap}", **options)
-    bench.until(lambda: job.done() or bench.nappers())
-    bench.until(lambda: len(containers(engine, owner)) <= 1)  # An ended job's is removed in the background.
+    until(lambda: job.done() or bench.nappers())
+    until(lambda: len(containers(engine, owner)) <= 1)  # An ended job's is removed in the background.
     (found,) = containers(engine, owner)
     yield job, found
     bench.stop.set()
@@ -56,11 +47,11 @@ def test_a_jobs_container_is_labelled_keeps_no_log_asks_for_no_gpu_and_is_remove
         assert host["MemorySwap"] == host["Memory"] == 2**30
         assert not host["DeviceRequests"]
     assert "job-7" not in contained.stdout.text()
-    contained.until(lambda: not containers(engine, "suite"))
+    until(lambda: not containers(engine, "suite"))
 
 
 def test_a_gpu_job_asks_for_its_one_device_and_runs_in_the_gpu_image(contained, engine):
-    image = derived(engine, "cuda", "ENV NVIDIA_VISIBLE_DEVICES=all FLAVOUR=cuda")
+    image = engine.derive("cuda", "ENV NVIDIA_VISIBLE_DEVICES=all FLAVOUR=cuda")
     contained.sandbox = open_sandbox("docker", docker=DockerOptions("gpus", engine.image, gpu_image=image))
     assert contained.sh("echo $FLAVOUR").outcome.runtime is None
     with running(contained, engine, "gpus", gpu=GPU) as (job, found):
@@ -73,10 +64,10 @@ def test_a_gpu_job_asks_for_its_one_device_and_runs_in_the_gpu_image(contained, 
 
 def test_an_image_keeps_its_variables_but_not_its_user_its_entrypoint_or_every_gpu(contained, engine):
     changes = ["ENV NVIDIA_VISIBLE_DEVICES=all FLAVOUR=eager", "USER root", 'ENTRYPOINT ["false"]']
-    image = derived(engine, "eager", *changes)
+    image = engine.derive("eager", *changes)
     contained.sandbox = open_sandbox("docker", docker=DockerOptions("eager", image))
     # The sandbox stays with the image that it tested.
-    derived(engine, "eager", "ENV FLAVOUR=moved")
+    engine.derive("eager", "ENV FLAVOUR=moved")
     with running(contained, engine, "eager") as (_, found):
         assert "NVIDIA_VISIBLE_DEVICES=all" not in found.attrs["Config"]["Env"]
     assert {"FLAVOUR=eager", "NVIDIA_VISIBLE_DEVICES=void"} <= set(contained.stdout.text().split())
@@ -87,7 +78,7 @@ def test_an_image_keeps_its_variables_but_not_its_user_its_entrypoint_or_every_g
 )
 def test_an_unfit_image_is_refused(engine, change, complaint):
     with pytest.raises(SandboxUnavailable, match=complaint):
-        open_sandbox("docker", docker=DockerOptions("unfit", derived(engine, "unfit", change)))
+        open_sandbox("docker", docker=DockerOptions("unfit", engine.derive("unfit", change)))
     until(lambda: not containers(engine, "unfit"))
 
 
@@ -140,8 +131,7 @@ def test_auto_with_neither_sandbox_gives_both_reasons(monkeypatch):
 
 
 def test_the_options_do_not_load_the_sdk():
-    code = "import sys, mlproctor_sandbox.selection; sys.exit('docker' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    assert "docker" not in loaded_by("mlproctor_sandbox.selection")
 
 
 def test_hidden_paths_are_masked_and_private_files_are_the_jobs_to_use(contained, engine):
@@ -200,9 +190,9 @@ def test_a_worker_that_is_not_root_can_read_and_remove_what_its_job_made(engine)
 def test_a_job_ends_at_its_limit_while_its_worker_is_frozen(contained):
     with contained.in_another_process(f"yes & sleep {contained.nap}", seconds=2) as worker:
         try:
-            contained.until(contained.nappers)
+            until(contained.nappers)
             worker.send_signal(signal.SIGSTOP)
-            contained.until(lambda: not contained.nappers())
+            until(lambda: not contained.nappers())
         finally:
             worker.send_signal(signal.SIGCONT)
     assert worker.returncode == 0
@@ -242,7 +232,7 @@ def test_the_reaper_takes_its_own_at_start_up_and_anyones_once_overdue(contained
         until(lambda: not containers(engine, "returning"))
         assert containers(engine, "gone") == [overdue]
         monkeypatch.setattr(engine_module, "_GRACE_SECONDS", 0)
-        contained.until(lambda: sandbox.reap() or not containers(engine, "gone"))
+        until(lambda: sandbox.reap() or not containers(engine, "gone"))
         assert containers(engine, "suite") == [live]
         assert not job.done()
 

@@ -7,6 +7,8 @@ import stat
 
 import pytest
 
+from tests.support.waiting import until
+
 
 def status(isolated, field):
     return isolated.output(f"grep ^{field}: /proc/self/status").split()[1]
@@ -69,7 +71,7 @@ def test_a_file_beside_the_work_folder_cannot_be_reached(isolated):
     secret = isolated.work.parent / "operator.token"
     secret.write_text("hunter2")
     (isolated.work / "link").symlink_to(secret)
-    assert isolated.sh(f"cat {secret} ../operator.token link /proc/1/root{secret}").stdout == ""
+    assert isolated.output(f"cat {secret} ../operator.token link /proc/1/root{secret}; echo tried") == "tried"
 
 
 def test_no_file_of_mlproctor_and_no_data_set_can_be_found(isolated):
@@ -91,7 +93,7 @@ def test_a_job_sees_only_its_own_processes(isolated):
 
 
 def test_the_first_process_gives_nothing_away(isolated):
-    assert isolated.sh("cat /proc/1/environ", env={"PROCTOR_SEED": "17"}).stdout == ""
+    assert isolated.output("cat /proc/1/environ; echo tried", env={"PROCTOR_SEED": "17"}) == "tried"
     first = {"bubblewrap": "/bin/sh /.start", "docker": "python3 -I -S -c exec(eval(input()))"}
     assert isolated.output("tr '\\0' ' ' < /proc/1/cmdline") == first[isolated.sandbox.name]
 
@@ -168,7 +170,7 @@ def test_a_job_without_a_gpu_sees_no_other_device(isolated):
 def test_children_that_leave_the_session_die_with_the_job(limited, ending):
     leave = f"setsid sleep {limited.nap} >/dev/null 2>&1 &"
     job = limited.start(f"{leave} ( ({leave}) & ); until [ -e go ]; do sleep 0.01; done")
-    limited.until(lambda: len(limited.nappers()) == 2)
+    until(lambda: len(limited.nappers()) == 2)
     if ending == "stopped":
         limited.stop.set()
     else:

@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-MIB = 2**20
+from tests.sandbox.bench import MIB
+
 HOG = "import time; held = b'x' * 200 * 2**20; time.sleep(60)"
 SPAWN = """
 import os, time

@@ -4,10 +4,8 @@ import os
 import shutil
 import subprocess
 import tarfile
-import threading
 import uuid
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,18 +13,14 @@ from pydantic import ValidationError
 
 from mlproctor_cli.wiring.node import NodeSettings
 from mlproctor_sandbox import named_runtimes
-from mlproctor_sandbox.capture import Capture
-from mlproctor_sandbox.interface import Command, RuntimeMissing, SandboxUnavailable
+from mlproctor_sandbox.interface import RuntimeMissing, SandboxUnavailable
 from mlproctor_sandbox.named_runtimes import BuildError
 from mlproctor_sandbox.named_store import NamedStore
 from mlproctor_sandbox.runtime_python import SITE_PACKAGES
 from mlproctor_sandbox.selection import DockerOptions, open_sandbox
-from tests.sandbox.conftest import LIMITS, bench_for
-from tests.sandbox.test_docker import derived
+from tests.support.environment import export
 from tests.support.needs import missing
 from tests.support.wheels import pip_settings, write_wheel
-
-native_or_not = bench_for(["bubblewrap", "none"])
 
 SURVEY = """
 import ctypes, importlib.util, os, helper, tiny
@@ -35,11 +29,6 @@ print(tiny.VERSION, helper.VERSION, ctypes.CDLL(top + "/libtiny.so.1").answer())
 print(*(os.path.exists(f"{top}/{name}") for name in ("datasets/iris.csv", "tests/copy.txt", "table.csv")))
 print(*(importlib.util.find_spec(name) for name in ("mlproctor", "numpy", "pip")))
 """
-
-
-def run(bench, script, **fields):
-    command, output = Command(["sh", "-c", script], {}, bench.work, bench.data, LIMITS), Capture()
-    return bench.execute(replace(command, **fields), output, output, threading.Event()), output.text()
 
 
 def library(folder, name, source, *linked):
@@ -67,8 +56,7 @@ def built(tmp_path_factory):
     for package, version in (("helper", "2"), ("helper", "3"), ("mlproctor", "1")):
         write_wheel(folder, package, version)
     with pytest.MonkeyPatch.context() as patch:
-        for variable, value in pip_settings(folder).items():
-            patch.setenv(variable, value)
+        export(patch, pip_settings(folder))
         made = named_runtimes.build(name, ["tiny"])
     yield made
     named_runtimes.remove(name)
@@ -76,7 +64,7 @@ def built(tmp_path_factory):
 
 def test_a_job_has_what_pip_resolved_and_its_libraries_but_no_data_sets(built, native_or_not):
     (native_or_not.work / "survey.py").write_text(SURVEY)
-    outcome, said = run(native_or_not, "python3 survey.py && tiny-tool", runtime=built.name)
+    outcome, said = native_or_not.sh_with("python3 survey.py && tiny-tool", runtime=built.name)
     assert said.splitlines() == ["1 2 42", "False False True", "None None None", "run 1"]
     assert outcome.runtime == native_or_not.sandbox.runtimes()[built.name]
     assert outcome.runtime.sha256 == built.sha256[native_or_not.sandbox.name]
@@ -89,7 +77,7 @@ def test_a_build_says_what_it_holds_left_out_and_lacks(built):
 
 
 def test_a_job_can_neither_change_its_runtime_nor_read_its_name(built, bubblewrap):
-    _, said = run(bubblewrap, "touch /usr/local/x; cat /proc/self/mountinfo; env", runtime=built.name)
+    _, said = bubblewrap.sh_with("touch /usr/local/x; cat /proc/self/mountinfo; env", runtime=built.name)
     assert "Read-only file system" in said
     assert built.name not in said
 
@@ -97,7 +85,7 @@ def test_a_job_can_neither_change_its_runtime_nor_read_its_name(built, bubblewra
 def test_a_runtime_that_is_not_there_is_the_sandboxs_fault(bench):
     for name in ("absent", "../named"):
         with pytest.raises(RuntimeMissing):
-            run(bench, "true", runtime=name)
+            bench.sh_with("true", runtime=name)
 
 
 @pytest.fixture
@@ -108,8 +96,7 @@ def wheels(tmp_path, monkeypatch):
         raise SandboxUnavailable("bubblewrap is not installed")
 
     monkeypatch.setattr(named_runtimes, "working_bubblewrap", absent)
-    for variable, value in pip_settings(tmp_path / "wheels").items():
-        monkeypatch.setenv(variable, value)
+    export(monkeypatch, pip_settings(tmp_path / "wheels"))
     return tmp_path / "wheels"
 
 
@@ -174,44 +161,19 @@ def test_the_setting_maps_names_to_images(monkeypatch, tmp_path):
 
 
 def test_in_docker_a_name_is_an_image_whose_tag_is_followed(contained, engine):
-    image = derived(engine, "named", "ENV FLAVOUR=first")
+    image = engine.derive("named", "ENV FLAVOUR=first")
     options = DockerOptions("named", engine.image, named_images={"mine": image})
     contained.sandbox = sandbox = open_sandbox("docker", docker=options)
-    outcome, said = run(contained, "echo $FLAVOUR", runtime="mine")
+    outcome, said = contained.sh_with("echo $FLAVOUR", runtime="mine")
     assert (said, outcome.runtime.name) == ("first\n", "mine")
     assert f"sha256:{outcome.runtime.sha256}" == engine.client.images.get(image).id
 
     engine.client.images.remove(image)
     sandbox.reap()
     assert sandbox.runtimes() == {}
-    derived(engine, "named", "ENV PATH=/nowhere")
+    engine.derive("named", "ENV PATH=/nowhere")
     sandbox.reap()
     assert sandbox.runtimes() == {}
-    derived(engine, "named", "ENV FLAVOUR=second")
+    engine.derive("named", "ENV FLAVOUR=second")
     sandbox.reap()
-    assert run(contained, "echo $FLAVOUR", runtime="mine")[1] == "second\n"
-
-
-def test_a_read_only_file_cannot_be_changed_and_its_neighbours_can(isolated):
-    (isolated.work / "lib").mkdir()
-    (isolated.work / "lib/rules.py").write_text("ours")
-    attempts = ["echo x > $F", "rm $F", "mv $F moved", "chmod 777 $F", "echo x > y && mv y $F", "ln $F hard"]
-    script = "F=lib/rules.py; " + "".join(f"({each}) 2>/dev/null && echo '{each}'; " for each in attempts)
-    _, said = run(isolated, script + "mv y lib/y && cp $F copy && echo x >> copy", read_only=["lib/rules.py"])
-    assert said == ""
-    assert [(isolated.work / name).read_text() for name in ("lib/rules.py", "copy")] == ["ours", "oursx\n"]
-
-
-def test_a_link_that_is_called_read_only_mounts_nothing_of_the_host(bubblewrap, tmp_path):
-    (tmp_path / "private").write_text("private")
-    (bubblewrap.work / "link").symlink_to(tmp_path / "private")
-    outcome, said = run(bubblewrap, "cat link", read_only=["link", "../private", "absent"])
-    assert (outcome.exit_code, "No such file" in said) == (1, True)
-
-
-def test_links_into_data_work_and_are_left_naming_data(bench):
-    (bench.data / "train.csv").write_text("rows")
-    (bench.work / "data").symlink_to("/data")
-    _, said = run(bench, 'cat data/train.csv; ln -s "$PROCTOR_DATA/train.csv" mine')
-    assert said == "rows"
-    assert [os.readlink(bench.work / name) for name in ("data", "mine")] == ["/data", "/data/train.csv"]
+    assert contained.sh_with("echo $FLAVOUR", runtime="mine")[1] == "second\n"

@@ -3,15 +3,12 @@
 import os
 import platform
 import shutil
-import subprocess
-import sys
 from contextlib import ExitStack
 
 import pytest
 
 from mlproctor_sandbox import selection
 from mlproctor_sandbox.devices import Devices
-from mlproctor_sandbox.hardware import describe
 from mlproctor_sandbox.interface import Gpu, SandboxError, SandboxUnavailable
 from mlproctor_sandbox.selection import open_sandbox
 
@@ -136,19 +133,3 @@ def test_only_the_granted_gpu_and_the_control_nodes_are_bound(bubblewrap, tmp_pa
     with ExitStack() as held:
         options = Devices(tmp_path, dev=tmp_path).options(1, held)
     assert [item for item in options if item.startswith("/dev/nv")] == ["/dev/nvidia1", "/dev/nvidiactl"]
-
-
-def test_hardware_describes_this_machine():
-    hardware = describe()
-    assert hardware.cpu_model
-    assert 1 <= hardware.cores <= os.cpu_count()
-    assert hardware.memory_bytes > 2**27
-
-
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no CPU affinity")
-def test_hardware_honours_affinity():
-    code = (
-        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
-        "from mlproctor_sandbox.hardware import describe; print(describe().cores)"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code]) == b"1\n"

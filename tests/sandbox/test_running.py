@@ -8,6 +8,7 @@ import pytest
 
 from mlproctor_sandbox.capture import Capture
 from mlproctor_sandbox.interface import SandboxError
+from tests.support.waiting import until
 
 
 def test_output_streams_and_exit_code_come_back_apart(bench):
@@ -133,7 +134,7 @@ def test_the_caller_can_read_and_remove_what_a_job_made(bench):
 
 def test_output_can_be_read_while_the_job_runs(bench):
     job = bench.start("""python3 -c 'import time; print("epoch 1"); time.sleep(90)'""")
-    bench.until(lambda: bench.stdout.text() == "epoch 1\n")
+    until(lambda: bench.stdout.text() == "epoch 1\n")
     assert not job.done()
 
 
@@ -155,7 +156,7 @@ def test_a_job_is_ended_at_its_time_limit(bench, script):
 
 def test_stop_ends_a_running_job(bench):
     job = bench.start(f"sleep {bench.nap}")
-    bench.until(bench.nappers)
+    until(bench.nappers)
     bench.stop.set()
     assert job.result().ended == ("stopped", None)
     assert bench.nappers() == []
@@ -171,7 +172,7 @@ def test_background_children_die_with_the_job(bench):
     job = bench.start(
         f"nohup sleep {bench.nap} & (sleep {bench.nap} &); until [ -e go ]; do sleep 0.01; done"
     )
-    bench.until(lambda: len(bench.nappers()) == 2)
+    until(lambda: len(bench.nappers()) == 2)
     (bench.work / "go").touch()
     assert job.result().ended == ("exited", 0)
     assert bench.nappers() == []
@@ -180,10 +181,10 @@ def test_background_children_die_with_the_job(bench):
 def test_killing_the_service_kills_its_job(bench):
     with bench.in_another_process(f"sleep {bench.nap} & sleep {bench.nap}") as service:
         try:
-            bench.until(lambda: len(bench.nappers()) == 2)
+            until(lambda: len(bench.nappers()) == 2)
         finally:
             service.kill()
-    bench.until(lambda: not bench.nappers())
+    until(lambda: not bench.nappers())
 
 
 def test_jobs_run_side_by_side_from_many_threads(bench):
@@ -209,7 +210,7 @@ def test_cpu_time_counts_a_child(bench):
 
 def test_cpu_time_counts_a_job_that_was_stopped(bench):
     job = bench.start(f'python3 -c "{BURN}time.sleep(90)"')
-    bench.until(bench.stdout.text)
+    until(bench.stdout.text)
     bench.stop.set()
     assert job.result().outcome.cpu_seconds >= 0.27
 

@@ -12,7 +12,8 @@ import pytest
 from mlproctor_sandbox import standby
 from mlproctor_sandbox.interface import Command
 from mlproctor_sandbox.self_test import prove_isolation
-from tests.sandbox.conftest import LIMITS, MIB
+from tests.sandbox.bench import LIMITS, MIB
+from tests.support.processes import children_of
 from tests.support.waiting import until
 
 SET_CHILD_SUBREAPER = 36
@@ -26,15 +27,7 @@ def bench(bubblewrap):
 
 def waiting():
     """The first process of each sandbox that this process's standby has started."""
-    own = [pid for task in Path("/proc/self/task").iterdir() for pid in children(task)]
-    return [inner for pid in own if is_bubblewrap(pid) for inner in children(Path(f"/proc/{pid}/task/{pid}"))]
-
-
-def children(task):
-    try:
-        return list(map(int, (task / "children").read_text().split()))
-    except (FileNotFoundError, ProcessLookupError):
-        return []
+    return [inner for pid in children_of(os.getpid()) if is_bubblewrap(pid) for inner in children_of(pid)]
 
 
 def is_bubblewrap(pid):

@@ -1,7 +1,4 @@
-import io
 import random
-import stat
-import warnings
 import zipfile
 
 import pytest
@@ -9,22 +6,13 @@ import pytest
 from mlproctor_scoring import archive
 from mlproctor_scoring.errors import TaskFault
 from mlproctor_scoring.isolated import check_archives_until_valid, repair_archive_isolated
+from tests.support.files import zip_link, zipped
 
 SCRIPT = ("inference.py", "print('hello')\n")
 
 
 def packed(*files, method=zipfile.ZIP_DEFLATED):
-    buffer = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"), zipfile.ZipFile(buffer, "w", method) as writer:
-        for name, content in files:
-            writer.writestr(name, content)
-    return buffer.getvalue()
-
-
-def link(name):
-    entry = zipfile.ZipInfo(name)
-    entry.external_attr = (stat.S_IFLNK | 0o777) << 16
-    return entry
+    return zipped(files, method)
 
 
 def patched(data, offset, value):
@@ -60,7 +48,7 @@ FAULTS = {
     "leads outside": packed(SCRIPT, ("a\\..\\..\\w", "")),
     "no usable name": packed(SCRIPT, ("a\nb", "")),
     "too long a name": packed(SCRIPT, ("w" * 256, "")),
-    "is a link": packed(SCRIPT, (link("w"), "elsewhere")),
+    "is a link": packed(SCRIPT, (zip_link("w"), "elsewhere")),
     "'inference.py' twice": packed(SCRIPT, ("./inference.py", "1")),
     "'a' both as a file and as a folder": packed(SCRIPT, ("a", ""), ("a.b", ""), ("a/b", "")),
     "encrypted": patched(packed(SCRIPT), 8, b"\x01"),

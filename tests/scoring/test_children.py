@@ -11,6 +11,7 @@ import pytest
 
 from mlproctor_scoring import children
 from mlproctor_scoring.errors import CheckCrashed
+from tests.support.processes import is_alive
 from tests.support.waiting import until
 
 MODULE = """
@@ -41,13 +42,6 @@ def ask(tmp_path, monkeypatch):
     return run
 
 
-def is_gone(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
-    except OSError:
-        return True
-
-
 def test_each_request_has_a_fresh_process_with_its_own_limits_and_none_of_our_secrets(ask, monkeypatch):
     monkeypatch.setenv("PROCTOR_TOKEN", "secret")
     first, second = ask(word="a" * 300_000, memory_bytes=2**29), ask(word="b")
@@ -73,7 +67,7 @@ def test_a_child_that_hangs_is_killed(ask, tmp_path):
     with pytest.raises(CheckCrashed, match="did not answer in time"):
         ask(2, code=f"os.mkdir('{tmp_path}/pid-%d' % os.getpid()); time.sleep(600)")
     (marker,) = tmp_path.glob("pid-*")
-    until(lambda: is_gone(marker.name.removeprefix("pid-")))
+    until(lambda: not is_alive(marker.name.removeprefix("pid-")))
 
 
 def test_a_child_ends_when_its_asker_is_killed(tmp_path):
@@ -89,7 +83,7 @@ def test_a_child_ends_when_its_asker_is_killed(tmp_path):
         finally:
             asker.kill()
     (marker,) = tmp_path.glob("pid-*")
-    until(lambda: all(map(is_gone, marker.name.split("-")[1:])))
+    until(lambda: not any(map(is_alive, marker.name.split("-")[1:])))
 
 
 def test_a_childs_errors_are_never_taken_for_the_next_ones(ask, monkeypatch):
@@ -108,13 +102,13 @@ def test_a_reply_counts_even_if_no_thread_can_start(ask, monkeypatch):
     monkeypatch.setattr(threading.Timer, "start", refuse)
     reply = ask(word="d")
     assert reply["seen"] == ["d"]
-    assert is_gone(reply["nursery"])
+    assert not is_alive(reply["nursery"])
 
 
 def test_a_nursery_that_died_is_replaced_and_an_idle_one_retires(ask, monkeypatch):
     killed = ask()["nursery"]
     os.kill(killed, signal.SIGKILL)
-    until(lambda: is_gone(killed))
+    until(lambda: not is_alive(killed))
     monkeypatch.setattr(children, "IDLE_SECONDS", 0.01)
     fresh = ask()["nursery"]
     assert fresh != killed

@@ -1,12 +1,11 @@
 import gzip
-import io
-import zipfile
 
 import pytest
 
 from mlproctor_scoring.errors import CheckCrashed, ScoringError
 from mlproctor_scoring.isolated import check_until_valid, score_isolated
 from mlproctor_scoring.spec import SubmissionSpec
+from tests.support.files import zipped
 
 SPEC = SubmissionSpec(id_column="id", target_columns=("y",), metric="mae")
 ANSWERS, GOOD = "id,y\n1,1\n2,2", "id,y\n2,2\n1,2"
@@ -27,21 +26,13 @@ def test_thousands_of_files_are_checked_in_order_until_one_is_valid(blob, tmp_pa
     assert check_until_valid(SPEC, blob(ANSWERS), []) == []
 
 
-def archive(files):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as writer:
-        for name, content in files:
-            writer.writestr(name, content)
-    return buffer.getvalue()
-
-
 def test_hostile_files_are_invalid_within_a_small_memory_limit(blob):
     header = b"id,y\n"
     long_rows = gzip.compress((b"1," + b"1" * 99_997 + b"\n") * 100, 1)
     cases = [
         (gzip.compress(header) + long_rows * 100, "unpacks to a size too large"),
-        (archive([("s", header + b"1" * 20 * MIB)]), "unpacks to a size too large"),
-        (archive((str(n), "") for n in range(3000)), "many files"),
+        (zipped([("s", header + b"1" * 20 * MIB)]), "unpacks to a size too large"),
+        (zipped((str(n), "") for n in range(3000)), "many files"),
         (gzip.compress(b"") * 100_001, "parts"),
         (header + b"1,1\n" * 2 * MIB, "too many rows"),
         (header + b"\n" * 8 * MIB, "too many rows"),

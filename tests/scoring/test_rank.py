@@ -1,9 +1,7 @@
 import decimal
 import hashlib
 import json
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -11,11 +9,9 @@ from mlproctor_scoring.documents import read_json
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.rank import grade, rank
 from mlproctor_scoring.snapshot import Snapshot, seal
+from tests.support.imports import loaded_by
+from tests.support.repository import VECTORS, needs_vectors
 
-VECTORS = Path(__file__).parents[3] / "shared" / "vectors"
-needs_vectors = pytest.mark.skipif(
-    not VECTORS.is_dir(), reason="the real boards are not beside this checkout"
-)
 PLACE = {
     "competition_id": "toy",
     "metric": "rmse",
@@ -162,27 +158,6 @@ def test_a_sealed_file_keeps_its_hash_in_any_unicode_encoding(tmp_path, encoding
     assert Snapshot.parse(read_json(tmp_path / "s")).sha256 == snapshot["sha256"]
 
 
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (b"", "is empty"),
-        (b'{"a": 1, "a": 2}', "repeats the key 'a'"),
-        (b"[NaN]", "NaN"),
-        (b"[1e999]", "infinite"),
-        (b"{\n1}", "line 2"),
-        (b'"\xe9"', "UTF-8"),
-        (b"[" * 100_000, "nested"),
-        (b"9" * 5000, "digits"),
-    ],
-    ids=lambda value: repr(value)[:16],
-)
-def test_doubtful_json_is_refused_with_file_and_cause(tmp_path, content, cause):
-    (tmp_path / "bad.json").write_bytes(content)
-    with pytest.raises(ScoringError, match=f"bad.json.*{cause}"):
-        read_json(tmp_path / "bad.json")
-
-
 def test_the_pure_modules_load_no_numerics():
-    modules = ", ".join(f"mlproctor_scoring.{name}" for name in ("rank", "aggregate", "isolated"))
-    code = f"import sys, {modules}; print({{'numpy', 'polars'}} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+    modules = (f"mlproctor_scoring.{name}" for name in ("rank", "aggregate", "isolated"))
+    assert not {"numpy", "polars"} & loaded_by(*modules)

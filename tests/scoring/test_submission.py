@@ -1,5 +1,4 @@
 import gzip
-import io
 import zipfile
 
 import pytest
@@ -7,18 +6,11 @@ import pytest
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.spec import SubmissionSpec
 from mlproctor_scoring.submission import answer_problems, canonical_label, check
+from tests.support.files import zipped
 
 ANSWERS = "id,y\n1,1\n2,2\n3,3\n"
 GOOD = "id,y\n1,1.5\n2,2.5\n3,3.5\n"
 SPEC = SubmissionSpec(id_column="id", target_columns=("y",), metric="rmse")
-
-
-def zipped(files, method=zipfile.ZIP_DEFLATED):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", method) as archive:
-        for name, content in files.items():
-            archive.writestr(zipfile.ZipInfo(name), content, method)
-    return buffer.getvalue()
 
 
 def short(value):

@@ -1,7 +1,6 @@
 import csv
 import gzip
 import io
-import zipfile
 
 import polars as pl
 import pytest
@@ -11,6 +10,7 @@ from hypothesis import strategies as st
 from mlproctor_scoring import unpack
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.table import read_table
+from tests.support.files import zipped
 
 seeded = settings(
     derandomize=True, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck), database=None
@@ -99,10 +99,7 @@ def test_line_numbers_hold_across_blocks_and_parsers(blob):
 
 def containers():
     text = b'id,y\n1,"1.5"\n2,2\n'
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as writer:
-        writer.writestr(zipfile.ZipInfo("s"), text, zipfile.ZIP_DEFLATED)
-    return [text, text.decode().encode("utf-16"), gzip.compress(text, mtime=0), archive.getvalue()]
+    return [text, text.decode().encode("utf-16"), gzip.compress(text, mtime=0), zipped({"s": text})]
 
 
 @seeded

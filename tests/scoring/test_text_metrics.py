@@ -7,6 +7,7 @@ from statistics import mean
 
 import pytest
 from scipy import stats
+from sklearn.metrics import jaccard_score
 
 from mlproctor_scoring import submission
 from mlproctor_scoring.metrics import Cells, lookup
@@ -88,8 +89,6 @@ def test_map_at_k_follows_its_definition(measure, k):
 
 
 def test_word_jaccard_agrees_with_scikit_learn(measure):
-    from sklearn.metrics import jaccard_score
-
     draw, words = random.Random(0), ["a", "b,", '"c', "ü", "1.0"]
     bits = [[[draw.randint(0, 1) for _ in words] for _ in range(200)] for _ in range(2)]
     truth, predicted = (

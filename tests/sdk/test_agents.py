@@ -4,18 +4,15 @@ import os
 
 import pytest
 
-from mlproctor import BadArgument, Client
-from mlproctor.agents import Kit, Settings, check, solve
+from mlproctor import Client
+from mlproctor.agents import Settings, solve
 from mlproctor.agents.__main__ import main
-from mlproctor.agents._memory import Memory
-from mlproctor.agents._scripts import split, validation_score
 from mlproctor.agents._sitting import Sitting
-from mlproctor.agents.chat import Completion, Message, ModelError, ToolCall
-from mlproctor.agents.chat._messages import characters
-from mlproctor.operations import JobReply
+from mlproctor.agents.chat import ModelError
 from mlproctor.tools import Dispatcher
-from mlproctor.training import KIT_BYTES
 from mlproctor_cli.experiments.programs import access
+from tests.support.environment import export
+from tests.support.files import write_files
 from tests.support.models import KEY, Fail, Say, ScriptedModel, call, script, use_key
 from tests.support.tasks import SECRET, submission, write_judged_task, write_manuscript_task
 
@@ -27,11 +24,6 @@ WRITE = call("write_file", path="submission.csv", content=submission(10.5))
 def _key(monkeypatch):
     use_key(monkeypatch)
     monkeypatch.setattr("mlproctor.agents.chat._client._LONGEST_PAUSE", 0.01)
-
-
-@pytest.fixture(params=["openai", "anthropic"])
-def api(request):
-    return request.param
 
 
 def writing(error, claims=None):
@@ -55,13 +47,6 @@ def examine(service, name, settings, run=None):
     result = service.operator.result(run.id)
     assert not [flag for flag in result.flags if flag.startswith("missing")]
     return run, result, "\n".join(lines)
-
-
-def write_kit(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return folder
 
 
 def test_one_shot_runs_one_script_whatever_the_endpoint_does(service, api):
@@ -214,8 +199,7 @@ def test_an_outage_leaves_the_run_resumable_and_a_refused_prompt_is_no_outage(
     run = begin(service)
     with ScriptedModel("openai", *steps, context_characters=room) as model:
         settings = model.settings(model_retry_seconds=0).environment() | access(service.url, run)
-        for variable, value in settings.items():
-            monkeypatch.setenv(variable, value)
+        export(monkeypatch, settings)
         assert main([name]) == status
     assert says in capsys.readouterr().err
     assert (run.status().state, run.evaluations()) == ("active", [])
@@ -253,7 +237,7 @@ def test_on_a_judged_task_each_script_starts_from_the_starters_artifact(service,
         "print('VALIDATION_SCORE:', -n)"
     )
     with ScriptedModel("openai", adding) as model:
-        settings = model.settings(max_steps=2, kit=write_kit(tmp_path / "kit", {"code/check.py": "2"}))
+        settings = model.settings(max_steps=2, kit=write_files(tmp_path / "kit", {"code/check.py": "2"}))
         _, result, progress = examine(service, "tree-search", settings, service.operator.begin("guessing"))
     assert (result.status, float(result.raw_score)) == ("ok", 2)
     assert "The kit's check.py was left out" in progress
@@ -316,90 +300,10 @@ def test_a_kit_reaches_the_prompt_and_the_workspace(service, tmp_path, monkeypat
         "code/.env": "SECRET=1",
     }
     with ScriptedModel("anthropic", script("import lib.best")) as model:
-        for name, value in model.settings(kit=write_kit(tmp_path, files)).environment().items():
-            monkeypatch.setenv(name, value)
+        export(monkeypatch, model.settings(kit=write_files(tmp_path, files)).environment())
         assert os.environ["PROCTOR_KIT"] == str(tmp_path)
         run, _, _ = examine(service, "one-shot", None)
     assert "Prefer ridge.\n\n# Skill: folds\n\nUse five folds." in model.requests[0]["system"]
     assert b"The script's own: 1.25." in run.read("EXPERIMENTS.md")
     assert run.read("skills/folds.md") == b"Use five folds.\n"
     assert ".env" not in [entry.name for entry in run.list()]
-
-
-@pytest.mark.parametrize(
-    ("files", "says"),
-    [
-        ({"prompt.txt": "x"}, "is not a kit"),
-        ({"prompt.md": b"caf\xe9"}, "not UTF-8"),
-        ({"prompt.md": "x".encode("utf-16-le")}, "not UTF-8"),
-        ({"skills/a.txt": "x"}, "would go unused"),
-        ({"code/big": bytes(KIT_BYTES + 1)}, "4 MiB"),
-        ({"code/\udcff.py": "x"}, "rename it"),
-        ({"code/key.py": f"KEY = '{KEY}'"}, "holds the model's key"),
-    ],
-)
-def test_a_faulty_kit_is_refused_with_the_cause(tmp_path, files, says):
-    with pytest.raises(BadArgument, match=says):
-        check("react", Settings(model="m", model_url="http://127.0.0.1:1", kit=write_kit(tmp_path, files)))
-
-
-def test_a_kit_does_not_follow_links_out_of_its_folder(tmp_path):
-    kit = write_kit(tmp_path, {"code/a.py": "", "outside": "private"})
-    (kit / "code" / "link").symlink_to(kit / "outside")
-    with pytest.raises(BadArgument, match="is a link"):
-        Kit.load(kit)
-
-
-@pytest.mark.parametrize(
-    ("given", "says"),
-    [
-        ({"max_cost": 1}, "give both input_price and output_price"),
-        ({"max_steps": 0}, "max_steps"),
-        ({"model_options": "{temperature: 1}"}, "must be a JSON object"),
-        ({"model_options": '{"stream": true}'}, "sets stream itself"),
-    ],
-)
-def test_a_setting_that_cannot_work_is_refused(given, says):
-    with pytest.raises(BadArgument, match=says):
-        Settings.from_environment(given)
-
-
-def test_cached_tokens_have_their_own_price_and_an_endpoints_own_cost_comes_first():
-    settings = Settings(input_price=2, cached_price=0.5, output_price=10)
-    assert settings.cost(Completion(Message("assistant", ""), "", False, 3 * 10**6, 10**6, 2 * 10**6)) == 13
-    assert settings.cost(Completion(Message("assistant", ""), "", False, 1, 1, cost_usd=0.25)) == 0.25
-
-
-@pytest.mark.parametrize(
-    ("text", "code"),
-    [
-        ("```python\r\na\r\n```", "a\n"),
-        ("```sh\npip install everything\n```\nthen\n```\na\n```", "a\n"),
-        ("1. Do this:\n   ```Python\n   if a:\n       b\n   ```", "if a:\n    b\n"),
-        ("```python\nprint('```')\n```", "print('```')\n"),
-        ("```python\nunfinished(", None),
-    ],
-)
-def test_the_script_is_found_in_a_reply(text, code):
-    assert split(Completion(Message("assistant", text), "", False, 0, 0))[1] == code
-
-
-@pytest.mark.parametrize(
-    ("printed", "score"),
-    [
-        ("1\nVALIDATION_SCORE: -2.5e-1", -0.25),
-        ("np.float64(3.0)", 3),
-        ("1\nVALIDATION_SCORE: nan", None),
-        ("1e999", None),
-    ],
-)
-def test_the_last_validation_score_counts_if_it_is_finite(printed, score):
-    assert validation_score(JobReply.model_construct(stdout=f"VALIDATION_SCORE: {printed}\n")) == score
-
-
-def test_one_huge_turn_is_cut_to_fit():
-    memory = Memory("The task.", "", resumed=False)
-    huge = ToolCall("1", "write_file", json.dumps({"content": "x" * 50_000}))
-    memory.add([Message("assistant", "y" * 50_000, (huge,)), Message("tool", "z" * 50_000, call_id="1")])
-    assert characters(memory.compose(3000)) <= 3000
-    assert [message.role for message in memory.compose(3000)] == ["user", "assistant", "tool"]

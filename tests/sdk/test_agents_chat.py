@@ -18,11 +18,6 @@ def _key(monkeypatch):
     use_key(monkeypatch)
 
 
-@pytest.fixture(params=["openai", "anthropic"])
-def api(request):
-    return request.param
-
-
 def ask(model, messages=HELLO, **options):
     with Chat("scripted", api=model.api, **{"url": model.url} | options) as chat:
         return chat.complete(messages, system="Be brief.", tools=list(TOOLS.values()), max_tokens=99)

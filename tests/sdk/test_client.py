@@ -11,9 +11,8 @@ import pytest
 import mlproctor
 from mlproctor import AsyncClient, BadArgument, Client, ProctorError, Refused, WaitTimeout, _transfers
 from mlproctor.agents.chat import ModelError
+from tests.support.repository import ROOT
 from tests.support.tasks import submission
-
-ROOT = Path(__file__).parents[2]
 
 
 class Blocking:
@@ -104,7 +103,7 @@ def test_a_wait_that_runs_out_leaves_the_job_going(run):
     assert job.cancel().state == "cancelled"
 
 
-def test_a_long_poll_may_outlast_the_client_s_timeout(run, connect):
+def test_a_long_poll_may_outlast_the_clients_timeout(run, connect):
     impatient = connect(timeout=2, retry_seconds=0).run(run.id)
     assert impatient.job(["sleep", "2.5"]).wait().state == "succeeded"
 

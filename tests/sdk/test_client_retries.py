@@ -89,7 +89,7 @@ def test_lost_replies_never_start_a_second_job(service, proxy, call):
     assert run.job(["cat", "tally"]).wait().stdout == "once\n"
 
 
-def test_a_job_that_is_waited_for_runs_once_though_replies_are_lost(service, proxy, call):
+def test_a_job_that_is_waited_for_runs_once_though_replies_are_lost(service, call):
     run, argv = service.begin(), ["sh", "-c", "echo once >> tally; cat tally"]
     job = call(lambda client: client.run(run.id).job(argv, wait=True), *SPOILED)
     assert (job.state, job.stdout, run.read("tally")) == ("succeeded", "once\n", b"once\n")
@@ -137,7 +137,7 @@ def test_only_a_passing_trouble_is_waited_out(proxy, call, status, code, request
 
 
 @pytest.mark.parametrize("page", [b"<html>Sign in</html>", b'{"hello": 1}', b"[]"])
-def test_another_server_s_page_is_never_taken_for_an_answer(call, tmp_path, page):
+def test_another_servers_page_is_never_taken_for_an_answer(call, tmp_path, page):
     for action in [
         lambda client: client.ping(),
         lambda client: client.result("r"),

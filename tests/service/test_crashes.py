@@ -9,25 +9,21 @@ import sqlite3
 import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from datetime import UTC, datetime
 
 import httpx
 import pytest
 
 from tests.support.needs import missing
+from tests.support.processes import children_of, processes_with
 from tests.support.refusals import refused
-from tests.support.service import Service, processes_with
+from tests.support.service import Service
 from tests.support.tasks import submission
 from tests.support.waiting import until
 
 
 def grader_of(service):
-    children = [
-        int(child)
-        for listing in Path(f"/proc/{service.process.pid}/task").glob("*/children")
-        for child in listing.read_text().split()
-    ]
-    return next(iter(set(children) & set(processes_with("mlproctor_grader"))), None)
+    return next(iter(set(children_of(service.process.pid)) & set(processes_with("mlproctor_grader"))), None)
 
 
 def test_after_kill_9_every_acknowledged_write_job_and_evaluation_is_accounted_for(tmp_path):
@@ -96,7 +92,9 @@ def test_a_deadline_that_passes_while_the_service_is_down_is_met_on_its_return(t
     with Service(tmp_path, starter_tasks=False) as service:
         run = service.begin(wall_seconds=2)
         run.write("submission.csv", submission(10.5))
+        deadline = run.status().deadline
         service.kill()
+        until(lambda: datetime.now(UTC) > deadline)
         service.start()
         result = service.finished(run)
         assert (result.score, result.stop_reason) == (25.0, "deadline")

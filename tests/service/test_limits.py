@@ -4,8 +4,8 @@ import uuid
 
 import pytest
 
+from tests.support.processes import processes_with
 from tests.support.refusals import refused
-from tests.support.service import processes_with
 from tests.support.tasks import submission
 from tests.support.waiting import until
 

@@ -1,8 +1,4 @@
 import hashlib
-import io
-import os
-import tarfile
-import zipfile
 
 import pytest
 
@@ -11,6 +7,9 @@ from mlproctor_catalog.starter.sources import Member
 from mlproctor_catalog.suite import debian
 from mlproctor_catalog.suite.entries import Origin
 from mlproctor_catalog.suite.packages import Packages
+from tests.support.environment import export
+from tests.support.files import tarred
+from tests.support.wheels import pip_settings, write_wheel
 
 CONTENT = b"a,b\n1,2\n"
 SHA256 = hashlib.sha256(CONTENT).hexdigest()
@@ -26,21 +25,16 @@ WHEEL = Origin(
 DEB = WHEEL.model_copy(update={"debian": True})
 
 
-def write_wheel(folder, content=CONTENT):
-    with zipfile.ZipFile(folder / "toydata-1.0-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("toy/rows.csv", content)
-        wheel.writestr(
-            "toydata-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: toydata\nVersion: 1.0\n"
-        )
-        wheel.writestr("toydata-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+def toy_wheel(folder, content=CONTENT):
+    write_wheel(folder, "toydata", "1.0", files={"toy/rows.csv": content})
 
 
 def deb(content=CONTENT, name="./toy/rows.csv"):
-    data, item = io.BytesIO(), tarfile.TarInfo(name)
-    item.size = len(content)
-    with tarfile.open(fileobj=data, mode="w:xz") as tar:
-        tar.addfile(item, io.BytesIO(content))
-    parts = {"debian-binary": b"2.0\n", "control.tar.xz": b"odd", "data.tar.xz": data.getvalue()}
+    parts = {
+        "debian-binary": b"2.0\n",
+        "control.tar.xz": b"odd",
+        "data.tar.xz": tarred({name: content}, "xz"),
+    }
     return b"!<arch>\n" + b"".join(
         f"{part:48}{len(body):<10}`\n".encode() + body + b"\n" * (len(body) % 2)
         for part, body in parts.items()
@@ -52,14 +46,12 @@ def index(tmp_path, monkeypatch):
     """A folder that is pip's only source, by the user's own configuration."""
     (tmp_path / "index").mkdir()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "index"))
+    export(monkeypatch, pip_settings(tmp_path / "index"))
     return tmp_path / "index"
 
 
 def test_a_damaged_copy_in_the_cache_is_replaced_and_a_sound_one_is_reused(index, tmp_path):
-    write_wheel(index)
+    toy_wheel(index)
     (cache := tmp_path / "cache/mlproctor/packages").mkdir(parents=True)
     (cache / "toydata-1.0-a-b-c.whl").write_bytes(b"cut short")
     told = []
@@ -76,7 +68,7 @@ def test_a_package_that_pip_cannot_get_is_named_and_asked_for_once(index):
 
 
 def test_nothing_is_downloaded_into_a_folder_of_packages(index, tmp_path):
-    write_wheel(index)
+    toy_wheel(index)
     with pytest.raises(TaskError, match=r"no wheel of toydata 1\.0"):
         Packages(tmp_path).read(WHEEL)
     with pytest.raises(TaskError, match="is not a folder"):
@@ -84,7 +76,7 @@ def test_nothing_is_downloaded_into_a_folder_of_packages(index, tmp_path):
 
 
 def test_a_file_with_another_hash_is_never_returned(tmp_path):
-    write_wheel(tmp_path, b"other")
+    toy_wheel(tmp_path, b"other")
     (tmp_path / "toydata_1.0_all.deb").write_bytes(deb(b"other"))
     for origin in (WHEEL, DEB):
         with pytest.raises(TaskError, match="pinned SHA-256"):

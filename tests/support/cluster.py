@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import secrets
 import subprocess
 import uuid
@@ -11,6 +10,7 @@ import httpx
 
 from mlproctor_cli.remote import Remote
 from tests.support import docker
+from tests.support.environment import inherited
 from tests.support.service import PROCTOR, proctor
 from tests.support.services import S3, Postgres, Redis, free_port, plain_get
 from tests.support.tasks import taken_on_trust, write_judged_task, write_task
@@ -34,12 +34,9 @@ class Component:
         self._arguments = [str(word) for word in arguments]
 
     def start(self):
-        inherited = {
-            name: value for name, value in os.environ.items() if not name.startswith(("PROCTOR_", "AWS_"))
-        }
         with self.log.open("ab") as log:
             command = [PROCTOR, *self._arguments]
-            self.process = subprocess.Popen(command, env=inherited | self.env, stdout=log, stderr=log)
+            self.process = subprocess.Popen(command, env=inherited("AWS_") | self.env, stdout=log, stderr=log)
 
     def is_ready(self):
         assert self.process.poll() is None, self.log.read_text()[-3000:]
@@ -116,7 +113,8 @@ class Cluster(contextlib.ExitStack):
                 "DOCKER_HOST": self.engine.host,
             }
             if self._runtime and at == 1:
-                node["PROCTOR_RUNTIME_IMAGES"] = f"{self._runtime}={self._marked_image()}"
+                image = self.engine.derive("marked", f"ENV RUNTIME={self._runtime}")
+                node["PROCTOR_RUNTIME_IMAGES"] = f"{self._runtime}={image}"
             self._add(f"worker-{at}", ["worker"], queue | node | self.only("POOL_TOKEN"))
         for at in range(self._copies):
             self._add(f"controller-{at}", ["controller"], shared)
@@ -125,12 +123,6 @@ class Cluster(contextlib.ExitStack):
         assert migrated.returncode == 0, migrated.stderr
         self.until_ready()
         self.operator = Remote(self.urls[0], self.token)
-
-    def _marked_image(self):
-        container = self.engine.client.containers.create(self.engine.image, "true", network_mode="none")
-        container.commit("marked", "local", changes=[f"ENV RUNTIME={self._runtime}"])
-        container.remove()
-        return "marked:local"
 
     def _add(self, name, arguments, env):
         part = self.parts[name] = Component(self.folder, name, arguments, env)

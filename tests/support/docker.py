@@ -64,17 +64,30 @@ class Engine:
             self.process.terminate()
             self.process.wait(timeout=120)
 
+    def derive(self, name, *changes):
+        """The runtime image with some Dockerfile instructions applied."""
+        made = self.client.containers.create(self.image, ["true"], network_mode="none")
+        try:
+            made.commit(name, "local", changes=list(changes))
+        finally:
+            made.remove()
+        return f"{name}:local"
+
     def _connect(self):
         assert self.process.poll() is None, (self.folder / "dockerd.log").read_text()[-3000:]
         with suppress(docker.errors.DockerException):
             return docker.DockerClient(base_url=self.host, timeout=300)
 
 
+def dockerd():
+    """The program, if it is installed and this process may start it."""
+    return shutil.which("dockerd", path=_PATH) if os.geteuid() == 0 else None
+
+
 @contextmanager
 def engine(folder, options=()):
     """A running engine that keeps its files in `folder`. `options` are added to dockerd's."""
-    program = shutil.which("dockerd", path=_PATH)
-    if not program or os.geteuid() != 0:
+    if not (program := dockerd()):
         missing("root and dockerd; run scripts/install-docker")
     folder = Path(folder).resolve()
     (folder / "data").mkdir(parents=True, exist_ok=True)

@@ -1,20 +1,19 @@
 """The real grader process, on its own."""
 
 import contextlib
-import hashlib
-import textwrap
 
 import httpx
 
 from mlproctor_catalog import grants
 from mlproctor_cli.embedded.grader_process import grader_process
 from mlproctor_cli.wiring.http import listen, url_of
+from tests.support.files import sha256
 from tests.support.rules import GRANT_KEY
 from tests.support.tasks import submission
 
 BROKER_TOKEN = "the-broker-token"
 ANSWERS = submission().encode()
-ANSWERS_SHA256 = hashlib.sha256(ANSWERS).hexdigest()
+ANSWERS_SHA256 = sha256(ANSWERS)
 
 
 @contextlib.contextmanager
@@ -25,8 +24,7 @@ def grader(folder):
         grader_process(listener, folder, GRANT_KEY, BROKER_TOKEN),
         httpx.Client(base_url=url_of(listener), timeout=60, trust_env=False) as http,
     ):
-        grant = bearer(grants.grant(GRANT_KEY, ANSWERS_SHA256))
-        http.put(f"/v1/answers/{ANSWERS_SHA256}", content=ANSWERS, headers=grant).raise_for_status()
+        hold(http, ANSWERS)
         yield http
 
 
@@ -34,9 +32,27 @@ def bearer(token):
     return {"Authorization": f"Bearer {token}"}
 
 
-def write_files(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(
-            content if isinstance(content, bytes) else textwrap.dedent(content).encode()
-        )
+BROKER = bearer(BROKER_TOKEN)
+
+
+def hold(http, answers):
+    """Gives their hash."""
+    name = sha256(answers)
+    grant = bearer(grants.grant(GRANT_KEY, name))
+    http.put(f"/v1/answers/{name}", content=answers, headers=grant).raise_for_status()
+    return name
+
+
+def table_order(answers_sha256=ANSWERS_SHA256):
+    return {
+        "answers_sha256": answers_sha256,
+        "spec": {"id_column": "id", "target_columns": ["y"], "metric": "rmse"},
+    }
+
+
+def send(http, tag, content, order):
+    """Uploads and submits, as the broker does."""
+    http.put(f"/v1/uploads/{tag}/{sha256(content)}", content=content, headers=BROKER).raise_for_status()
+    return http.post(
+        "/v1/submissions", json={"tag": tag, "artifact_sha256": sha256(content), **order}, headers=BROKER
+    )

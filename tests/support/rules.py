@@ -34,13 +34,23 @@ from mlproctor_controller import (
 )
 from mlproctor_controller.controller import Controller
 from mlproctor_controller.database import Database
-from mlproctor_controller.messages import Artifact, Changes, Claim, Commit, FileEntry, Gpu, NodeReport
+from mlproctor_controller.messages import (
+    Artifact,
+    Changes,
+    Claim,
+    Commit,
+    FileEntry,
+    Gpu,
+    Heartbeat,
+    NodeReport,
+)
 from mlproctor_controller.plans import Declaration
 from mlproctor_controller.settings import Settings
 from mlproctor_controller.tables import Role, Run
 from mlproctor_scoring.snapshot import seal
 from mlproctor_scoring.spec import Verdict
-from tests.support.tasks import passing_report, write_task
+from tests.support.files import as_bytes
+from tests.support.tasks import passing_report, write_boardless_task, write_task
 
 GRANT_KEY = "the-grant-key"
 LEASE = "the-lease"
@@ -136,6 +146,9 @@ class Rules:
         with self.controller.write() as tx:
             return rule(tx, runs.lock(tx, run), *arguments, **options)
 
+    def as_operator(self, run, rule, *arguments):
+        return self.on(run, lambda tx, row: rule(tx, self.operator, row, *arguments))
+
     def pass_time(self, seconds):
         self.controller.database.ahead += timedelta(seconds=seconds)
 
@@ -157,12 +170,16 @@ class Rules:
         task = f"task-{uuid.uuid4().hex[:8]}"
         return self.install(write_task(self.root / task, task, **options))
 
+    def new_boardless_task(self, **benchmark):
+        task = f"bare-{uuid.uuid4().hex[:8]}"
+        return self.install(write_boardless_task(self.root / task, task, benchmark=benchmark))
+
     def begin(self, task=None, caller=None, *, seed=17, experiment=None, **options):
         request = ops.Begin(task=task or self.new_task(**options), seed=seed, experiment=experiment)
         return self.do(beginning.begin, caller or self.operator, request).run
 
-    def stored(self, text):
-        return Artifact(sha256=self.controller.blobs.put(text.encode()), size=len(text.encode()))
+    def stored(self, content):
+        return Artifact(sha256=self.controller.blobs.put(as_bytes(content)), size=len(as_bytes(content)))
 
     def restarted(self, **settings):
         """Another controller, on this one's storage."""
@@ -171,8 +188,8 @@ class Rules:
     def file(self, text):
         return FileEntry(type=EntryType.FILE, mode=0o644, **dict(self.stored(text)))
 
-    def write(self, run, text, path="submission.csv"):
-        return self.on(run, workspaces.write, path, self.stored(text)).sha256
+    def write(self, run, content, path="submission.csv"):
+        return self.on(run, workspaces.write, path, self.stored(content)).sha256
 
     def evaluate(self, run, request_id=None):
         return self.on(run, evaluations.freeze, request_id)
@@ -212,6 +229,9 @@ class Rules:
         job = self.queue_job(run, **fields)
         assert self.claim(job).job == job
         return job
+
+    def heartbeat(self, job, **fields):
+        return self.do(leases.heartbeat, self.worker, job, Heartbeat(lease=LEASE, **fields))
 
     def commit(self, job, put=None, deleted=(), **fields):
         changes = Changes(put=put or {}, deleted=list(deleted))

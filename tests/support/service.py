@@ -1,6 +1,5 @@
 """A real `proctor serve`, driven as a user would."""
 
-import contextlib
 import os
 import re
 import subprocess
@@ -14,6 +13,7 @@ from mlproctor import Client
 from mlproctor_cli.judging import admit_here
 from mlproctor_cli.remote import Remote
 from tests.support import warm
+from tests.support.environment import inherited
 from tests.support.tasks import taken_on_trust, write_task
 
 PROCTOR = str(Path(sys.executable).with_name("proctor"))
@@ -22,24 +22,11 @@ CANARY = "canary-of-the-service-environment"
 
 def proctor(*arguments, env=None, cold=False, **options):
     """With `cold`, the installed program is started afresh, as it is for what a fork cannot be given."""
-    clean = {name: value for name, value in os.environ.items() if not name.startswith("PROCTOR_")}
-    command, env = (
-        [PROCTOR, *map(str, arguments)],
-        clean | {name: str(value) for name, value in (env or {}).items()},
-    )
+    command = [PROCTOR, *map(str, arguments)]
+    env = inherited() | {name: str(value) for name, value in (env or {}).items()}
     if not (cold or os.environ.get("TEST_COLD_STARTS")) and warm.can_run(command, env, options):
         return warm.run(command, env, **options)
     return subprocess.run(command, capture_output=True, text=True, env=env, check=False, **options)
-
-
-def processes_with(text):
-    """The ids of this machine's processes whose command line holds the text."""
-    found = []
-    for line in Path("/proc").glob("[0-9]*/cmdline"):
-        with contextlib.suppress(OSError):
-            if text.encode() in line.read_bytes():
-                found.append(int(line.parent.name))
-    return found
 
 
 class Service:

@@ -20,6 +20,7 @@ import psycopg
 import redis
 
 from tests.support.needs import missing
+from tests.support.processes import children_of, is_alive
 from tests.support.waiting import until
 
 TOOLS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mlproctor-tools"
@@ -30,6 +31,12 @@ _boto = functools.cache(boto3.Session)
 def program(name, *folders):
     found = shutil.which(name) or shutil.which(name, path=os.pathsep.join(map(str, folders)))
     return Path(found or missing(f"{name}; run scripts/install-services"))
+
+
+def postgres_programs():
+    """Their folder. Debian keeps it off the PATH."""
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    return program("initdb", *debian, TOOLS / "postgresql/bin").resolve().parent
 
 
 def plain_get(url, **options):
@@ -102,28 +109,12 @@ class _Server:
             return
         # Stopped first, so that it starts no child after they are listed.
         self.process.send_signal(signal.SIGSTOP)
-        children = _children(self.process.pid)
+        children = children_of(self.process.pid)
         for pid in (*children, self.process.pid):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
         if number == signal.SIGKILL:
-            until(lambda: not any(map(_alive, children)))
-
-
-def _status(pid):
-    """The state and the parent of a process; nothing if it has gone."""
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
-    return []
-
-
-def _children(parent):
-    pids = (int(each.name) for each in Path("/proc").glob("[0-9]*"))
-    return [pid for pid in pids if _status(pid)[1:] == [str(parent)]]
-
-
-def _alive(pid):
-    return _status(pid)[:1] not in ([], ["Z"])
+            until(lambda: not any(map(is_alive, children)))
 
 
 class Postgres(_Server):
@@ -132,8 +123,7 @@ class Postgres(_Server):
 
     def __init__(self, folder):
         super().__init__(folder)
-        debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-        self._programs = program("initdb", *debian, TOOLS / "postgresql/bin").resolve().parent
+        self._programs = postgres_programs()
         self._password = secrets.token_hex(16)
         self._names = (f"test_{number}" for number in itertools.count())
         # PostgreSQL will not run as root, and no other user can reach pytest's folders.

@@ -5,6 +5,7 @@ import json
 
 from mlproctor_catalog.folder import load
 from mlproctor_catalog.report import Admission, Probe
+from tests.support.files import write_files
 
 ROWS = 20
 # No other file holds these digits, so finding them anywhere means finding the labels.
@@ -54,7 +55,7 @@ def write_task(folder, task_id, *, tier="easy", official=False, starter=None, da
         **{f"starter/{name}": text for name, text in (starter or {}).items()},
         **{f"data/{name}": text for name, text in (data or {}).items()},
     }
-    return _write(folder, files)
+    return write_files(folder, files)
 
 
 def write_boardless_task(folder, task_id, *, benchmark=None, **options):
@@ -96,21 +97,16 @@ def write_judged_task(folder, task_id, *, board=False, benchmark=None, tables=""
     }
     if board:
         written["private/reference.csv"] = "id,score\n" + "".join(f"s{at},{at}\n" for at in range(1, 21))
-    return _write(folder, written | (files or {}))
+    return write_files(folder, written | (files or {}))
 
 
 def write_manuscript_task(folder, task_id, **rules):
     settings = f'id = "{task_id}"\ntier = "easy"\nmetric = "desk_check"\ndirection = "higher"\n'
     settings += _table("submission", {"kind": "manuscript"}) + _table("manuscript", rules)
-    return _write(folder, {"task.toml": settings, "brief.md": "Does depth help a tree? Write a paper.\n"})
+    return write_files(
+        folder, {"task.toml": settings, "brief.md": "Does depth help a tree? Write a paper.\n"}
+    )
 
 
 def _table(name, values):
     return f"[{name}]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items())
-
-
-def _write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-    return folder

@@ -1,6 +1,6 @@
 """Tiny wheels, for building named runtimes with the real pip and no index."""
 
-import zipfile
+from tests.support.files import write_files, zipped
 
 
 def write_wheel(folder, name, version="1", *, files=None, requires=(), script=None):
@@ -14,10 +14,7 @@ def write_wheel(folder, name, version="1", *, files=None, requires=(), script=No
         **(files or {}),
     }
     content[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*content, f"{info}/RECORD"])
-    folder.mkdir(exist_ok=True)
-    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
-        for path, text in content.items():
-            wheel.writestr(path, text)
+    write_files(folder, {f"{name}-{version}-py3-none-any.whl": zipped(content)})
 
 
 def pip_settings(folder):

@@ -3,7 +3,6 @@ import json
 import math
 import runpy
 import warnings
-from pathlib import Path
 
 import gymnasium
 import httpx
@@ -13,9 +12,10 @@ from gymnasium.utils.env_checker import check_env
 from mlproctor import BadArgument
 from mlproctor.gym import ProctorEnv, tool_call
 from tests.support.refusals import refused
+from tests.support.repository import ROOT
 from tests.support.waiting import until
 
-EXAMPLE = Path(__file__).parents[2] / "examples/gym_loop.py"
+EXAMPLE = ROOT / "examples/gym_loop.py"
 
 
 def live(team):

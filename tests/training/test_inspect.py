@@ -4,11 +4,10 @@ import subprocess
 from pathlib import Path
 
 from tests.support.needs import missing
+from tests.support.repository import ROOT
+from tests.support.services import TOOLS
 
-ROOT = Path(__file__).parents[2]
-PYTHON = Path(
-    os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mlproctor-tools/inspect/bin/python"
-)
+PYTHON = TOOLS / "inspect/bin/python"
 
 
 def test_the_example_task_scores_a_whole_run_and_a_crashed_sample_frees_its_own(team, served, tmp_path):

@@ -1,17 +1,14 @@
 """The server's side of the loop: who runs what, and what the rule makes of it."""
 
-from types import SimpleNamespace
-
 import pytest
 import sqlalchemy as sa
 
 from mlproctor.training import Kit, KitFile
 from mlproctor_controller import amendments, beginning, kits, promotions, suites
-from mlproctor_controller.checking import check
+from mlproctor_controller.checking import Findings, check, run_checks, training_checks
 from mlproctor_controller.promotions import Challenge, Trial
 from mlproctor_controller.suites import SuiteDeclaration
 from mlproctor_controller.tables import Role
-from mlproctor_scoring.audit.promotion import Pair, Rule, decide
 from tests.support.refusals import refused
 
 
@@ -129,8 +126,6 @@ def test_the_audit_finds_an_edit_to_any_training_column(arena, rules):
     promotion = arena.challenge("a", "b")
     arena.play(promotion, champion=10.5, challenger=5.5)
     arena.end(promotion)
-    from mlproctor_controller.checking import Findings, run_checks, training_checks
-
     for edit in [
         "UPDATE suites SET team = 'blue'",
         "UPDATE suite_tasks SET split = 'reward'",
@@ -151,36 +146,3 @@ def test_the_audit_finds_an_edit_to_any_training_column(arena, rules):
             run_checks.check(tx, findings, {})
             raise InterruptedError  # to roll the edit back
         assert findings.problems, edit
-
-
-@pytest.mark.parametrize(
-    ("rule", "champion", "challenger", "accepted"),
-    [
-        ({}, [49.0], [49.0], False),
-        ({"min_gain": "24.0"}, [25.0], [100 * 0.7 * 0.7], True),
-        ({"min_gain": "24.1"}, [25.0], [49.0], False),
-        ({"max_task_loss": "9.0"}, [25.0, 25.0], [100.0, 16.0], True),
-        ({"max_task_loss": "8.0"}, [25.0, 25.0], [100.0, 16.0], False),
-        ({"max_p_value": "0.05"}, [1.0] * 5, [4.0] * 5, True),
-        ({"max_p_value": "0.05"}, [1.0] * 5, [100.0] * 4 + [1.0], False),
-    ],
-)
-def test_the_rule_on_and_beside_each_threshold(rule, champion, challenger, accepted):
-    results = {at: SimpleNamespace(score=repr(score)) for at, score in enumerate(champion + challenger)}
-    pairs = [
-        Pair(task=f"t{at}", seed=1, champion=at, challenger=at + len(champion)) for at in range(len(champion))
-    ]
-    whole = Rule(**{"min_gain": "0.0", "max_task_loss": None, "max_p_value": None} | rule)
-    assert decide(whole, pairs, results).accepted is accepted
-
-
-def test_the_sign_test_agrees_with_scipy():
-    from scipy.stats import binomtest
-
-    results = {0: SimpleNamespace(score="1.0"), 1: SimpleNamespace(score="4.0")}
-    rule = Rule(min_gain="0.0", max_task_loss=None, max_p_value=None)
-    for wins, losses in [(7, 2), (0, 3), (5, 5)]:
-        sides = [(0, 1)] * wins + [(1, 0)] * losses + [(1, 1)]
-        pairs = [Pair(task="t", seed=at, champion=a, challenger=b) for at, (a, b) in enumerate(sides)]
-        expected = binomtest(wins, wins + losses, alternative="greater").pvalue
-        assert float(decide(rule, pairs, results).p_value) == pytest.approx(expected)

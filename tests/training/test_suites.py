@@ -7,6 +7,7 @@ from mlproctor_controller import beginning, suites, tasks
 from mlproctor_controller.checking import check
 from mlproctor_controller.suites import SuiteDeclaration
 from mlproctor_controller.tables import Role
+from mlproctor_gateway import training_routes
 from mlproctor_scoring.audit.claims import summary, verify_document
 from tests.support.refusals import refused
 from tests.support.tasks import submission
@@ -133,8 +134,6 @@ def test_a_learning_run_says_so_in_the_log_and_is_never_ranked(rules, new_task):
 
 
 def test_a_team_is_not_told_the_official_tasks_of_an_operators_suite(rules, red, new_task):
-    from mlproctor_gateway import training_routes
-
     official, offline = new_task(official=True), new_task()
     declare(rules, rules.operator, final=[official, offline])
     assert training_routes.read_suite("s", rules.controller, red).final == [offline]

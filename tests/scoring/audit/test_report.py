@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from scipy import stats
@@ -8,6 +5,7 @@ from scipy import stats
 from mlproctor_scoring.audit import intervals
 from mlproctor_scoring.audit.report import Report, report
 from tests.scoring.audit.ledgers import evaluation, ledger, result, totalled
+from tests.support.imports import loaded_by
 
 
 def closed(scores, **options):
@@ -172,5 +170,4 @@ def test_the_task_interval_is_withheld_where_a_bootstrap_covers_under_80_times_i
 
 
 def test_importing_the_report_loads_no_scipy():
-    code = "import sys, mlproctor_scoring.audit.report; sys.exit('scipy' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+    assert "scipy" not in loaded_by("mlproctor_scoring.audit.report")

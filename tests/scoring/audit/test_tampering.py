@@ -2,16 +2,16 @@
 
 import copy
 import functools
-import json
 import random
 
 import pytest
 
-from mlproctor_scoring import aggregate
 from mlproctor_scoring.audit.claims import summary, verify_document
 from mlproctor_scoring.audit.errors import VerificationFailed
 from mlproctor_scoring.audit.faults import member
 from tests.scoring.audit.examined import examined
+
+pytestmark = pytest.mark.usefixtures("remembered_bootstrap")
 
 GONE = object()
 
@@ -19,14 +19,6 @@ GONE = object()
 @pytest.fixture(scope="module")
 def real(service):
     return examined(service)
-
-
-@pytest.fixture(autouse=True)
-def _remembered_bootstrap(monkeypatch):
-    """Thousands of recounts would otherwise spend their time drawing the same few intervals."""
-    draw = aggregate._bootstrap_interval
-    remembered = functools.cache(lambda text: draw(json.loads(text)))
-    monkeypatch.setattr(aggregate, "_bootstrap_interval", lambda tiers: remembered(json.dumps(tiers)))
 
 
 def walk(value, path=()):

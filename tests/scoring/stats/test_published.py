@@ -2,7 +2,6 @@
 
 import csv
 import json
-from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -10,9 +9,9 @@ from typer.testing import CliRunner
 from mlproctor_cli.stats import app
 from mlproctor_scoring.spec import Direction
 from mlproctor_scoring.stats.mlebench import medal_thresholds
+from tests.support.repository import VECTORS, needs_vectors
 
-VECTORS = Path(__file__).parents[4] / "shared" / "vectors"
-pytestmark = pytest.mark.skipif(not VECTORS.is_dir(), reason="the shared vectors are absent")
+pytestmark = needs_vectors
 
 
 def vector(name):

@@ -1,10 +1,9 @@
 """The stand-in's competitions as preparation meets them: facts, both leaderboards, and the data's download."""
 
 import hashlib
-import io
-import zipfile
 from dataclasses import dataclass
 
+from tests.support.files import zipped
 from tests.support.kaggle.server import Refusal, Reply
 from tests.support.kaggle.submissions import Contest
 
@@ -20,14 +19,6 @@ class Listing:
     benchmarks: tuple[int, ...] = ()
     pages: int | None = None
     """No token follows this many pages."""
-
-
-def zipped(files):
-    content = io.BytesIO()
-    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in files.items():
-            archive.writestr(name, data)
-    return content.getvalue()
 
 
 class Competitions:

@@ -1,14 +1,11 @@
 """An official evaluation on its way to the stand-in."""
 
-import io
 import uuid
-import zipfile
 
 from mlproctor_broker.carrier import Carrier
 from mlproctor_broker.kaggle.adapter import KagglePlatform
 from mlproctor_broker.kaggle.settings import KaggleSettings
-from mlproctor_controller import deliveries, evaluations, workspaces
-from mlproctor_controller.messages import Artifact
+from mlproctor_controller import deliveries, evaluations
 from tests.support.kaggle import Contest
 from tests.support.tasks import write_task
 
@@ -17,13 +14,6 @@ COPIES_THE_SAMPLE = """
 import os, shutil
 shutil.copy(os.path.join(os.environ["PROCTOR_DATA"], "sample_submission.csv"), os.environ["PROCTOR_OUTPUT"])
 """
-
-
-def zipped(files):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name, content in files.items():
-            archive.writestr(name, content)
-    return buffer.getvalue()
 
 
 class Exam:
@@ -35,8 +25,7 @@ class Exam:
         self.contest = kaggle.contests[SLUG] = Contest(code=code, data=data)
         self.run = rules.begin(task)
         self.content = content
-        artifact = Artifact(sha256=rules.controller.blobs.put(content), size=len(content))
-        rules.on(self.run, workspaces.write, "submission.zip" if code else "submission.csv", artifact)
+        rules.write(self.run, content, "submission.zip" if code else "submission.csv")
         self.id = rules.evaluate(self.run).id
         self.restart(**settings)
 
@@ -62,7 +51,7 @@ class Exam:
         return row
 
     def retry(self):
-        self.rules.on(self.run, lambda tx, run: deliveries.retry(tx, self.rules.operator, run))
+        self.rules.as_operator(self.run, deliveries.retry)
 
     def seen_by_agent(self):
         return self.rules.on(self.run, evaluations.view, self.row).model_dump_json()

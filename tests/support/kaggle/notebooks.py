@@ -8,6 +8,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.files import write_files
 from tests.support.kaggle.server import USERNAME, Refusal
 
 
@@ -119,9 +120,7 @@ class Notebooks:
             for mount, files in mounts.items():
                 folder = root / "input" / (mount if self.nested_mounts else mount.rpartition("/")[2])
                 folder.mkdir(parents=True)
-                for name, content in files.items():
-                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                    (folder / name).write_bytes(content)
+                write_files(folder, files)
             (working := root / "working").mkdir()
             (root / "script.py").write_text(request["text"])
             ended = subprocess.run(

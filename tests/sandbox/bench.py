@@ -1,0 +1,134 @@
+"""A bench on which to run jobs in any sandbox."""
+
+import dataclasses
+import json
+import os
+import secrets
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from mlproctor_sandbox.capture import Capture
+from mlproctor_sandbox.interface import Command, Limits, Outcome
+from tests.support import docker
+
+MIB = 2**20
+LIMITS = Limits(
+    seconds=120,
+    cores=2,
+    memory_bytes=1024 * MIB,
+    processes=64,
+    disk_bytes=8 * MIB,
+    files=200,
+    shm_bytes=4 * MIB,
+)
+
+
+@dataclasses.dataclass
+class Result:
+    outcome: Outcome
+    stdout: str
+    stderr: str
+
+    @property
+    def ended(self):
+        return self.outcome.ending, self.outcome.exit_code
+
+
+class Bench:
+    def __init__(self, sandbox, folder):
+        self.sandbox = sandbox
+        self.work, self.data = folder / "work", folder / "data"
+        self.work.mkdir()
+        self.data.mkdir()
+        self.stop = threading.Event()
+        self.stdout = Capture()
+        self.pool = ThreadPoolExecutor()
+        # A length of time that no other process on the machine is sleeping for.
+        self.nap = f"90.{secrets.randbelow(10**12):012}"
+
+    def run(self, *argv, env=None, gpu=None, stdout=None, label="", **limits):
+        limits = dataclasses.replace(LIMITS, **limits)
+        command = Command(argv, env or {}, self.work, self.data, limits, gpu, label)
+        stdout, stderr = stdout or Capture(), Capture()
+        return Result(self.execute(command, stdout, stderr, self.stop), stdout.text(), stderr.text())
+
+    def sh_with(self, script, **fields):
+        """With other fields of the command. Gives the outcome, and both streams as one text."""
+        command, output = Command(["sh", "-c", script], {}, self.work, self.data, LIMITS, **fields), Capture()
+        return self.execute(command, output, output, self.stop), output.text()
+
+    def execute(self, *arguments):
+        """Until its container is gone too, so that no test meets what is left of an earlier job."""
+        outcome = self.sandbox.run(*arguments)
+        for thread in threading.enumerate():
+            if thread.name == "remove container" and thread.is_alive():
+                thread.join()
+        return outcome
+
+    def sh(self, script, **options):
+        return self.run("sh", "-c", script, **options)
+
+    def python(self, code, **options):
+        return self.run("python3", "-c", code, **options)
+
+    def output(self, script, **options):
+        """What a shell script prints. It has to succeed."""
+        result = self.sh(script, **options)
+        assert result.ended == ("exited", 0), result
+        return result.stdout.strip()
+
+    def errno(self, statement):
+        """The name of the error that a Python statement meets, or `allowed`."""
+        result = self.python(
+            "import ctypes, errno, os, socket\n"
+            "libc = ctypes.CDLL(None, use_errno=True)\n"
+            "def call(code):\n"
+            "    if code == -1: raise OSError(ctypes.get_errno(), '')\n"
+            f"try: {statement}\n"
+            "except OSError as error: print(errno.errorcode[error.errno])\n"
+            "else: print('allowed')"
+        )
+        assert result.ended == ("exited", 0), result
+        return result.stdout.strip()
+
+    def start(self, script, **options):
+        return self.pool.submit(self.sh, script, stdout=self.stdout, **options)
+
+    def in_another_process(self, script, **limits):
+        """A service, for the test to kill, that is running a script."""
+        code = (
+            "import json, sys, threading, pathlib\n"
+            "from mlproctor_sandbox.interface import Capture, Command, Limits\n"
+            "from mlproctor_sandbox.selection import DockerOptions, open_sandbox\n"
+            "name, script, work, data, limits = sys.argv[1:]\n"
+            "folders = map(pathlib.Path, (work, data))\n"
+            "command = Command(['sh', '-c', script], {}, *folders, Limits(*json.loads(limits)))\n"
+            f"options = DockerOptions('another', {docker.IMAGE!r})\n"
+            "open_sandbox(name, docker=options).run(command, Capture(), Capture(), threading.Event())"
+        )
+        limits = json.dumps(dataclasses.astuple(dataclasses.replace(LIMITS, **limits)))
+        return subprocess.Popen(
+            [sys.executable, "-c", code, self.sandbox.name, script, self.work, self.data, limits]
+        )
+
+    def nappers(self):
+        """The host's ids of the live processes that run `sleep NAP`."""
+        if not Path("/proc/self/cmdline").exists():
+            found = subprocess.run(["pgrep", "-fx", f"sleep {self.nap}"], capture_output=True, text=True)
+            return list(map(int, found.stdout.split()))
+        pids = []
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with suppress(OSError):
+                if Path(f"/proc/{pid}/cmdline").read_bytes() == f"sleep\0{self.nap}\0".encode():
+                    pids.append(int(pid))
+        return pids
+
+    def needs(self, limit):
+        if limit in self.sandbox.unenforced:
+            pytest.skip(f"the kernel does not hold the {limit} limit for this sandbox")
