@@ -10,10 +10,10 @@ from mlproctor_catalog.task import Task
 from mlproctor_controller import frames
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.snapshot import seal
+from tests.compatibility.history import CRITERIA
 from tests.endurance.openapi_scene import unique
 from tests.support.tasks import submission
 
-CRITERIA = ("soundness", "clarity", "originality", "significance", "reproducibility", "overall")
 REVIEW = {"scores": dict.fromkeys(CRITERIA, 1), "decision": "reject", "summary": "By a script.", "minutes": 1}
 REASON = {"reason": "It is an example."}
 FRAMED = b"".join(frames.pack([(1, [b"x"])]))
@@ -69,6 +69,13 @@ def claim(scene):
     return {"job": queued["job"], "body": {"lease": queued["lease"], "node": queued["worker"]}}
 
 
+def orders(scene):
+    """Of a cancelled job, so that no `wait` is waited out."""
+    held = scene.held_job()
+    scene.post("/v1/ops", {"op": "cancel", "run": held["run"], "job": held["job"]})
+    return {"job": held["job"], "body": {"lease": held["lease"], "wait": 1}}
+
+
 def upload(scene):
     held = scene.held_job()
     return {"job": held["job"], "lease": held["lease"], "body": FRAMED}
@@ -111,6 +118,7 @@ EXAMPLES = {
     "POST /v1/worker/jobs/{job}/fetch": leased(area="data", paths=["train.csv"]),
     "POST /v1/worker/jobs/{job}/upload": upload,
     "POST /v1/worker/jobs/{job}/heartbeat": leased(output=OUTPUT),
+    "POST /v1/worker/jobs/{job}/orders": orders,
     "POST /v1/worker/jobs/{job}/commit": commit,
     "PUT /v1/runs/{run}/files/{area}/{path}": lambda s: {"run": s.live_run().id, "body": b"x"},
     "POST /v1/runs/{run}/tokens": lambda s: {"run": s.live_run().id},

@@ -47,7 +47,7 @@ class Scene:
         self._examine()
         self._write_a_paper()
         self._drain_the_worker()
-        self.ids |= {name: [value] for name, value in self.held_job().items()}
+        self.ids |= {name: [value] for name, value in self.held_job().items() if name != "run"}
         self.ids["kit"] = [self.post("/v1/kits", {"files": {n: {"base64": ""}}})["sha256"] for n in "ab"]
         self.ids |= {"suite": [self.challenge()["suite"]], "promotion": [self.promotion()]}
         self.stable = {name: values[0] for name, values in self.ids.items()} | {"area": "work"}
@@ -108,9 +108,8 @@ class Scene:
     def held_job(self):
         queued = self.queued_job()
         claim = {"lease": queued["lease"], "node": queued["worker"]}
-        return queued | {
-            "job": self.post(f"/v1/worker/jobs/{queued['job']}/claim", claim, Role.WORKER)["job"]
-        }
+        held = self.post(f"/v1/worker/jobs/{queued['job']}/claim", claim, Role.WORKER)
+        return queued | {"job": held["job"], "run": held["run"]}
 
     def _install(self, folder):
         return self.service.operator.install(taken_on_trust(folder))["id"]

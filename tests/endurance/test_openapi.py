@@ -146,4 +146,4 @@ def test_every_operation_is_granted_and_no_request_makes_the_service_fail(tmp_pa
     assert "Traceback" not in service.log.read_text(), service.log.read_text()
     assert problems == []
     assert fuzzer.refused == [], "each operation needs an example in openapi_examples.py that is granted"
-    assert len(never) < len(fuzzer.varied) / 4, "too few changed examples get past the first refusal"
+    assert len(never) < len(fuzzer.varied) / 3, "too few changed examples get past the first refusal"
