@@ -34,7 +34,7 @@ class NamedStore:
         return {name: folder for name in names if (folder := self._build_of(name))}
 
     def identities(self, sandbox: str) -> dict[str, RuntimeIdentity]:
-        """An idle worker asks ten times a second. So unless a name has changed, the builds are read every few seconds."""
+        """An idle worker asks ten times a second. Unless a name has changed, builds are read every few seconds."""
         try:
             changed = self._names.stat().st_mtime
         except OSError:

@@ -195,10 +195,10 @@ def test_an_operation_lets_in_only_its_roles(service, cast, op):
     assert verdicts(service, tokens, "POST", "/v1/ops", json=body) == dict(zip(CALLERS, OPS[op], strict=True))
 
 
-def test_another_s_run_looks_like_one_that_does_not_exist(service, run):
+def test_anothers_run_looks_like_one_that_does_not_exist(service, run):
     other, absent = service.begin(), "run_" + "0" * 24
-    theirs, nobody_s = (service.op("finish", run.token, run=name).text for name in (other.id, absent))
-    assert theirs.replace(other.id, absent) == nobody_s
+    theirs, nobodys = (service.op("finish", run.token, run=name).text for name in (other.id, absent))
+    assert theirs.replace(other.id, absent) == nobodys
     assert other.status().state == "active"
 
 
@@ -263,7 +263,7 @@ def test_revoking_a_token_revokes_its_runs_tokens_and_no_others(service):
     assert service.op("status", kept["token"], run=runs[0].id).json()["result"]["state"] == "active"
 
 
-def test_nothing_that_a_run_s_token_sees_names_its_source_or_rank(service, run):
+def test_nothing_that_a_runs_token_sees_names_its_source_or_rank(service, run):
     job = run.job(["sh", "-c", "env; cat /proc/self/mountinfo; uname -a; ls -laR /data /work"]).wait()
     assert "PROCTOR_SEED" in job.stdout
     for content in ("id,y\nstranger,1\n", submission(10.5)):

@@ -147,7 +147,7 @@ def test_calls_wait_out_an_outage_and_are_kept_when_the_gateway_stops(rules, mon
     assert [entry["observation"]["size"] for entry in entries(rules, run)] == list(range(450))
 
 
-def test_a_run_is_not_sealed_while_a_full_disk_s_refusal_waits_to_be_recorded(rules):
+def test_a_run_is_not_sealed_while_a_full_disks_refusal_waits_to_be_recorded(rules):
     run, other = rules.begin(), rules.begin()
     said = excerpts.of({"request": {}, "refusal": {"code": "storage_full", "error": "the disk is full"}})
 

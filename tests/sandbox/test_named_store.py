@@ -14,7 +14,7 @@ def publish(store, name, sha256):
         store.publish(name, build)
 
 
-def test_a_store_that_has_long_been_quiet_sees_another_process_s_change_at_once(tmp_path):
+def test_a_store_that_has_long_been_quiet_sees_a_builders_change_at_once(tmp_path):
     builder, worker = NamedStore(tmp_path), NamedStore(tmp_path)
 
     def seen():
