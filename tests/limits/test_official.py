@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from mlproctor_controller.limits import GIB
-from tests.limits.capping import assert_command_refuses, command
+from tests.limits.capping import assert_command_refuses, command, python
 from tests.limits.excess import bomb, crowd, sparse, zipped
 from tests.limits.rows import case, limit
 from tests.official.material import DIGITS, accuracies, digit_files, dojo_file
@@ -156,6 +156,18 @@ def test_a_training_table_beyond_a_limit_is_refused(tmp_path, table, prepare, ca
     assert_command_refuses(tmp_path, ["task", "derive", "parent", "--train", table, "--draft"], cause)
 
 
+FITTED_ON = """
+from pathlib import Path
+from mlproctor_catalog.derivation import boards, cutting, parent, recipe
+from mlproctor_scoring import metrics, spec
+
+opened, metric = parent.open_parent(Path("parent")), metrics.lookup("rmse")
+columns = spec.SubmissionSpec(metric="rmse", id_column="id", target_columns=("y",))
+sides = cutting.cut(opened, parent.with_hints(opened, recipe.Recipe()), columns, metric, {}, [])
+print(boards.learning_problem(sides, columns, metric).labels.height)
+"""
+
+
 @limit("`task derive`")
 @pytest.mark.thorough
 def test_a_long_training_table_is_sampled(tmp_path):
@@ -164,3 +176,4 @@ def test_a_long_training_table_is_sampled(tmp_path):
     status, said = command(tmp_path, "task", "derive", "parent", "--out", "out", "--draft")
     assert status == 0, said
     assert (tmp_path / "out/private/answers.csv").read_text().count("\n") == 1 + 100_000
+    assert python(tmp_path, "-c", FITTED_ON) == "20000\n"
