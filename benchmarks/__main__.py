@@ -31,6 +31,7 @@ ON_REQUEST = (
     "operations",
     "job_costs",
     "running_jobs",
+    "claims",
     "cluster_status",
     "blobs",
     "proofs",

@@ -1,5 +1,6 @@
 """The workers that have reported themselves."""
 
+from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 from enum import StrEnum
@@ -99,7 +100,8 @@ def require_runtime(tx: Transaction, task: Task) -> None:
 
 def listing(tx: Transaction) -> list[NodeView]:
     recent = sa.select(Node).where(Node.seen_at > tx.after(-_LISTED_SECONDS)).order_by(Node.name)
-    return [_view(tx, node) for node in tx.session.scalars(recent).all()]
+    running = running_jobs(tx)
+    return [_view(tx, node, running[node.name]) for node in tx.session.scalars(recent).all()]
 
 
 def drain(tx: Transaction, caller: Caller, name: str, *, draining: bool) -> NodeView:
@@ -110,13 +112,16 @@ def drain(tx: Transaction, caller: Caller, name: str, *, draining: bool) -> Node
     if node.draining != draining:
         node.draining = draining
         log.intervention(tx, caller.name, "drain_worker" if draining else "resume_worker", worker=name)
-    return _view(tx, node)
+    return _view(tx, node, running_jobs(tx)[name])
 
 
-def _view(tx: Transaction, node: Node) -> NodeView:
-    running = tx.session.scalars(
-        sa.select(sa.func.count()).where(Job.state == JobState.RUNNING, Job.node == node.name)
-    ).one()
+def running_jobs(tx: Transaction) -> Counter[str | None]:
+    """By the name of their worker."""
+    counted = sa.select(Job.node, sa.func.count()).where(Job.state == JobState.RUNNING).group_by(Job.node)
+    return Counter(dict(tx.session.execute(counted).all()))
+
+
+def _view(tx: Transaction, node: Node, running: int) -> NodeView:
     state = NodeState.SERVING
     if node.seen_at <= tx.after(-SILENCE_SECONDS):
         state = NodeState.SILENT

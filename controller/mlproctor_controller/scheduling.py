@@ -94,7 +94,7 @@ def missing_tickets(tx: Transaction) -> Iterator[tuple[str, str]]:
         wanted = min(count - tx.backlog(queue), _MOST_TICKETS)
         oldest = tx.session.scalars(waiting.order_by(Job.due_at).limit(max(wanted, 0))).all()
         if oldest and oldest[0].gpu:
-            oldest = oldest[: sum(len(_free_gpus(tx, node)) for node in nodes.serving(tx))]
+            oldest = oldest[: len(_free_gpus(tx, *nodes.serving(tx)))]
         yield from ((queue, job.id) for job in oldest)
         if choosy := next((job for job in oldest if job.runtime), None):
             # Each worker that lacks the runtime may draw a ticket before one that has it does.
@@ -113,7 +113,7 @@ def _instead_of(
     other = _whose_turn(tx, job.queue, gpu_memory_mib, passing_over=elsewhere)
     # The ticket is handed on only while the job is new, or it could go round for as long as the job waited.
     if other is None and job.due_at and job.due_at > tx.now:
-        busy = Counter(tx.session.scalars(sa.select(Job.node).where(_RUNNING)))
+        busy = nodes.running_jobs(tx)
         if any(peer.runtime_called(job.runtime) and busy[peer.name] < peer.slots for peer in peers):
             tx.publish(job.queue, job.id)
     return other
@@ -154,10 +154,11 @@ def _at_their_quota(tx: Transaction) -> set[str]:
     }
 
 
-def _free_gpus(tx: Transaction, node: NodeReport) -> list[Gpu]:
+def _free_gpus(tx: Transaction, *workers: NodeReport) -> list[Gpu]:
     """The smallest first."""
     taken = set(tx.session.scalars(sa.select(Job.gpu_uuid).where(_RUNNING, Job.gpu)))
-    return sorted((gpu for gpu in node.gpus if gpu.uuid not in taken), key=lambda gpu: gpu.memory_mib)
+    free = (gpu for node in workers for gpu in node.gpus if gpu.uuid not in taken)
+    return sorted(free, key=lambda gpu: gpu.memory_mib)
 
 
 def _start(

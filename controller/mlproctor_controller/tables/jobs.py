@@ -26,6 +26,7 @@ class Job(Table):
         UniqueConstraint("run_id", "number"),
         UniqueConstraint("run_id", "request_id"),
         Index(None, "run_id", "state", "number"),
+        Index(None, "lease", "state"),
         Index(None, "state", "due_at"),
         Index(None, "state", "team", "queue", "due_at"),
     )

@@ -1,0 +1,76 @@
+"""Starting a job, and listing the workers, on PostgreSQL with 10,000 jobs running against 1,000.
+
+Claims take one lock, so a claim's time bounds how many jobs a cluster starts in a second. One running job is made
+through the controller, and its rows are copied.
+"""
+
+import contextlib
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import psycopg
+
+from benchmarks.rows import Row
+from mlproctor_controller import nodes
+from tests.support.rules import Rules, migrate
+from tests.support.services import Postgres
+
+SIZES = (1_000, 10_000)
+SLOTS, TURNS = 8, 40
+_RUN = "'copy-' || n"
+_NODE = f"'node-' || n / {SLOTS}"
+_OWN_VALUES = {
+    "runs": f"'id', {_RUN}, 'attempt', -n, 'position', -n",
+    "jobs": f"'id', {_RUN}, 'run_id', {_RUN}, 'lease', {_RUN}, 'node', {_NODE}",
+    "nodes": "'name', 'node-' || n",
+}
+
+
+def crowded(folder: Path, url: str, running: int) -> tuple[Rules, str]:
+    folder.mkdir()
+    migrate(url)
+    rules = Rules(folder, url, pool_live_runs=2 * running)
+    rules.report_node()
+    task = rules.new_task()
+    rules.start_job(rules.begin(task))
+    with psycopg.connect(url, autocommit=True) as database:
+        for table, own in _OWN_VALUES.items():
+            copies = running // SLOTS if table == "nodes" else running
+            database.execute(
+                f"INSERT INTO {table} SELECT copy.* FROM {table} one, generate_series(1, {copies}) n, "
+                f"jsonb_populate_record(one, jsonb_build_object({own})) copy"
+            )
+        database.execute("ANALYZE")
+    return rules, task
+
+
+def claim(rules: Rules, task: str, turn: int) -> float:
+    job = rules.queue_job(rules.begin(task))
+    began = time.perf_counter()
+    assert rules.claim(job, lease=f"lease-{turn}").job == job
+    return 1000 * (time.perf_counter() - began)
+
+
+def listing(rules: Rules, *_: object) -> float:
+    began = time.perf_counter()
+    with rules.controller.read() as tx:
+        nodes.listing(tx)
+    return 1000 * (time.perf_counter() - began)
+
+
+def measure() -> list[Row]:
+    with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
+        postgres = Postgres(Path(name, "postgres"))
+        postgres.fsync = "on"
+        stack.enter_context(postgres)
+        both = [crowded(Path(name, str(size)), postgres.new_database(), size) for size in SIZES]
+        for rules, _ in both:
+            stack.callback(rules.controller.database.close)
+        rows = []
+        for what, work, turns in (("A claim", claim, TURNS), ("The list of workers", listing, 5)):
+            times = [[work(*each, turn) for each in both] for turn in range(turns)]
+            few, many = map(statistics.median, zip(*times, strict=True))
+            rows.append(Row(f"{what}, with 10,000 jobs running", many, "ms", "1,000 jobs", few, at_most=12))
+    return rows
