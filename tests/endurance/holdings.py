@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 MIB = 2**20
-# Pools of threads and connections, and the allocator's arenas, reach their high-water marks late.
+# Pools of threads and connections, and bounded caches, reach their high-water marks late.
 ALLOWED_GROWTH = {
     "memory_mib": 8,
     "descriptors": 4,
@@ -45,11 +45,11 @@ def loose(service):
 
 
 def leaks(samples):
-    """How far each holding's floor in the last sixth is above its ceiling in the fourth. The first half warms up."""
-    half, sixth = len(samples) // 2, len(samples) // 6
-    early, late = samples[half : half + sixth], samples[-sixth:]
+    """How far each holding's floor in the last third is above its floor in the second. The first third warms up."""
+    third = len(samples) // 3
+    early, late = samples[-2 * third : -third], samples[-third:]
     growth = {
-        name: min(each[name] for each in late) - max(each[name] for each in early) for name in ALLOWED_GROWTH
+        name: min(each[name] for each in late) - min(each[name] for each in early) for name in ALLOWED_GROWTH
     }
     return {name: grown for name, grown in growth.items() if grown > ALLOWED_GROWTH[name]}
 

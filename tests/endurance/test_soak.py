@@ -15,7 +15,9 @@ def series(name, values):
 
 
 def test_steady_growth_is_a_leak_and_warming_up_or_a_spike_is_not():
-    assert holdings.leaks(series("cgroups", range(12))) == {"cgroups": 3}
+    assert holdings.leaks(series("cgroups", range(12))) == {"cgroups": 4}
+    creeping = [240 + 2 * at + 15 * (at % 2) for at in range(24)]
+    assert holdings.leaks(series("memory_mib", creeping)) == {"memory_mib": 16}
     assert holdings.leaks(series("memory_mib", [100, 200, 300] + [330] * 8 + [900])) == {}
 
 
