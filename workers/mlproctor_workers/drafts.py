@@ -14,7 +14,7 @@ import structlog
 from mlproctor_controller import frames, limits
 from mlproctor_controller.messages import Artifact
 from mlproctor_workers.checkout import Checkout
-from mlproctor_workers.link import Lease
+from mlproctor_workers.link import GatewayAway, GatewayRefused, Lease, LeaseLost
 from mlproctor_workers.survey import Stamp, stamp
 
 logger = structlog.get_logger()
@@ -51,6 +51,8 @@ class _Drafts:
         while not self.over.wait(pause):
             try:
                 pause = PERIOD_SECONDS + self._save() / BYTES_PER_SECOND
+            except (GatewayAway, GatewayRefused, LeaseLost) as trouble:
+                logger.warning("could not save a draft", job=self._lease.assignment.job, cause=str(trouble))
             except Exception:  # a draft is a safeguard, and the job's end still records its artifact
                 logger.exception("could not save a draft", job=self._lease.assignment.job)
 
