@@ -160,6 +160,7 @@ def assignment(tx: Transaction, run: Run, job: Job) -> Assignment:
         workspace_version=_version(job, Area.WORK),
         artifact_path=tx.task(run).artifact_path,
         storable_bytes=workspaces.storable_bytes(tx, run),
+        storable_files=workspaces.storable_files(tx, run),
         listed_files=tx.settings.listed_files,
     )
 

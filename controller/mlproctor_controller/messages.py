@@ -121,6 +121,7 @@ class Assignment(Message):
     workspace_version: int
     artifact_path: str
     storable_bytes: int = 2**62
+    storable_files: int = 2**62
     listed_files: int = 2**62
 
 

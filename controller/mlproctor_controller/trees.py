@@ -29,7 +29,8 @@ class Growth:
     bytes: int
     files: int
     stored_bytes: int
-    """What was put, whatever it replaced."""
+    stored_files: int
+    """These two count what was put, whatever it replaced."""
 
 
 def manifest_json(manifest: Mapping[str, FileEntry]) -> bytes:
@@ -89,7 +90,7 @@ def apply(tx: Transaction, tree: str, version: int, changes: Changes) -> Growth:
     before = lookup(tx, tree, [*put, *deleted])
     put = {path: value for path, value in put.items() if before.get(path) != value}
     added = sum(value.size for value in put.values())
-    growth = Growth(added, len(put), added)
+    growth = Growth(added, len(put), added, len(put))
 
     folders = {path for path, value in before.items() if value.type is EntryType.DIRECTORY}
     doomed = {path for path in (*put, *deleted) if path in before and path not in folders}

@@ -109,9 +109,16 @@ def room_for(tx: Transaction, run: Run, area: Area | None, text: str, size: int)
         raise Refusal(
             Code.TOO_LARGE, f"/work is at its limit of {budget.files} files; delete some with a job first"
         )
-    storable = storable_bytes(tx, run) + (
-        budget.disk_mib * limits.MIB if path == tx.task(run).artifact_path else 0
-    )
+    is_artifact = path == tx.task(run).artifact_path
+    if storable_files(tx, run) + is_artifact * limits.ARTIFACT_VERSIONS < 1 + len(
+        set(above) - present.keys()
+    ):
+        raise Refusal(
+            Code.TOO_LARGE,
+            f"every version of a file is kept, and the run has stored {run.stored_files} of them; "
+            "only the artifact has room beyond that",
+        )
+    storable = storable_bytes(tx, run) + is_artifact * budget.disk_mib * limits.MIB
     if size > max(0, storable):
         raise Refusal(
             Code.TOO_LARGE,
@@ -124,6 +131,11 @@ def room_for(tx: Transaction, run: Run, area: Area | None, text: str, size: int)
 def storable_bytes(tx: Transaction, run: Run) -> int:
     """What is left of the limit on all versions together. The artifact may pass it by one workspace's worth."""
     return limits.HISTORY_FACTOR * tx.task(run).budget.disk_mib * limits.MIB - run.stored_bytes
+
+
+def storable_files(tx: Transaction, run: Run) -> int:
+    """How many more versions of files and folders it may store, whatever their size."""
+    return max(limits.FILE_VERSIONS, 2 * tx.task(run).budget.files) - run.stored_files
 
 
 def write(
@@ -229,6 +241,7 @@ def _advance(
     run.workspace_bytes += growth.bytes
     run.workspace_files += growth.files
     run.stored_bytes += growth.stored_bytes
+    run.stored_files += growth.stored_files
     job_id = job.id if job else None
     tx.add(
         WorkspaceVersion(run_id=run.id, version=run.workspace_version, at=tx.now, job_id=job_id, path=path)

@@ -47,7 +47,7 @@ UNLOGGED = {
     "jobs": "request_id due_at lease node cancel_requested team queue gpu_uuid gpu_memory_mib runtime",
     "nodes": "name report seen_at draining",
     "teams": "turn",
-    "runs": "request_id revision workspace_bytes workspace_files stored_bytes",
+    "runs": "request_id revision workspace_bytes workspace_files stored_bytes stored_files",
     "sign_ins": "secret_sha256 token_id is_link expires_at",
     "tokens": "secret_sha256 parent_id created_at",
     "tree_entries": "id",

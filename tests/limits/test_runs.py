@@ -37,6 +37,7 @@ def test_a_job_beyond_a_limit_is_not_started(capped, fields, outcome, cause):
         case(
             "All versions of the files in `/work`", "stored_bytes", 500 * GIB, "write", "10 times 51200 MiB"
         ),
+        case("Their number", "stored_files", 1_000_000, "write", "stored 1000000 of them"),
         case("Jobs", "job_count", 100_000, "job", "100000 jobs"),
     ],
 )
@@ -48,6 +49,17 @@ def test_a_run_may_reach_a_count_and_not_pass_it(capped, run, counter, most, op,
     )
     assert last.is_success
     assert_refused(beyond, LARGE, cause)
+
+
+@limit("Their number")
+def test_a_run_that_has_stored_all_its_versions_can_still_delete_and_submit(capped, run):
+    sql(capped, "UPDATE runs SET stored_files = ? WHERE id = ?", 1_000_000 - 2, run.id)
+    job = sh(run, "touch a b c")
+    assert (job.code, [entry.name for entry in run.list()]) == ("disk_limit", ["a", "b"])
+    assert sh(run, "rm a b; echo draft > submission.csv").state == "succeeded"
+    run.write("submission.csv", submission(10.5))
+    assert [entry.name for entry in run.list()] == ["submission.csv"]
+    assert run.evaluate().wait().state == "scored"
 
 
 @limit("Bytes in `/work`")

@@ -24,6 +24,20 @@ def test_upgrading_again_keeps_what_is_stored(rules):
     assert rules.result(run).state == "active"
 
 
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+def test_the_versions_that_older_runs_stored_are_counted_by_the_upgrade(rules):
+    run, untouched = rules.begin(), rules.begin()
+    for text in "ab":
+        rules.write(run, text, "notes/today")
+    for statement in (
+        "ALTER TABLE runs DROP stored_files",
+        "UPDATE alembic_version SET version_num = '0002'",
+    ):
+        rules.do(lambda tx, statement=statement: tx.session.execute(sa.text(statement)))
+    rules.controller.database.upgrade()
+    assert [rules.on(each, lambda _, row: row.stored_files) for each in (run, untouched)] == [3, 0]
+
+
 def test_a_database_from_a_later_release_is_refused(rules):
     rules.do(lambda tx: tx.session.execute(sa.text("UPDATE alembic_version SET version_num = '9999'")))
     with pytest.raises(UnknownSchema, match="later mlproctor"):

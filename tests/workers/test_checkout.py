@@ -20,7 +20,12 @@ class Gateway:
         self.workspace, self.last = Workspace(), Changes()
         budget = SimpleNamespace(disk_mib=1, files=1000)
         self.assignment = SimpleNamespace(
-            workspace_version=0, budget=budget, artifact_path="out", storable_bytes=2**30, listed_files=1000
+            workspace_version=0,
+            budget=budget,
+            artifact_path="out",
+            storable_bytes=2**30,
+            storable_files=10**6,
+            listed_files=1000,
         )
 
     def manifest(self, area, since):

@@ -75,7 +75,7 @@ def beyond_quota(
         return set()
     budget, artifact_path, storable = job.budget, job.artifact_path, job.storable_bytes
     spare_bytes = budget.disk_mib * limits.MIB - sum(entry.size for entry in kept.values())
-    spare_files = budget.files - len(kept)
+    spare_files, spare_versions = budget.files - len(kept), job.storable_files
     precious = {artifact_path, *paths.ancestors(artifact_path)}
     costs = {
         path: (size_of(facts) - (kept[path].size if path in kept else 0), int(path not in kept))
@@ -91,12 +91,14 @@ def beyond_quota(
             paths.parent(path) in dropped
             or more_bytes > max(0, spare_bytes)
             or more_files > max(0, spare_files)
+            or (spare_versions <= 0 and path not in precious)
             or size > max(0, storable + reserve)
         ):
             dropped.add(path)
         else:
             spare_bytes -= more_bytes
             spare_files -= more_files
+            spare_versions -= 1
             storable -= size
     return dropped
 

@@ -53,6 +53,7 @@ class Run(Table):
     workspace_bytes: Mapped[int] = mapped_column(default=0)
     workspace_files: Mapped[int] = mapped_column(default=0)
     stored_bytes: Mapped[int] = mapped_column(default=0)
+    stored_files: Mapped[int] = mapped_column(default=0)
     job_count: Mapped[int] = mapped_column(default=0)
     gpu_seconds: Mapped[float] = mapped_column(default=0)
     overrun: Mapped[str | None] = mapped_column(default=None)
