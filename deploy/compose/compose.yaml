@@ -49,6 +49,7 @@ x-policy: &policy
   PROCTOR_TEAM_LIVE_RUNS:
   PROCTOR_TEAM_RUNNING_JOBS:
   PROCTOR_LEASE_SECONDS:
+  PROCTOR_LISTED_FILES:
   PROCTOR_PLATFORM_PATIENCE_SECONDS:
   PROCTOR_OFFICIAL_PATIENCE_SECONDS:
   # Only that Kaggle can be reached. The credentials go to the broker alone.

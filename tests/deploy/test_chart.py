@@ -37,7 +37,12 @@ OPERATED = {
     },
     "imagePullSecrets": ["login"],
     "secrets": {"existingSecret": "ours"},
-    "policy": {"poolLiveRuns": 2000000, "teamRunningJobs": 3, "platformPatienceSeconds": 7200},
+    "policy": {
+        "poolLiveRuns": 2000000,
+        "teamRunningJobs": 3,
+        "listedFiles": 5000000,
+        "platformPatienceSeconds": 7200,
+    },
     "database": {"external": {"existingSecret": "pg", "peers": [{"ipBlock": {"cidr": "192.0.2.0/24"}}]}},
     "queue": {"external": {"existingSecret": "cache", "port": 6380}},
     "blobs": {
@@ -372,6 +377,7 @@ def test_the_ingress_shows_the_gateway_and_one_route_of_the_grader(operated):
     gateway = settings(operated.pods()["gateway"])
     assert gateway["PROCTOR_GRADER_URL"] == "https://proctor.example"
     assert (gateway["PROCTOR_POOL_LIVE_RUNS"], gateway["PROCTOR_ALLOW_SMALL_NODES"]) == ("2000000", "false")
+    assert gateway["PROCTOR_LISTED_FILES"] == "5000000"
 
 
 @pytest.mark.parametrize("name", ["gateway", "controller", "broker", "grader", "easy"])

@@ -22,7 +22,8 @@ logFormat: json
 
 policy:
   allowSmallNodes: false
-  # poolLiveRuns, teamLiveRuns, teamRunningJobs, leaseSeconds, platformPatienceSeconds and officialPatienceSeconds may be set too.
+  # poolLiveRuns, teamLiveRuns, teamRunningJobs, listedFiles, leaseSeconds,
+  # platformPatienceSeconds and officialPatienceSeconds may be set too.
 
 gateway:
   replicas: 2
