@@ -30,14 +30,14 @@ def create(
 
     seconds = None if expires_in is None else _seconds(expires_in)
     with Remote() as remote:
-        token = remote.post(
-            "/v1/tokens", {"role": role, "name": name, "scope": scope or None, "expires_in": seconds}
-        )
         if scope and role != "worker":
             # Not refused, since a token may be made ahead of its task.
             installed = {task["id"] for task in remote.get("/v1/tasks")}
             for task in sorted(set(scope) - installed):
                 complain(f"warning: no task called {task!r} is installed; `proctor task list` shows them")
+        token = remote.post(
+            "/v1/tokens", {"role": role, "name": name, "scope": scope or None, "expires_in": seconds}
+        )
     if as_json:
         print_json(token)
     else:

@@ -1,5 +1,7 @@
 """The bounds on a body that lists files. The list is held in memory whole, so they follow a setting."""
 
+from mlproctor_catalog.protocol import TIER_BUDGETS
+from mlproctor_catalog.task import Task
 from mlproctor_controller import limits
 from mlproctor_controller.refusals import Code, Refusal
 from mlproctor_controller.settings import Settings
@@ -18,6 +20,17 @@ def most_values(settings: Settings) -> int:
 def require_few(settings: Settings, files: int) -> None:
     if files > settings.listed_files:
         raise too_long(settings)
+
+
+def require_room_for(settings: Settings, task: Task) -> None:
+    """A job within its task's own budget must not be failed for a bound of ours."""
+    require_few(settings, len(task.data) + len(task.starter))
+    if task.budget.files > max(settings.listed_files, TIER_BUDGETS[task.tier].files):
+        raise Refusal(
+            Code.TOO_LARGE,
+            f"the budget allows {task.budget.files:,} files in /work, and a job may change {settings.listed_files:,}; "
+            "lower `files` in task.toml, or raise PROCTOR_LISTED_FILES",
+        )
 
 
 def too_long(settings: Settings) -> Refusal:

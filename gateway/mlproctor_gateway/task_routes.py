@@ -119,7 +119,7 @@ async def upload_files(http: Request, controller: TheController) -> list[str]:
 @guard.lists_files
 def install_task(request: Installation, controller: TheController, caller: TheCaller) -> Installed:
     """Install a task whose files and answers have been uploaded, and whose admission report is a pass."""
-    file_lists.require_few(controller.settings, len(request.task.data) + len(request.task.starter))
+    file_lists.require_room_for(controller.settings, request.task)
     # Asked now, so that the transaction need not wait for S3.
     controller.blobs.recent_sizes(tasks.blobs_of(request.task))
     with controller.write() as tx:

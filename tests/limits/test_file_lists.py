@@ -36,7 +36,7 @@ def task_of(folder, files, name="{:020}.jpg"):
 
 @pytest.mark.parametrize("route", ["/v1/task-uploads", "/v1/tasks", COMMIT])
 def test_a_list_declared_too_long_is_refused_unread(capped, route):
-    status, text = announce(capped, "POST", route, MOST * 256 + 16 * MIB + 1)
+    status, text = announce(capped, "POST", route, MOST * 384 + 16 * MIB + 1)
     assert (status, "PROCTOR_LISTED_FILES" in text) == (413, True)
 
 
@@ -58,6 +58,11 @@ def test_too_many_files_are_refused_before_any_is_uploaded(capped):
     assert_refused(
         capped.request("POST", "/v1/task-uploads", json={"files": ["0" * 64] * (MOST + 1)}), LARGE, CAUSE
     )
+
+
+def test_a_budget_of_more_files_than_a_job_may_change_is_refused(capped):
+    with refused("too_large", "250,001 files in /work.*PROCTOR_LISTED_FILES"):
+        capped.new_task(files=MOST + 1)
 
 
 def test_the_setting_moves_the_limit_and_a_job_keeps_what_fits(tmp_path):
@@ -82,15 +87,15 @@ def test_the_setting_moves_the_limit_and_a_job_keeps_what_fits(tmp_path):
             (outside / str(number)).touch()
         assert run.job(["sh", "-c", f"rm -r d; ln -s {outside} d"]).wait().code == "disk_limit"
         assert len(list(outside.iterdir())) == 70
-        assert 0 < len(run.list("d")) == len(run.job(["ls", "d"]).wait().stdout.split()) < 70
+        assert len(run.list("d")) == len(run.job(["ls", "d"]).wait().stdout.split()) == 70
 
 
 @pytest.mark.thorough
 @pytest.mark.timeout(1200)
 def test_the_longest_task_is_installed_staged_and_sealed(capped, tmp_path):
-    name = "{:0180}"  # so that the list has nearly all the bytes that it may
+    name = f"{'x' * 60}/{{:0240}}"  # so that the list has nearly all the bytes that it may
     run = capped.operator.begin(capped.operator.install(task_of(tmp_path, MOST, name))["id"])
-    assert run.job(["sh", "-c", "ls -U /data/images/* | grep -c ^0"]).wait().stdout == f"{MOST - 3}\n"
+    assert run.job(["sh", "-c", "ls -U /data/images/*/* | grep -c ^0"]).wait().stdout == f"{MOST - 3}\n"
     run.finish()
     assert capped.finished(run).state == "finished"
 
@@ -101,8 +106,8 @@ def test_a_job_that_changes_more_files_keeps_the_longest_list(capped):
     assert not capped.group.ran_out_of_memory()
     capped.stop()  # and so forget the task above
     capped.start()
-    run = capped.begin(files=1_000_000)
-    job = run.job(["sh", "-c", f"seq -f %080.0f {MOST + 100} | xargs touch"]).wait()
-    assert (job.code, job.skipped[-1]) == ("disk_limit", "and 50 more")
+    run = capped.begin(files=MOST)
+    job = run.job(["sh", "-c", f"seq -f %0216.0f {MOST} | xargs touch"]).wait()
+    assert (job.code, job.skipped[-1]) == ("disk_limit", "and 600 more")
     run.finish()
     assert capped.finished(run).state == "finished"

@@ -74,6 +74,22 @@ def test_a_job_that_the_controller_has_given_up_is_stopped_before_its_next_renew
     assert held.pulse.lease_lost
 
 
+def test_a_worker_that_could_start_no_thread_for_a_while_still_gets_its_orders(idle):
+    held = Held(idle)
+    start, failures = held.pulse._listener.start, [RuntimeError("can't start new thread")]
+
+    def flaky():
+        if failures:
+            raise failures.pop()
+        start()
+
+    held.pulse._listener.start = flaky
+    with contextlib.closing(held.link.http), held.pulse:
+        idle.op("finish", run=held.run.id).raise_for_status()
+        until(held.pulse.stop.is_set)
+    assert not failures
+
+
 def test_orders_that_do_not_come_leave_the_job_running(held):
     route = f"/jobs/{held.job.job}/orders"
     assert held.link.post(route, json={"lease": held.lease._secret, "wait": 0.05})["stop"] is False

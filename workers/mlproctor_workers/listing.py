@@ -6,27 +6,32 @@ from mlproctor_controller import limits, paths
 from mlproctor_controller.messages import Assignment, Changes
 
 _ENTRY_BYTES = 160  # of an entry's JSON, without its path and its target
-_DELETION_BYTES = -(-limits.LISTED_FILE_BYTES // limits.LISTED_FILE_VALUES)  # it is one value
 
 
 def within_list(changes: Changes, job: Assignment) -> tuple[Changes, list[str]]:
-    """The changes that fit, and the paths of the others. The artifact is taken first, then the deletions.
+    """The changes that fit, and the paths of the others. The artifact is taken first.
 
     A folder sorts before its content, so nothing is kept whose folder is not.
     """
-    precious = {job.artifact_path, *paths.ancestors(job.artifact_path)} & changes.put.keys()
-    order = [
-        *sorted(precious),
-        *sorted(changes.deleted, reverse=True),
-        *sorted(changes.put.keys() - precious),
-    ]
-    room = job.listed_files * limits.LISTED_FILE_BYTES
+    precious = sorted({job.artifact_path, *paths.ancestors(job.artifact_path)} & changes.put.keys())
+    others = sorted(changes.put.keys() - set(precious))
+    order = [*precious, *sorted(changes.deleted, reverse=True), *others]
+    kept = _fitting(order, changes, job.listed_files)
+    if kept == len(order):
+        return changes, []
+    if others and changes.deleted:  # Half of a move would leave files under neither name.
+        kept = min(kept, len(precious))
+    put = {path: changes.put[path] for path in order[:kept] if path in changes.put}
+    return Changes(put=put, deleted=[path for path in order[:kept] if path not in put]), order[kept:]
+
+
+def _fitting(order: list[str], changes: Changes, listed_files: int) -> int:
+    """How many of them stay within the gateway's bounds on a list's values and its bytes."""
+    values, size = listed_files * limits.LISTED_FILE_VALUES, listed_files * limits.LISTED_FILE_BYTES
     for at, path in enumerate(order):
-        if entry := changes.put.get(path):
-            room -= max(limits.LISTED_FILE_BYTES, _ENTRY_BYTES + len(to_json([path, entry.target])))
-        else:
-            room -= max(_DELETION_BYTES, len(to_json(path)) + 1)
-        if room < 0:
-            put = {each: changes.put[each] for each in order[:at] if each in changes.put}
-            return Changes(put=put, deleted=[each for each in order[:at] if each not in put]), order[at:]
-    return changes, []
+        entry = changes.put.get(path)
+        values -= limits.LISTED_FILE_VALUES if entry else 1
+        size -= _ENTRY_BYTES + len(to_json([path, entry.target])) if entry else len(to_json(path)) + 1
+        if values < 0 or size < 0:
+            return at
+    return len(order)

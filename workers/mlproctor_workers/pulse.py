@@ -1,5 +1,6 @@
 """Keeps a job's lease alive, sends its output so far, and stops it when told to or when the lease is gone."""
 
+import contextlib
 import threading
 import time
 from typing import Self
@@ -46,7 +47,8 @@ class Pulse:
         while not self._over.wait(PERIOD_SECONDS):
             now, total = time.monotonic(), self.stdout.total + self.stderr.total
             if self._listener.ident is None and now - began > LISTEN_AFTER_SECONDS:
-                self._listener.start()
+                with contextlib.suppress(RuntimeError):  # no thread can start now; the next tick tries again
+                    self._listener.start()
             output = self.output() if total != sent and now >= next_output else None
             if not output and now < next_renewal and not self._doubted:
                 continue

@@ -63,7 +63,8 @@ def numbers(labels: pl.DataFrame) -> np.ndarray:
         faulty = ~column.cast(pl.Float64, strict=False).is_finite().fill_null(False)
         if faulty.any():
             raise TaskError(
-                f"the target {quote(column.name)} holds {quote(column.filter(faulty)[0])}, which is not a number"
+                f"the target {quote(column.name)} holds {quote(column.filter(faulty)[0])}, which is not a number; "
+                "save it with no thousands separator, unit or currency sign"
             )
     return labels.cast(pl.Float64).to_numpy()
 
