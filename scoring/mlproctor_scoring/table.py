@@ -57,6 +57,11 @@ class Table:
             self.frame = self._as_text().frame
         return self.frame[column].cast(pl.String)
 
+    def some_of(self, column: str, rows: pl.Series) -> "Table":
+        """One column's marked rows, as a table of their own."""
+        frame = self.texts(column).filter(rows).to_frame()
+        return Table(frame, self.lines.filter(rows), self.header, self._repairs, self._as_text)
+
     def numbers(self, column: str, *, booleans: bool = False) -> NDArray[np.float64]:
         """Finite floats, or a refusal that names the first cell that is none. `booleans` reads True as 1."""
         if self.frame[column].dtype == pl.Float64:

@@ -12,12 +12,11 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import OneHotEncoder
 
 from mlproctor_catalog.derivation.splitting import instants
+from mlproctor_catalog.derivation.spreadsheets import NEARLY_ALL, display_format, is_missing
 
 Matrix = Any
 """Dense or sparse; scipy ships no types."""
 
-_MISSING = ("", "na", "n/a", "nan", "null", "none", "?")
-_NEARLY_ALL = 0.95
 _DAY = 86_400
 _COMMON_CATEGORIES = 12
 _TOPICS = 32
@@ -70,10 +69,16 @@ def encode(train: pl.DataFrame, test: pl.DataFrame, id_column: str, *, id_is_tim
     return Views({v: m[:count] for v, m in whole.items()}, {v: m[count:] for v, m in whole.items()})
 
 
+def misformatted(rows: pl.DataFrame) -> list[str]:
+    """A warning for each column whose numbers or dates would be taken for names."""
+    found = (display_format(cells) for cells in rows if _typed(cells).dtype == pl.String)
+    return [f"{each}, or the reference systems take them for names" for each in found if each]
+
+
 def _typed(cells: pl.Series) -> pl.Series:
-    missing = cells.str.to_lowercase().is_in(_MISSING)
+    missing = is_missing(cells)
     numbers = cells.cast(pl.Float64, strict=False)
-    if numbers.count() >= _NEARLY_ALL * len(cells.filter(~missing)):
+    if numbers.count() >= NEARLY_ALL * len(cells.filter(~missing)):
         # A stray word is a gap, and so is what a tree's single precision cannot hold.
         return numbers.set((numbers.is_nan() | (numbers.abs() > 1e30)).fill_null(False), None)
     if (

@@ -14,7 +14,7 @@ import polars as pl
 
 from mlproctor_catalog.admission import admit
 from mlproctor_catalog.board import REFERENCE
-from mlproctor_catalog.derivation import boards, labels, texts
+from mlproctor_catalog.derivation import boards, features, labels, texts
 from mlproctor_catalog.derivation.cutting import Cut, cut
 from mlproctor_catalog.derivation.parent import Parent, is_test_side, open_parent, with_hints
 from mlproctor_catalog.derivation.recipe import RECORD, ROWS, Derivation, Recipe
@@ -66,7 +66,10 @@ def derive(
     tell("reading and splitting the training data")
     sides = cut(parent, with_hints(parent, recipe), spec, metric, inputs, notes)
     included = _included(parent, sides, spec)
-    problem = None if draft or reference else boards.learning_problem(sides, spec, metric)
+    problem = None
+    if not draft and not reference:
+        notes += features.misformatted(sides.test.drop(spec.id_column, *sides.file_columns))
+        problem = boards.learning_problem(sides, spec, metric)
     if problem and (sides.files or included):
         notes.append(
             "the reference systems learn from the table alone, so one that reads the files may beat them all"

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 import polars as pl
 
 from mlproctor_catalog.derivation.recipe import Recipe
+from mlproctor_catalog.derivation.spreadsheets import closing_row
 from mlproctor_catalog.derivation.tables import SUFFIXES, find_column, read_rows
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.official import OfficialTask, SplitKind, official_tasks
@@ -19,8 +20,6 @@ from mlproctor_scoring.wording import some
 
 FILE_COLUMN = "file"
 FOLDER_LABEL = "class"
-
-_SUMMARIES = ("total", "totals", "grand total")
 
 
 @dataclass(frozen=True)
@@ -98,11 +97,8 @@ def training_rows(parent: Parent, recipe: Recipe, inputs: dict[str, str]) -> pl.
     if recipe.train is None:
         return _rows_from_folders(parent)
     rows = read_input(parent, recipe.train, inputs)
-    first = rows.to_series()
-    if first[-1].casefold().strip(" :") in _SUMMARIES and (first == first[-1]).sum() == 1:
-        raise TaskError(
-            f"data/{recipe.train} ends with a row called {first[-1]!r}, which is no example; remove it"
-        )
+    if summary := closing_row(rows):
+        raise TaskError(f"data/{recipe.train} ends with {summary}, which is no example; remove it")
     return rows
 
 

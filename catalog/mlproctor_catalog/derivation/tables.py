@@ -8,11 +8,12 @@ from pathlib import Path
 
 import polars as pl
 
+from mlproctor_catalog.derivation.spreadsheets import with_decimal_points
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.text import peek_text
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.header import find_header
-from mlproctor_scoring.table import Table, read_table
+from mlproctor_scoring.table import read_table
 from mlproctor_scoring.wording import quote, some
 
 SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet", ".json", ".jsonl", ".ndjson")
@@ -34,7 +35,7 @@ def read_rows(data: Path, name: str) -> pl.DataFrame:
             keys = dict.fromkeys(key for record in records for key in record)
             return pl.DataFrame({key: [_cell(record.get(key)) for record in records] for key in keys})
         table = read_table(path)
-        return pl.DataFrame([_with_decimal_points(table, column) for column in table.frame])
+        return pl.DataFrame([with_decimal_points(table, column) for column in table.frame])
     except _FAULTS as error:
         raise TaskError(f"data/{name} cannot be read as a table: {error}") from error
 
@@ -98,13 +99,3 @@ def _as_text(column: pl.Series) -> pl.Series:
     if column.dtype.is_nested():
         return pl.Series(column.name, [_cell(value) for value in column.to_list()], pl.String)
     return column.cast(pl.String).fill_null("")
-
-
-def _with_decimal_points(table: Table, column: pl.Series) -> pl.Series:
-    """The new tables are separated by commas, where a decimal comma could no longer be told for one."""
-    if not (column.str.contains(",", literal=True).any() and column.str.contains(r"^[-+\d.,eE]*$").all()):
-        return column
-    try:
-        return pl.Series(column.name, table.number_texts(column.name))
-    except ScoringError:
-        return column

@@ -1,0 +1,64 @@
+"""A table of one's own, as spreadsheets save it."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+from mlproctor_catalog.derivation import features, single_table
+from mlproctor_catalog.derivation.recipe import Recipe
+from mlproctor_catalog.derivation.spreadsheets import closing_row
+from mlproctor_catalog.derivation.tables import read_rows
+from mlproctor_catalog.errors import TaskError
+
+PRICES = [round(900 + 37.13 * number, 2) for number in range(120)]
+
+
+def cells(**columns):
+    return pl.DataFrame({name: list(map(str, values)) for name, values in columns.items()})
+
+
+@pytest.mark.parametrize(
+    ("saved", "plain"),
+    [
+        (["2\u00a0869,6", "0,5"], ["2869.6", "0.5"]),
+        (["2\u202f869", "15"], ["2869", "15"]),
+        (["2 869,6", "0,5"], ["2869.6", "0.5"]),
+        (["2,5", "", "#N/A", "NA", "7"], ["2.5", "", "#N/A", "NA", "7"]),
+        (["123 456", "7 890"], ["123 456", "7 890"]),  # as likely a list of labels
+        (["1,2,3", "4,5"], ["1,2,3", "4,5"]),
+    ],
+)
+def test_numbers_are_read_as_they_were_meant_and_other_cells_are_left(tmp_path, saved, plain):
+    (tmp_path / "t.csv").write_text("name;x\n" + "".join(f"a;{cell}\n" for cell in saved), "utf-8")
+    assert read_rows(tmp_path, "t.csv")["x"].to_list() == plain
+
+
+@pytest.mark.parametrize(
+    ("label", "value"), [("", sum(PRICES)), ("Summe", sum(PRICES)), ("Average", np.mean(PRICES))]
+)
+def test_a_closing_row_is_refused_whatever_it_is_called(tmp_path, label, value):
+    lines = ["site,price", *(f"s{at % 5},{price}" for at, price in enumerate(PRICES)), f"{label},{value:.2f}"]
+    (source := tmp_path / "mine.csv").write_text("\n".join(lines))
+    with pytest.raises(TaskError, match=r"mine\.csv ends with a row .* which is no example"):
+        single_table.derive(source, Recipe(target="price", metric="rmse"), tmp_path / "out", draft=True)
+
+
+def test_an_ordinary_last_row_is_not_taken_for_a_total():
+    sparse, balanced = [1, 1, *[0] * 30, 2], [*[5, -5] * 16, 1]
+    assert (
+        closing_row(cells(grade=[*"ab" * 16, "average"], sparse=sparse, balanced=[4, *balanced[1:]])) is None
+    )
+    assert closing_row(cells(price=PRICES)) is None
+
+
+@pytest.mark.parametrize(
+    ("cell", "remedy"),
+    [
+        *((date, "2026-01-31") for date in ("6/2/2024", "02.06.2024 13:05", "2-Jun-24", "2024/06/02")),
+        *((number, "currency sign") for number in ("$2869.6", "2869.6 €", "12%", "(1,200)", "142,179")),
+    ],
+)
+def test_a_column_in_a_display_format_is_named_with_the_remedy(cell, remedy):
+    plain = {"day": ["2024-06-02"] * 2, "area": [2869.6, ""], "street": ["2 High Street"] * 2}
+    (warning,) = features.misformatted(cells(**plain, shown=[cell, ""]))
+    assert all(part in warning for part in ("'shown'", repr(cell), remedy))
