@@ -44,8 +44,8 @@ for number in range(count):
 def measure() -> list[Row]:
     with tempfile.TemporaryDirectory(prefix="mlproctor-bench-") as name:
         folder = Path(name)
-        if shutil.disk_usage(folder).free < 1.2 * (DATA_BYTES + WORK_BYTES):
-            raise CannotRun(f"it needs 18 GB free in {folder.parent}; set TMPDIR")
+        if shutil.disk_usage(folder).free < 1.2 * (2 * DATA_BYTES + WORK_BYTES):
+            raise CannotRun(f"it needs 30 GB free in {folder.parent}; set TMPDIR")
         for part in ("embedded", "cluster"):
             (folder / part).mkdir()
         if not docker.dockerd():
@@ -98,6 +98,7 @@ def begin_row(service: Service, engine: docker.Engine) -> Row:
     task = write_task(service.folder / "large", "large")
     for number in range(DATA_FILES):
         with (task / f"data/{number}.bin").open("wb") as file:
+            file.write(str(number).encode())  # Files that are alike would be stored once.
             file.truncate(DATA_BYTES // DATA_FILES)
     service.operator.install(taken_on_trust(task))
 

@@ -45,6 +45,11 @@ class Experiment:
         self.rules.judge(self.rules.evaluate(run), str(1 + number % 19))
         self.rules.finish(run)
 
+    def whole_runs(self) -> None:
+        for step in (self.begin, self.status, self.score):
+            for number in range(self.size):
+                step(number)
+
     def listing(self) -> None:
         count, before = 0, None
         while count < self.size:
@@ -117,4 +122,8 @@ def measure() -> list[Row]:
             times = [[cpu_seconds(work) for work in works] for _ in range(REPEATS)]
             rows.append(compared(name, "CPU s", *map(min, zip(*times, strict=True))))
             rows.append(compared(f"{name}, peak of Python's heap", "MB", *map(peak_megabytes, works)))
+    # Tracing the heap is slow, so these runs are not the ones that were timed.
+    with experiment(FEW) as few, experiment(FEW * FACTOR) as many:
+        peaks = [peak_megabytes(each.whole_runs) for each in (few, many)]
+    rows.append(compared("begin, status and score of each, peak of Python's heap", "MB", *peaks))
     return rows
