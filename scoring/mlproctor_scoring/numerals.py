@@ -14,7 +14,6 @@ def _notation(decimal: str, group: str) -> str:
 
 _WITH_POINT = _notation(".", ",")
 _WITH_COMMA = _notation(",", ".")
-_WHOLE_WITH_POINTS = "^[-+]?(" + _GROUPED.format(mark="[.]") + "|[0-9]{1,3})$"
 
 
 class NotationError(Exception):
@@ -52,9 +51,10 @@ def plain_notation(texts: pl.Series, separator: str, booleans: bool, repairs: li
     return plain.str.replace_all(",", "", literal=True).zip_with(point, plain)
 
 
-def points_may_group(texts: pl.Series) -> bool:
-    """Whether every point in the column could separate thousands, as that of 1.350 could and that of 0.5 cannot."""
-    return texts.str.contains(".", literal=True).any() and texts.str.contains(_WHOLE_WITH_POINTS).all()
+def may_group(texts: pl.Series, mark: str) -> bool:
+    """Whether every such mark in the column could separate thousands, as in 1.350 but not in 0.5."""
+    whole = "^[-+]?(" + _GROUPED.format(mark=f"[{mark}]") + "|[0-9]{1,3})$"
+    return texts.str.contains(mark, literal=True).any() and texts.str.contains(whole).all()
 
 
 def _has_decimal_commas(texts: pl.Series, point: pl.Series, comma: pl.Series, separator: str) -> bool:

@@ -14,7 +14,7 @@ from mlproctor_scoring.compact import SERIAL, Column, TextNeeded
 from mlproctor_scoring.decode import MAX_LINE_BYTES, line_blocks, occurrences
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.header import HEADER_SEARCH_LINES, Header, find_header
-from mlproctor_scoring.numerals import NotationError, plain_notation, points_may_group
+from mlproctor_scoring.numerals import NotationError, may_group, plain_notation
 from mlproctor_scoring.rows import LINE, Types, row_batches
 from mlproctor_scoring.unpack import MAX_BYTES, unpacked_blocks
 from mlproctor_scoring.wording import counted, quote, some
@@ -111,7 +111,7 @@ class Table:
 
     def _points_may_group(self, column: str) -> bool:
         """Where spreadsheets write semicolons they also write 1.350 for 1350, beside 900 and 0,5."""
-        return self.header.separator == ";" and points_may_group(self.texts(column))
+        return self.header.separator == ";" and may_group(self.texts(column), ".")
 
     def _refuse_points(self, column: str) -> None:
         reason = "is ambiguous: its point may mark decimals or thousands; write it as 1,234 or 1234"

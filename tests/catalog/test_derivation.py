@@ -129,7 +129,7 @@ def test_one_table_becomes_a_task_named_after_it(tmp_path):
         ("x,y\n1,2\n", {"target": "z"}, "no column 'z' for --target; it has 'x', 'y'"),
         ("x,ID\n1,2\n", {"target": "ID"}, "the label cannot be called 'ID'"),
         ("x,y\n1,2\n", {"join": ("more.csv",)}, "not of a table"),
-        ("x,y\n1,2\nTotal,2\n", {}, "mine.csv ends with a row called 'Total'"),
+        ("x,y\n1,2\nTotal,2\n", {}, "mine.csv has a row called 'Total'"),
         ("", {}, "mine.csv cannot be read"),
     ],
 )

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 import polars as pl
 
 from mlproctor_catalog.derivation.recipe import Recipe
-from mlproctor_catalog.derivation.spreadsheets import closing_row
+from mlproctor_catalog.derivation.spreadsheets import summary_row
 from mlproctor_catalog.derivation.tables import SUFFIXES, find_column, read_rows
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.official import OfficialTask, SplitKind, official_tasks
@@ -97,8 +97,8 @@ def training_rows(parent: Parent, recipe: Recipe, inputs: dict[str, str]) -> pl.
     if recipe.train is None:
         return _rows_from_folders(parent)
     rows = read_input(parent, recipe.train, inputs)
-    if summary := closing_row(rows):
-        raise TaskError(f"data/{recipe.train} ends with {summary}, which is no example; remove it")
+    if summary := summary_row(rows):
+        raise TaskError(f"data/{recipe.train} has {summary}, which is no example; remove it")
     return rows
 
 

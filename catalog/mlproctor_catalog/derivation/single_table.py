@@ -69,6 +69,6 @@ def derive(
 def _naming(table: Path, copy: str, problem: str) -> str:
     """Only these faults are of the copy. In admission's, the same path is the new task's own file."""
     is_of_the_copy = problem.startswith(
-        tuple(f"{copy} {fault}" for fault in ("cannot be read", "ends with", "is larger"))
+        tuple(f"{copy} {fault}" for fault in ("cannot be read", "has a row", "is larger"))
     )
     return problem.replace(copy, str(table), 1) if is_of_the_copy else problem

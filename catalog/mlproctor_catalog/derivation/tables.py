@@ -34,8 +34,7 @@ def read_rows(data: Path, name: str) -> pl.DataFrame:
             records = _records(path.read_bytes().decode("utf-8-sig"))
             keys = dict.fromkeys(key for record in records for key in record)
             return pl.DataFrame({key: [_cell(record.get(key)) for record in records] for key in keys})
-        table = read_table(path)
-        return pl.DataFrame([with_decimal_points(table, column) for column in table.frame])
+        return with_decimal_points(read_table(path))
     except _FAULTS as error:
         raise TaskError(f"data/{name} cannot be read as a table: {error}") from error
 
