@@ -56,6 +56,8 @@ def test_a_run_that_has_stored_all_its_versions_can_still_delete_and_submit(capp
     sql(capped, "UPDATE runs SET stored_files = ? WHERE id = ?", 1_000_000 - 2, run.id)
     job = sh(run, "touch a b c")
     assert (job.code, [entry.name for entry in run.list()]) == ("disk_limit", ["a", "b"])
+    assert sh(run, "mv a moved").code == "disk_limit"
+    assert sh(run, "ls").stdout.split() == ["a", "b"]
     assert sh(run, "rm a b; echo draft > submission.csv").state == "succeeded"
     run.write("submission.csv", submission(10.5))
     assert [entry.name for entry in run.list()] == ["submission.csv"]

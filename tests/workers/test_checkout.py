@@ -7,6 +7,8 @@ import subprocess
 import threading
 from types import SimpleNamespace
 
+import pytest
+
 from mlproctor_controller.messages import Changes
 from mlproctor_sandbox.interface import Content
 from mlproctor_workers.checkout import Checkout
@@ -71,3 +73,15 @@ def test_a_folder_that_cannot_be_stored_leaves_the_counting_to_the_sandbox(tmp_p
     gateway, checkout = Gateway(), Checkout(tmp_path / "work")
     assert gateway.run(checkout, r"d=$(printf 'caf\351'); mkdir $d; seq 999 > $d/hidden") is None
     assert gateway.run(checkout, "true") == Content(0, 0)
+
+
+@pytest.mark.parametrize(
+    ("limit", "left"), [("storable_files", 4), ("storable_files", 0), ("storable_bytes", 9)]
+)
+def test_a_move_that_the_history_cannot_hold_loses_no_file(tmp_path, limit, left):
+    gateway, checkout = Gateway(), Checkout(tmp_path / "work")
+    gateway.run(checkout, "mkdir a; for n in $(seq 10); do echo $n > a/$n; done")
+    before = dict(gateway.workspace.entries)
+    setattr(gateway.assignment, limit, left)
+    gateway.run(checkout, "mv a b; echo better > out")
+    assert gateway.workspace.entries.keys() == {*before, "out"}

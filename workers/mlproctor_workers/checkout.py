@@ -14,7 +14,7 @@ from mlproctor_sandbox.interface import Content
 from mlproctor_workers import staging
 from mlproctor_workers.listing import within_list
 from mlproctor_workers.staging import Source
-from mlproctor_workers.survey import Stamp, Survey, beyond_quota, size_of, stamp, survey
+from mlproctor_workers.survey import Stamp, Survey, beyond_artifact, beyond_quota, size_of, stamp, survey
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,9 @@ class Checkout:
             for path, facts in touched.items()
             if path not in read or read[path] != self._present[path]
         }
-        dropped = beyond_quota(changed, self._present, source.assignment)
+        dropped, history_is_full = beyond_quota(changed, self._present, source.assignment)
+        if history_is_full and deleted:  # Half of a move would leave files under neither name.
+            dropped, deleted = beyond_artifact(changed, self._wanted, source.assignment), []
         put = {}
         for path in touched.keys() - dropped:
             if path in changed:

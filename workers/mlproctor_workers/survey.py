@@ -66,13 +66,14 @@ def size_of(facts: os.stat_result) -> int:
 
 def beyond_quota(
     changed: Mapping[str, os.stat_result], kept: Mapping[str, FileEntry], job: Assignment
-) -> set[str]:
+) -> tuple[set[str], bool]:
     """Which changes to drop so that the workspace fits. The artifact is taken first, then the smallest.
 
-    `kept` is what the workspace holds if every one of `changed` is dropped.
+    `kept` is what the workspace holds if every one of `changed` is dropped. The flag says that a change had room in
+    the workspace, but not in the run's history.
     """
     if not changed:
-        return set()
+        return set(), False
     budget, artifact_path, storable = job.budget, job.artifact_path, job.storable_bytes
     spare_bytes = budget.disk_mib * limits.MIB - sum(entry.size for entry in kept.values())
     spare_files, spare_versions = budget.files - len(kept), job.storable_files
@@ -82,6 +83,7 @@ def beyond_quota(
         for path, facts in changed.items()
     }
     dropped: set[str] = set()
+    history_is_full = False
     for path in sorted(
         costs, key=lambda path: (max(costs[path]) > 0, path not in precious, costs[path][0], path)
     ):
@@ -91,16 +93,26 @@ def beyond_quota(
             paths.parent(path) in dropped
             or more_bytes > max(0, spare_bytes)
             or more_files > max(0, spare_files)
-            or (spare_versions <= 0 and path not in precious)
-            or size > max(0, storable + reserve)
         ):
             dropped.add(path)
+        elif (spare_versions <= 0 and path not in precious) or size > max(0, storable + reserve):
+            dropped.add(path)
+            history_is_full = True
         else:
             spare_bytes -= more_bytes
             spare_files -= more_files
             spare_versions -= 1
             storable -= size
-    return dropped
+    return dropped, history_is_full
+
+
+def beyond_artifact(
+    changed: Mapping[str, os.stat_result], kept: Mapping[str, FileEntry], job: Assignment
+) -> set[str]:
+    """Every change but the artifact and its folders, and those too if they do not fit."""
+    precious = {job.artifact_path, *paths.ancestors(job.artifact_path)} & changed.keys()
+    dropped, _ = beyond_quota({path: changed[path] for path in precious}, kept, job)
+    return dropped | (changed.keys() - precious)
 
 
 def _unstorable(location: str, facts: os.stat_result) -> str | None:
