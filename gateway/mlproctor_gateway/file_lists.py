@@ -23,7 +23,7 @@ def require_few(settings: Settings, files: int) -> None:
 
 
 def require_room_for(settings: Settings, task: Task) -> None:
-    """A job within its task's own budget must not be failed for a bound of ours."""
+    """A task may not promise more files than a job may change. The standard budget passes even a lowered setting."""
     require_few(settings, len(task.data) + len(task.starter))
     if task.budget.files > max(settings.listed_files, TIER_BUDGETS[task.tier].files):
         raise Refusal(

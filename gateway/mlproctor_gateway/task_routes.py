@@ -157,6 +157,7 @@ def withdraw(task: str, request: Withdrawal, controller: TheController, caller: 
 
 
 @operators.post("/v1/tasks/{task}/corrections")
+@guard.lists_files
 def correct(task: str, request: Correction, controller: TheController, caller: TheCaller) -> Amended:
     """Replace a task's snapshot. Finished runs and closed experiments get new figures beside their old ones."""
     with controller.write() as tx:

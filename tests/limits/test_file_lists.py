@@ -54,6 +54,13 @@ def test_a_swarm_is_refused_whether_or_not_its_count_is_allowed(capped, route, f
     assert_refused(capped.request("POST", route, content=frame % (b"0," * 1_700_000)), BAD, ".")
 
 
+def test_a_correction_may_be_as_long_as_the_task_that_it_corrects(capped):
+    body = {"reason": "a tie", "replaces": "0" * 64, "snapshot": {"rows": [0] * 300_000}}
+    assert_refused(
+        capped.request("POST", "/v1/tasks/absent/corrections", json=body), (404, "not_found"), "absent"
+    )
+
+
 def test_too_many_files_are_refused_before_any_is_uploaded(capped):
     assert_refused(
         capped.request("POST", "/v1/task-uploads", json={"files": ["0" * 64] * (MOST + 1)}), LARGE, CAUSE
