@@ -177,6 +177,7 @@ services:
       <<: [*monitor, *policy, *storage, *queue]
       PROCTOR_GRANT_KEY: ${SECRET_GRANT_KEY:?run ./up}
       PROCTOR_LOG_SECRET: ${SECRET_LOG_SECRET:?run ./up}
+      PROCTOR_PREVIOUS_LOG_SECRET:
       PROCTOR_GRADER_URL: ${GRADER_PUBLIC_URL:-http://127.0.0.1:${GRADER_PORT:-8751}}
     volumes: ["gateway-tmp:/tmp"]
     ports: ["${LISTEN_ADDRESS:-127.0.0.1}:${GATEWAY_PORT:-8750}:8750"]

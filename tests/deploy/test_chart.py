@@ -99,12 +99,13 @@ def settings(pod):
 
 
 def held(pod):
-    """The (secret, key) pairs that any of a pod's containers is given."""
+    """The (secret, key) pairs that any of a pod's containers is given, but for the log's previous secret."""
     assert not any("envFrom" in each for each in containers(pod).values())
     assert not any({"secret", "projected"} & set(each) for each in pod["spec"]["volumes"])
     assert pod["spec"]["automountServiceAccountToken"] is False
     sources = [each.get("valueFrom") for container in containers(pod).values() for each in container["env"]]
-    return {(each["secretKeyRef"]["name"], each["secretKeyRef"]["key"]) for each in sources if each}
+    pairs = {(each["secretKeyRef"]["name"], each["secretKeyRef"]["key"]) for each in sources if each}
+    return {(secret, key) for secret, key in pairs if key != "previous-log-secret"}
 
 
 def generated(release):
@@ -143,6 +144,14 @@ def test_each_component_holds_only_its_own_credentials(plain):
     found = {pod["metadata"]["labels"][COMPONENT]: held(pod) for pod in pods.values()}
     assert found == {name: {("mlproctor-secrets", key) for key in keys} for name, keys in ALLOWED.items()}
     assert not [key for key, value in generated(plain).items() if value in json.dumps(pods)]
+
+
+def test_the_previous_log_secret_is_optional_and_the_gateways_alone(plain):
+    pods = plain.pods()
+    assert [name for name, pod in pods.items() if "previous-log-secret" in json.dumps(pod)] == ["gateway"]
+    source = {"name": "mlproctor-secrets", "key": "previous-log-secret", "optional": True}
+    variable = {"name": "PROCTOR_PREVIOUS_LOG_SECRET", "valueFrom": {"secretKeyRef": source}}
+    assert variable in pods["gateway"]["spec"]["containers"][0]["env"]
 
 
 def test_a_password_is_defined_before_the_url_that_uses_it(plain):

@@ -141,6 +141,11 @@ def test_the_kaggle_account_is_the_brokers_alone(tmp_path, given):
     assert platforms == ["grader"] + ["kaggle"] * bool(given)
 
 
+def test_the_previous_log_secret_is_the_gateways_alone(tmp_path):
+    services = configured(tmp_path, {"PROCTOR_PREVIOUS_LOG_SECRET": "canary"})
+    assert [name for name, each in services.items() if "canary" in json.dumps(each)] == ["gateway"]
+
+
 def start_and_examine(stack):
     """Gives a way to run commands as the operator, a scored run, and the log's key."""
     # As an editor on another system might save it.

@@ -35,6 +35,9 @@ spec:
             {{- end }}
             {{- if eq $component "gateway" }}
             - {name: PROCTOR_GRADER_URL, value: {{ include "mlproctor.publicGraderUrl" $ | quote }}}
+            - name: PROCTOR_PREVIOUS_LOG_SECRET
+              valueFrom:
+                secretKeyRef: {name: {{ include "mlproctor.secretName" $ | quote }}, key: previous-log-secret, optional: true}
             {{- else if eq $component "broker" }}
             - {name: PROCTOR_GRADER_URL, value: "http://{{ include "mlproctor.name" $ }}-grader:8751"}
             {{- end }}
