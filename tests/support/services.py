@@ -44,12 +44,20 @@ def plain_get(url, **options):
     return httpx.get(url, trust_env=False, verify=_NO_AUTHORITIES, **options)
 
 
+@functools.cache
+def _ports():
+    """A port looks free until its server starts, so each pytest worker goes round a share of its own."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    share = range(12000 + worker, 32000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+    return itertools.cycle(secrets.SystemRandom().sample(share, len(share)))
+
+
 def free_port():
     """One below the range that the kernel gives to outgoing connections, so none takes it during a restart."""
-    while True:
+    for port in _ports():
         with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", 12000 + secrets.randbelow(20000)))
-            return probe.getsockname()[1]
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 class _Server:
