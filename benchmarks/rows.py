@@ -5,6 +5,8 @@ import importlib
 import sys
 from dataclasses import dataclass
 
+import structlog
+
 ABOUT_TEN = 12
 """The most that ten times the work may cost, as a ratio."""
 
@@ -47,6 +49,7 @@ class Row:
 
 
 def rows_of(name: str) -> list[Row]:
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("warning"))
     with contextlib.redirect_stdout(sys.stderr):
         try:
             return importlib.import_module(f"benchmarks.{name}").measure()

@@ -11,8 +11,6 @@ import tracemalloc
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import structlog
-
 from benchmarks.rows import ABOUT_TEN, Row
 from mlproctor_cli.remote import Remote
 from tests.support.gateway import gateway, operator_token
@@ -99,7 +97,6 @@ def compared(work: str, unit: str, few: float, many: float) -> Row:
 
 
 def measure() -> list[Row]:
-    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("warning"))
     rows = []
     with experiment(FEW) as few, experiment(FEW * FACTOR) as many:
         for name, step in (

@@ -23,7 +23,7 @@ from mlproctor_cli.wiring.process import allow_many_sockets
 from tests.support.service import Service
 
 RUNS = 1000
-ROUNDS = 5
+ROUNDS = 15
 SECONDS = 3
 
 # Served just as the gateway is.
