@@ -54,10 +54,10 @@ def _ports():
 
 def free_port():
     """One below the range that the kernel gives to outgoing connections, so none takes it during a restart."""
-    for port in _ports():
+    while True:
         with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            return port
+            probe.bind(("127.0.0.1", next(_ports())))
+            return probe.getsockname()[1]
 
 
 class _Server:
