@@ -18,6 +18,7 @@ from mlproctor import operations as ops
 from mlproctor_controller import excerpts, limits, log, runs
 from mlproctor_controller.controller import Transaction
 from mlproctor_controller.excerpts import Excerpt
+from mlproctor_controller.lookups import among
 from mlproctor_controller.tables import Role, Run
 from mlproctor_controller.tables.exchanges import Exchange, Recording
 from mlproctor_controller.tokens import Caller
@@ -28,19 +29,27 @@ _ACTS = {kind.op for kind in (ops.Write, ops.StartJob, ops.Evaluate, ops.Report)
 _FOLDABLE = 16
 _GAP = "gap"
 
-_NAMED = Recording.run_id.in_(sa.bindparam("ids"))
-_KNOWN = sa.select(Recording.run_id).where(_NAMED)
+_NAMED = among(Recording.run_id, "ids")
+_KNOWN = sa.select(sa.func.count(Recording.run_id)).where(_NAMED)
 _HELD = sa.select(Recording).where(_NAMED).order_by(Recording.run_id).with_for_update()
-# For a list of pairs alone SQLite would scan the table. What can be folded is among a run's last entries.
+# The places alone would use no index. What can be folded is among a run's last entries.
 _FOLDED = (
     sa.select(Exchange.run_id, Exchange.number, Exchange.line)
     .join(Recording)
     .where(_NAMED, Exchange.number > Recording.entries - _FOLDABLE)
-    .where(sa.tuple_(Exchange.run_id, Exchange.number).in_(sa.bindparam("pairs")))
+    .where(among(Exchange.run_id + " " + sa.cast(Exchange.number, sa.String()), "places"))
 )
-_REWRITE = sa.update(Exchange).where(
-    Exchange.run_id == sa.bindparam("of_run"), Exchange.number == sa.bindparam("at_number")
-)
+# Each takes a JSON list of [run, number, line]. A statement for each line would cost a switch of threads apiece.
+_REWRITE = {
+    "sqlite": sa.text(
+        "UPDATE exchanges SET line = CAST(json_extract(value, '$[2]') AS BLOB) FROM json_each(:lines) "
+        "WHERE run_id = json_extract(value, '$[0]') AND number = json_extract(value, '$[1]')"
+    ),
+    "postgresql": sa.text(
+        "UPDATE exchanges SET line = convert_to(value ->> 2, 'UTF8') FROM jsonb_array_elements(CAST(:lines AS jsonb)) "
+        "WHERE run_id = value ->> 0 AND number = CAST(value ->> 1 AS bigint)"
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -98,11 +107,9 @@ def record(tx: Transaction, calls: Sequence[Call]) -> None:
             note_actor(recording, run, call.caller)
     if repeats:
         tx.session.flush()  # a poll may repeat one of this same batch
-        counted = [
-            {"of_run": run_id, "at_number": number, "line": _repeated(polls[run_id, number], moments)}
-            for (run_id, number), moments in repeats.items()
-        ]
-        tx.session.connection().execute(_REWRITE, counted)
+        counted = [(*place, _repeated(polls[place], moments).decode()) for place, moments in repeats.items()]
+        connection = tx.session.connection()
+        connection.execute(_REWRITE[connection.dialect.name], {"lines": json.dumps(counted)})
 
 
 def hold(tx: Transaction, run_ids: set[str]) -> dict[str, Recording]:
@@ -111,10 +118,10 @@ def hold(tx: Transaction, run_ids: set[str]) -> dict[str, Recording]:
     if len(run_ids) == 1 and (only := tx.session.scalar(_HELD, named)):
         return {only.run_id: only}
     # All that are missing are made before any is locked, and both in order, so that two gateways cannot deadlock.
-    if missing := run_ids - set(tx.session.scalars(_KNOWN, named).all()):
+    if tx.session.scalars(_KNOWN, named).one() < len(run_ids):
         dialect = postgresql if tx.session.get_bind().dialect.name == "postgresql" else sqlite
         insert = dialect.insert(Recording).on_conflict_do_nothing()
-        tx.session.execute(insert, [{"run_id": run_id} for run_id in sorted(missing)])
+        tx.session.execute(insert, [{"run_id": run_id} for run_id in sorted(run_ids)])
     return {each.run_id: each for each in tx.session.scalars(_HELD, named).all()}
 
 
@@ -221,5 +228,6 @@ def _foldable_lines(
     }
     if not wanted:
         return {}
-    rows = tx.session.execute(_FOLDED, {"ids": list({run_id for run_id, _ in wanted}), "pairs": list(wanted)})
+    places = [f"{run_id} {number}" for run_id, number in wanted]
+    rows = tx.session.execute(_FOLDED, {"ids": list({run_id for run_id, _ in wanted}), "places": places})
     return {(run_id, number): line for run_id, number, line in rows.all()}

@@ -14,6 +14,7 @@ from mlproctor_catalog.protocol import TIER_BUDGETS
 from mlproctor_catalog.task import Task
 from mlproctor_controller import jobs, leases, limits, log, runs
 from mlproctor_controller.controller import Transaction
+from mlproctor_controller.lookups import among
 from mlproctor_controller.messages import Gpu, NodeOrders, NodeReport
 from mlproctor_controller.refusals import Code, Refusal, quoted
 from mlproctor_controller.tables import Job, Node, Run
@@ -23,7 +24,7 @@ from mlproctor_scoring.spec import Tier
 # Workers report every few seconds.
 SILENCE_SECONDS = 30
 _LISTED_SECONDS = 86_400
-_STATES = sa.select(Run.id, Run.state).where(Run.id.in_(sa.bindparam("runs")))
+_STATES = sa.select(Run.id, Run.state).where(among(Run.id, "runs"))
 
 
 class NodeState(StrEnum):

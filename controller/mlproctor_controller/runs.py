@@ -12,6 +12,7 @@ from mlproctor.operations import RunState, StopReason
 from mlproctor_catalog.task import SAMPLE_SUBMISSION
 from mlproctor_controller import log, tasks
 from mlproctor_controller.controller import Transaction
+from mlproctor_controller.lookups import among
 from mlproctor_controller.refusals import Code, Refusal, quoted
 from mlproctor_controller.tables import Counter, Experiment, Role, Run
 from mlproctor_controller.tokens import Caller
@@ -28,7 +29,7 @@ RECORDS = {
     ],
 }
 
-_NAMED = Run.id.in_(sa.bindparam("ids"))
+_NAMED = among(Run.id, "ids")
 _BY_ID = sa.select(Run).where(_NAMED)
 _SUM_OF_REVISIONS = sa.select(sa.func.sum(Run.revision)).where(_NAMED)
 _REVISIONS = sa.select(Run.id, Run.revision).where(_NAMED)

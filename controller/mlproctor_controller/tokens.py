@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from mlproctor_controller import log
 from mlproctor_controller.controller import Transaction, new_id
+from mlproctor_controller.lookups import among
 from mlproctor_controller.refusals import Code, Refusal, quoted
 from mlproctor_controller.tables import Role, Run, Token
 
@@ -30,7 +31,7 @@ class Credential(NamedTuple):
 
 
 _BY_HASH = sa.select(Token.secret_sha256, *(getattr(Token, name) for name in Credential._fields)).where(
-    Token.secret_sha256.in_(sa.bindparam("hashes"))
+    among(Token.secret_sha256, "hashes")
 )
 
 

@@ -3,10 +3,12 @@
 import contextlib
 import os
 from collections.abc import AsyncIterator, Callable
-from typing import Any
+from typing import Any, cast
 
 import anyio
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
+from fastapi.routing import APIRoute
+from starlette.types import Receive, Scope, Send
 
 from mlproctor import __version__
 from mlproctor_controller import tokens
@@ -35,8 +37,28 @@ from mlproctor_gateway.reading import SharedReads
 from mlproctor_gateway.recorder import Recorder
 from mlproctor_gateway.waiting import Waiters
 
+_OPERATIONS = cast(APIRoute, operation_routes.router.routes[0])
+_operate = _OPERATIONS.get_route_handler()
+
 
 class _Gateway(FastAPI):
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Agents' operations skip FastAPI's routing and middleware, which are a tenth of a poll's cost."""
+        if scope.get("method") != "POST" or scope["path"] != _OPERATIONS.path:
+            await super().__call__(scope, receive, send)
+            return
+        scope.update(app=self, route=_OPERATIONS)
+        request = Request(scope, receive)
+        try:
+            response = await _operate(request)
+        except Exception as error:
+            response = await errors.answer(request, error)
+            await response(scope, receive, send)
+            if not isinstance(error, errors.EXPECTED):
+                raise
+        else:
+            await response(scope, receive, send)
+
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()
         components = document["components"]

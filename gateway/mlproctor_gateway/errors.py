@@ -18,6 +18,8 @@ logger = structlog.get_logger()
 
 INTERNAL_ERROR = "internal_error"
 OUTAGES = (OSError, sqlalchemy.exc.OperationalError, sqlalchemy.exc.TimeoutError)
+EXPECTED = (Refusal, RequestValidationError, HTTPException, ClientDisconnect, *OUTAGES)
+"""Any other error is answered and then raised again, for the server to log."""
 STATUSES: dict[str, int] = {
     Code.BAD_REQUEST: 400,
     Code.UNAUTHORIZED: 401,
@@ -68,9 +70,8 @@ def invalid(errors: Sequence[Mapping[str, Any]]) -> Refusal:
 
 
 def install(app: FastAPI) -> None:
-    for kind in (Refusal, RequestValidationError, HTTPException, ClientDisconnect, *OUTAGES):
-        app.add_exception_handler(kind, _answer)
-    app.add_exception_handler(Exception, _answer)
+    for kind in (*EXPECTED, Exception):
+        app.add_exception_handler(kind, answer)
 
 
 def explained(error: Exception) -> tuple[str, str]:
@@ -88,7 +89,7 @@ def explained(error: Exception) -> tuple[str, str]:
     return Code.UNAVAILABLE.value, "the service cannot reach its storage; try again"
 
 
-async def _answer(request: Request, error: Exception) -> JSONResponse:
+async def answer(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
         message = (
             f"{request.method} {quoted(request.scope['path'])}: {error.detail}; operations go to POST /v1/ops"

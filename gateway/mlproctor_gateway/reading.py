@@ -55,6 +55,7 @@ class SharedReads(Generic[Row]):
                 if len(self._batches) == _THREADS:
                     await asyncio.wait(self._batches, return_when=asyncio.FIRST_COMPLETED)
                     continue
+                await self._gather()
                 reads, self._waiting = self._waiting[:_TOGETHER], self._waiting[_TOGETHER:]
                 batch = asyncio.create_task(self._answer(reads))
                 self._batches.add(batch)
@@ -63,6 +64,14 @@ class SharedReads(Generic[Row]):
                 await asyncio.wait([batch], timeout=_SLOW_SECONDS)
         finally:
             self._serving = None
+
+    async def _gather(self) -> None:
+        """Calls that the event loop already has in hand join the batch. It waits for no others."""
+        counted = 0
+        while counted < len(self._waiting) < _TOGETHER:
+            counted = len(self._waiting)
+            for _ in range(2):  # a turn to read a socket, and one to run its request
+                await asyncio.sleep(0)
 
     async def _answer(self, reads: list[_Read]) -> None:
         try:

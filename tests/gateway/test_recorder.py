@@ -205,3 +205,37 @@ def test_the_oldest_poll_that_is_remembered_is_still_folded(rules):
     for _ in range(2):
         rules.do(exchanges.record, [call(run, answer=number) for number in range(exchanges._FOLDABLE)])
     assert [entry["times"] for entry in entries(rules, run)] == [2] * exchanges._FOLDABLE
+
+
+@on_both
+def test_counting_repeats_changes_only_the_count_of_each_runs_own_line(rules):
+    task = rules.new_task()
+    runs = [rules.begin(task) for _ in range(3)]
+    text = 'a "quote", a \\ and \0é😀'
+    rules.do(exchanges.record, [call(runs[1], "list"), *(call(run, text=text) for run in runs)])
+    before = [entries(rules, run) for run in runs]
+    rules.do(exchanges.record, [call(run, text=text) for run in (runs[0], runs[1], runs[1])])
+    after = [entries(rules, run) for run in runs]
+    assert [[entry["times"] for entry in each] for each in after] == [[2], [1, 3], [1]]
+    for each in after[:2]:
+        del each[-1]["last_at"]
+        each[-1]["times"] = 1
+    assert after == before
+
+
+def test_recording_polls_scans_no_table(rules):
+    task = rules.new_task()
+    polls = [call(rules.begin(task)) for _ in range(2)]
+    rules.do(exchanges.record, polls)
+    statements = []
+    with rules.controller.write() as tx:
+        connection = tx.session.connection()
+        sa.event.listen(connection, "before_cursor_execute", lambda *sent: statements.append(sent[2:4]))
+        exchanges.record(tx, polls)
+        steps = [
+            step.detail
+            for statement, values in list(statements)
+            for step in connection.exec_driver_sql(f"EXPLAIN QUERY PLAN {statement}", values)
+        ]
+    assert {step.split()[1] for step in steps if step.startswith("SCAN")} == {"json_each"}
+    assert [step for step in steps if step.startswith("SEARCH exchanges") and "number" not in step] == []
