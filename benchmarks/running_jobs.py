@@ -8,12 +8,12 @@ from pathlib import Path
 
 from benchmarks import processes
 from benchmarks.job_costs import family_cpu_seconds
+from benchmarks.jobs import durable_cluster
 from benchmarks.rows import Row
 from mlproctor_cli.wiring.process import allow_many_sockets
 from mlproctor_controller.messages import NodeReport
 from mlproctor_workers.link import Link
 from mlproctor_workers.pulse import Pulse
-from tests.support.cluster import Cluster
 
 JOBS = 100
 SLOTS = 10  # jobs that share one worker's connections
@@ -41,16 +41,18 @@ def measure() -> list[Row]:
     processes.require_linux()
     allow_many_sockets()
     with contextlib.ExitStack() as stack:
-        cluster = stack.enter_context(Cluster(Path(stack.enter_context(tempfile.TemporaryDirectory()))))
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        cluster, _ = stack.enter_context(durable_cluster(folder))
         task = cluster.new_task()
         runs = [cluster.operator.begin(task) for _ in range(JOBS)]
         for name in ("worker-0", "worker-1"):
             cluster.parts[name].kill()
-        jobs = [run.job(["sleep", "300"]).job for run in runs]
         meters = {
             "gateway": cluster.parts["gateway-0"].process.pid,
             "PostgreSQL": cluster.postgres.process.pid,
         }
+        idle = cpu_ms_a_minute(list(meters.values()), SECONDS / 2)
+        jobs = [run.job(["sleep", "300"]).job for run in runs]
         links = [Link(cluster.urls[0], cluster.secrets["POOL_TOKEN"]) for _ in range(JOBS // SLOTS)]
         links[0].report(NODE)
         leases = (links[at // SLOTS].claim(job, NODE.name) for at, job in enumerate(jobs))
@@ -66,8 +68,8 @@ def measure() -> list[Row]:
             delays.append(1000 * (time.monotonic() - asked))
     return [
         *(
-            Row(f"A minute of one running job, among {JOBS}: {part} CPU", used / JOBS, "ms")
-            for part, used in zip(meters, running, strict=True)
+            Row(f"A minute of one running job, among {JOBS}: {part} CPU", (used - anyway) / JOBS, "ms")
+            for part, used, anyway in zip(meters, running, idle, strict=True)
         ),
         Row("A cancel, until its worker knows", statistics.median(delays), "ms"),
     ]

@@ -5,8 +5,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.jobs import durable_cluster
 from benchmarks.rows import Row
-from tests.support.cluster import Cluster
 from tests.support.waiting import until
 
 TRIES = 8
@@ -38,7 +38,7 @@ def killing_a_bare_container(cluster, _):
 
 
 def measure() -> list[Row]:
-    with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder)) as cluster:
+    with tempfile.TemporaryDirectory() as folder, durable_cluster(Path(folder)) as (cluster, _):
         task = cluster.new_task(wall_seconds=4)
         ways = (cancelling, meeting_the_deadline, killing_a_bare_container)
         rounds = [[way(cluster, task) for way in ways] for _ in range(TRIES)]
