@@ -2,8 +2,9 @@
 
 from pydantic_core import to_json
 
-from mlproctor_controller import limits, paths
+from mlproctor_controller import limits
 from mlproctor_controller.messages import Assignment, Changes
+from mlproctor_workers.survey import artifact_and_folders
 
 _ENTRY_BYTES = 160  # of an entry's JSON, without its path and its target
 
@@ -13,7 +14,7 @@ def within_list(changes: Changes, job: Assignment) -> tuple[Changes, list[str]]:
 
     A folder sorts before its content, so nothing is kept whose folder is not.
     """
-    precious = sorted({job.artifact_path, *paths.ancestors(job.artifact_path)} & changes.put.keys())
+    precious = sorted(artifact_and_folders(job) & changes.put.keys())
     others = sorted(changes.put.keys() - set(precious))
     order = [*precious, *sorted(changes.deleted, reverse=True), *others]
     kept = _fitting(order, changes, job.listed_files)

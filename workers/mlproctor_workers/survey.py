@@ -64,6 +64,10 @@ def size_of(facts: os.stat_result) -> int:
     return 0 if stat.S_ISDIR(facts.st_mode) else facts.st_size
 
 
+def artifact_and_folders(job: Assignment) -> set[str]:
+    return {job.artifact_path, *paths.ancestors(job.artifact_path)}
+
+
 def beyond_quota(
     changed: Mapping[str, os.stat_result], kept: Mapping[str, FileEntry], job: Assignment
 ) -> tuple[set[str], bool]:
@@ -77,7 +81,7 @@ def beyond_quota(
     budget, artifact_path, storable = job.budget, job.artifact_path, job.storable_bytes
     spare_bytes = budget.disk_mib * limits.MIB - sum(entry.size for entry in kept.values())
     spare_files, spare_versions = budget.files - len(kept), job.storable_files
-    precious = {artifact_path, *paths.ancestors(artifact_path)}
+    precious = artifact_and_folders(job)
     costs = {
         path: (size_of(facts) - (kept[path].size if path in kept else 0), int(path not in kept))
         for path, facts in changed.items()
@@ -110,7 +114,7 @@ def beyond_artifact(
     changed: Mapping[str, os.stat_result], kept: Mapping[str, FileEntry], job: Assignment
 ) -> set[str]:
     """Every change but the artifact and its folders, and those too if they do not fit."""
-    precious = {job.artifact_path, *paths.ancestors(job.artifact_path)} & changed.keys()
+    precious = artifact_and_folders(job) & changed.keys()
     dropped, _ = beyond_quota({path: changed[path] for path in precious}, kept, job)
     return dropped | (changed.keys() - precious)
 
