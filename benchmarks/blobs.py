@@ -10,7 +10,7 @@ import httpx
 
 from benchmarks import processes
 from benchmarks.rows import Row
-from mlproctor_controller import frames
+from mlproctor_controller.schemas import frames
 from tests.support.gateway import gateway, operator_token
 from tests.support.rules import Rules
 from tests.support.services import S3

@@ -13,7 +13,7 @@ from pathlib import Path
 import psycopg
 
 from benchmarks.rows import Row
-from mlproctor_controller import nodes
+from mlproctor_controller.jobs import workers
 from tests.support.rules import Rules, migrate
 from tests.support.services import Postgres
 
@@ -56,7 +56,7 @@ def claim(rules: Rules, task: str, turn: int) -> float:
 def listing(rules: Rules, *_: object) -> float:
     began = time.perf_counter()
     with rules.controller.read() as tx:
-        nodes.listing(tx)
+        workers.listing(tx)
     return 1000 * (time.perf_counter() - began)
 
 

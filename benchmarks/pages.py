@@ -14,10 +14,11 @@ from pathlib import Path
 
 from benchmarks.log_tree import nodes_of
 from benchmarks.rows import Row
-from mlproctor_controller import disclosure, totals
-from mlproctor_controller.tables import Role, Table
-from tests.dashboard.visiting import Site
-from tests.dashboard.world import busy_run
+from mlproctor_controller.audit import visibility
+from mlproctor_controller.experiments import totals
+from mlproctor_controller.storage.tables import Role, Table
+from tests.gateway.dashboard.visiting import Site
+from tests.gateway.dashboard.world import busy_run
 from tests.support.rules import Rules
 
 SIZES = (1_000, 100_000)
@@ -62,7 +63,7 @@ def _pages(root: Path, runs: int, stack: contextlib.ExitStack) -> dict[str, tupl
         for seed in range(SEEDS):
             result = rules.finish(run := busy_run(rules, task, team, seed=seed, experiment=experiment))
     rules.in_experiment(experiment, totals.close)
-    rules.in_experiment(experiment, disclosure.release_experiment)
+    rules.in_experiment(experiment, visibility.release_experiment)
     with contextlib.closing(sqlite3.connect(root / "state.db")) as database, database:
         database.executescript("PRAGMA synchronous=OFF; PRAGMA cache_size=-1000000")
         _multiply(database, runs // (TASKS * SEEDS))

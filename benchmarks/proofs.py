@@ -11,11 +11,12 @@ import sqlalchemy as sa
 
 from benchmarks.log_tree import nodes_of
 from benchmarks.rows import Row
-from mlproctor_controller import log, receipts
-from mlproctor_controller.controller import Controller
-from mlproctor_controller.queues import IN_PROCESS, Queues
+from mlproctor_controller.audit import receipts
+from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.queue.celery import IN_PROCESS, Queues
 from mlproctor_controller.settings import Settings
-from mlproctor_controller.tables import Counter, LogEntry, LogNode
+from mlproctor_controller.storage.context import Controller
+from mlproctor_controller.storage.tables import Counter, LogEntry, LogNode
 from mlproctor_scoring.audit import merkle
 
 SIZES = (1_000, 1_000_000)
@@ -68,7 +69,7 @@ def measure() -> list[Row]:
         roots = {}
         for size, controller in logs.items():
             with controller.read() as tx:
-                roots[size] = merkle.root(size, log.nodes(tx))
+                roots[size] = merkle.root(size, log_entries.nodes(tx))
         choose, times = random.Random(17), {size: [] for size in SIZES}
         for _ in range(PROOFS):  # in turn, so that a busy machine slows both alike
             for size in SIZES:

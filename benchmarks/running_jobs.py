@@ -10,10 +10,10 @@ from benchmarks import processes
 from benchmarks.job_costs import family_cpu_seconds
 from benchmarks.jobs import durable_cluster
 from benchmarks.rows import Row
-from mlproctor_cli.wiring.process import allow_many_sockets
-from mlproctor_controller.messages import NodeReport
-from mlproctor_workers.link import Link
-from mlproctor_workers.pulse import Pulse
+from mlproctor_cli.services.process import allow_many_sockets
+from mlproctor_controller.schemas.worker import NodeReport
+from mlproctor_workers.client import GatewayClient
+from mlproctor_workers.jobs.heartbeat import Heartbeater
 
 JOBS = 100
 SLOTS = 10  # jobs that share one worker's connections
@@ -53,18 +53,18 @@ def measure() -> list[Row]:
         }
         idle = cpu_ms_a_minute(list(meters.values()), SECONDS / 2)
         jobs = [run.job(["sleep", "300"]).job for run in runs]
-        links = [Link(cluster.urls[0], cluster.secrets["POOL_TOKEN"]) for _ in range(JOBS // SLOTS)]
+        links = [GatewayClient(cluster.urls[0], cluster.secrets["POOL_TOKEN"]) for _ in range(JOBS // SLOTS)]
         links[0].report(NODE)
         leases = (links[at // SLOTS].claim(job, NODE.name) for at, job in enumerate(jobs))
-        pulses = {lease.assignment.job: stack.enter_context(Pulse(lease)) for lease in leases}
+        heartbeaters = {lease.assignment.job: stack.enter_context(Heartbeater(lease)) for lease in leases}
         running = cpu_ms_a_minute(list(meters.values()), SECONDS)
-        assert not any(pulse.stop.is_set() for pulse in pulses.values())
+        assert not any(heartbeater.stop.is_set() for heartbeater in heartbeaters.values())
 
         delays = []
         for run, job in zip(runs[:10], jobs, strict=False):
             asked = time.monotonic()
             cluster.operator.post("/v1/ops", {"op": "cancel", "run": run.id, "job": job})
-            assert pulses[job].stop.wait(10)
+            assert heartbeaters[job].stop.wait(10)
             delays.append(1000 * (time.monotonic() - asked))
     return [
         *(

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.rows import Row
 from mlproctor_sandbox.capture import Capture
 from mlproctor_sandbox.interface import Command, Limits, Sandbox
-from mlproctor_sandbox.selection import DockerOptions, open_sandbox
+from mlproctor_sandbox.open import DockerOptions, open_sandbox
 from tests.support import docker
 from tests.support.waiting import until
 

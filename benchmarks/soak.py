@@ -11,7 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from mlproctor_scoring.children import IDLE_SECONDS
+from mlproctor_scoring.isolated.process_pool import IDLE_SECONDS
 from tests.endurance import holdings
 from tests.endurance.confined import Confined
 from tests.endurance.load import Load

@@ -19,7 +19,7 @@ from benchmarks import load, processes
 from benchmarks.rows import Row
 from mlproctor.operations import MAX_WAIT_SECONDS
 from mlproctor_cli.remote import Remote
-from mlproctor_cli.wiring.process import allow_many_sockets
+from mlproctor_cli.services.process import allow_many_sockets
 from tests.support.service import Service
 
 RUNS = 1000
@@ -30,7 +30,7 @@ SECONDS = 3
 EMPTY = """
 import sys
 from fastapi import FastAPI
-from mlproctor_cli.wiring.http import listen, served
+from mlproctor_cli.services.http import listen, served
 
 app = FastAPI()
 

@@ -7,26 +7,26 @@ from typing import TYPE_CHECKING, Any, Protocol
 from mlproctor_scoring.spec import Verdict
 
 if TYPE_CHECKING:  # a command that only talks to a platform need not load the controller
-    from mlproctor_controller.blobs import Blobs
-    from mlproctor_controller.deliveries import Delivery
+    from mlproctor_controller.evaluations.deliveries import Delivery
+    from mlproctor_controller.storage.blobs import Blobs
 
 
-class PlatformTrouble(Exception):
+class PlatformError(Exception):
     """The platform did not answer, or not usefully. The call may or may not have taken effect."""
 
     retry_after: float = 0
     """The seconds for which the platform asked to be left alone."""
 
 
-class NoEffect(PlatformTrouble):
+class NoEffect(PlatformError):
     """It is certain that the call did nothing: it never left, or the platform refused it."""
 
 
-class NotYet(PlatformTrouble):
+class Pending(PlatformError):
     """Nothing is wrong. The platform is at work, and the message says on what."""
 
 
-class Hopeless(PlatformTrouble):
+class PermanentError(PlatformError):
     """The platform failed in a way that waiting will not mend."""
 
 
@@ -74,7 +74,7 @@ class Notes:
 
 
 class Platform(Protocol):
-    """Every method raises PlatformTrouble for a fault on the platform's side, and Rejected for the artifact's."""
+    """Every method raises PlatformError for a fault on the platform's side, and Rejected for the artifact's."""
 
     pace: Pace
 
@@ -88,4 +88,4 @@ class Platform(Protocol):
         """The submission that bears the tag. None only if it is certain that there is none."""
 
     def verdict(self, delivery: "Delivery", submission_id: str) -> Verdict:
-        """Raises NotYet while the platform is still scoring. Returns within a few seconds."""
+        """Raises Pending while the platform is still scoring. Returns within a few seconds."""

@@ -8,54 +8,36 @@ from typing import Annotated
 
 import typer
 
-from mlproctor_cli import (
-    agents,
-    amending,
-    audit,
-    authoring,
-    catalog,
+from mlproctor_cli.commands import experiment, manuscript, training
+from mlproctor_cli.commands.admin import (
+    cluster,
     dashboard,
     demo,
-    deriving,
     doctor,
-    experiments,
-    importing,
     kaggle,
-    manuscripts,
-    mcp,
-    pools,
-    preparing,
-    probing,
-    replay,
-    runs,
     runtimes,
-    score,
     serve,
-    ssh,
-    stats,
     storage,
-    suite,
-    tasks,
     tokens,
-    training,
-    trajectories,
-    verify,
-    watch,
+    workers,
 )
-from mlproctor_cli.cluster import commands as cluster
-from mlproctor_cli.help_text import WholeSentences
-from mlproctor_cli.terminal import complain, say
+from mlproctor_cli.commands.audit import audit, replay, verify, watch
+from mlproctor_cli.commands.experiment import score, stats
+from mlproctor_cli.commands.run import mcp, run, runs, ssh, trajectories
+from mlproctor_cli.commands.task import amend, author, catalog, derive, import_, manage, prepare, probe, suite
+from mlproctor_cli.output.help_text import WholeSentences
+from mlproctor_cli.output.terminal import complain, say
 
 # What a command may raise to refuse. They are named, not imported: an error's module is loaded if it was raised.
 _REFUSALS = {
     "mlproctor._errors.ProctorError",
-    "mlproctor_broker.platform.PlatformTrouble",
+    "mlproctor_broker.platform.PlatformError",
     "mlproctor_catalog.errors.TaskError",
-    "mlproctor_cli.errors.CommandError",
+    "mlproctor_cli.output.errors.CommandError",
     "mlproctor_sandbox.interface.SandboxError",
     "mlproctor_scoring.errors.CheckCrashed",
     "mlproctor_scoring.errors.ScoringError",
-    "mlproctor_workers.link.GatewayRefused",
+    "mlproctor_workers.client.GatewayRefused",
     "sqlalchemy.exc.OperationalError",
     "builtins.OSError",
 }
@@ -75,24 +57,24 @@ app.command()(dashboard.dashboard)
 app.command()(dashboard.leaderboard)
 app.command()(verify.verify)
 app.command()(replay.replay)
-app.command()(experiments.compare)
-tasks.app.add_typer(authoring.app)
-tasks.app.add_typer(amending.app)
-tasks.app.add_typer(preparing.app)
-tasks.app.add_typer(probing.app)
-tasks.app.add_typer(deriving.app)
-tasks.app.add_typer(importing.app)
+app.command()(experiment.compare)
+manage.app.add_typer(author.app)
+manage.app.add_typer(amend.app)
+manage.app.add_typer(prepare.app)
+manage.app.add_typer(probe.app)
+manage.app.add_typer(derive.app)
+manage.app.add_typer(import_.app)
 runs.app.add_typer(trajectories.app)
 audit.app.command()(watch.watch)
 audit.app.command()(replay.lineage)
-app.add_typer(tasks.app, name="task", help="Write, check, install, withdraw and correct tasks.")
+app.add_typer(manage.app, name="task", help="Write, check, install, withdraw and correct tasks.")
 app.add_typer(tokens.app, name="token", help="Create, list and revoke tokens.")
 app.add_typer(runs.app, name="runs", help="List runs, read their results, cancel and retry.")
-app.add_typer(experiments.app, name="experiment", help="Declare, run, close and export experiments.")
+app.add_typer(experiment.app, name="experiment", help="Declare, run, close and export experiments.")
 app.add_typer(audit.app, name="audit", help="Find results, fetch receipts, and check the log.")
-app.add_typer(pools.workers, name="workers", help="List, drain and resume workers.")
-app.add_typer(pools.team, name="team", help="List teams, and set their quotas.")
-app.add_typer(agents.app)
+app.add_typer(workers.workers, name="workers", help="List, drain and resume workers.")
+app.add_typer(workers.team, name="team", help="List teams, and set their quotas.")
+app.add_typer(run.app)
 app.add_typer(mcp.app)
 app.add_typer(ssh.app)
 app.add_typer(training.app)
@@ -104,7 +86,7 @@ app.command()(storage.backup)
 app.command()(storage.restore)
 app.add_typer(score.app, name="score", help="Grade and aggregate with no server.")
 app.add_typer(stats.app)
-app.add_typer(manuscripts.app)
+app.add_typer(manuscript.app)
 app.add_typer(suite.app, name="suite", help="Build the practice tasks.")
 app.add_typer(runtimes.app, name="runtime", help="Build and list the runtimes that tasks name.")
 app.add_typer(catalog.app, name="catalog", help="The official tasks.")

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Self
 import httpx
 
 from mlproctor import BadArgument, Client, _transfers, _wire
-from mlproctor_cli.errors import CommandError
-from mlproctor_controller import frames
+from mlproctor_cli.output.errors import CommandError
+from mlproctor_controller.schemas import frames
 
 if TYPE_CHECKING:
-    from mlproctor_catalog.folder import TaskFolder
+    from mlproctor_catalog.format.folder import TaskFolder
 
 segment = _wire.segment
 
@@ -52,7 +52,7 @@ class Remote(Client):
 
     def install(self, folder: "TaskFolder") -> Any:
         """Send the public files to the gateway and the answers or judge straight to the grader, then the definition."""
-        from mlproctor_cli.judging import admit_here
+        from mlproctor_cli.services.local_grader import admit_here
 
         task, admission = folder.task, folder.admission or admit_here(folder.root).admission
         if not admission.admitted:
@@ -67,8 +67,8 @@ class Remote(Client):
         return self.post("/v1/tasks", documents | {"acknowledgement": held})
 
     def install_starter(self, task: str) -> None:
-        from mlproctor_catalog.admission import admit
-        from mlproctor_catalog.starter import starter_folder
+        from mlproctor_catalog.admission.admit import admit
+        from mlproctor_catalog.builders.starter import starter_folder
 
         report = admit(starter_folder(task))
         if not report.admitted or report.folder is None:

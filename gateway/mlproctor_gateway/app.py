@@ -11,33 +11,50 @@ from fastapi.routing import APIRoute
 from starlette.types import Receive, Scope, Send
 
 from mlproctor import __version__
-from mlproctor_controller import tokens
-from mlproctor_controller.controller import Controller
-from mlproctor_controller.refusals import Code, Refusal
-from mlproctor_gateway import (
-    audit_routes,
-    dashboard_routes,
-    errors,
-    experiment_routes,
-    file_routes,
-    lineage_routes,
-    mcp_routes,
-    operation_routes,
-    pages,
-    pool_routes,
-    review_routes,
-    run_routes,
-    task_routes,
-    token_routes,
-    training_routes,
-    trajectory_routes,
-    worker_routes,
+from mlproctor_controller.auth import tokens
+from mlproctor_controller.errors import Code, Refusal
+from mlproctor_controller.storage.context import Controller
+from mlproctor_gateway import dashboard as pages
+from mlproctor_gateway.http import errors
+from mlproctor_gateway.http.batched_reads import SharedReads
+from mlproctor_gateway.operations.long_poll import Waiters
+from mlproctor_gateway.operations.recorder import Recorder
+from mlproctor_gateway.routes import (
+    audit,
+    dashboard,
+    experiments,
+    files,
+    lineage,
+    mcp,
+    operations,
+    pools,
+    reviews,
+    runs,
+    tasks,
+    training,
+    trajectories,
+    worker,
 )
-from mlproctor_gateway.reading import SharedReads
-from mlproctor_gateway.recorder import Recorder
-from mlproctor_gateway.waiting import Waiters
+from mlproctor_gateway.routes import tokens as token_routes
 
-_OPERATIONS = cast(APIRoute, operation_routes.router.routes[0])
+_RESOURCES = (
+    operations,
+    worker,
+    files,
+    mcp,
+    trajectories,
+    runs,
+    tasks,
+    token_routes,
+    pools,
+    experiments,
+    audit,
+    lineage,
+    training,
+    reviews,
+    dashboard,
+)
+_OPERATIONS = cast(APIRoute, operations.router.routes[0])
 _operate = _OPERATIONS.get_route_handler()
 
 
@@ -62,7 +79,7 @@ class _Gateway(FastAPI):
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()
         components = document["components"]
-        components["schemas"] |= operation_routes.schemas()
+        components["schemas"] |= operations.schemas()
         components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"token": []}]
         # FastAPI describes a 422 of its own, which `errors` never lets out.
@@ -104,32 +121,8 @@ def create_app(controller: Controller, is_ready: Callable[[], bool]) -> FastAPI:
             raise Refusal(Code.UNAVAILABLE, "the service is starting or stopping")
         return {"ok": True}
 
-    for router in (
-        operation_routes.router,
-        worker_routes.router,
-        file_routes.router,
-        mcp_routes.router,
-        trajectory_routes.router,
-        run_routes.readers,
-        run_routes.owners,
-        run_routes.operators,
-        task_routes.readers,
-        task_routes.operators,
-        token_routes.router,
-        pool_routes.router,
-        experiment_routes.owners,
-        experiment_routes.readers,
-        experiment_routes.operators,
-        experiment_routes.public,
-        audit_routes.public,
-        audit_routes.readers,
-        audit_routes.auditors,
-        audit_routes.operators,
-        lineage_routes.router,
-        *training_routes.ROUTERS,
-        *review_routes.ROUTERS,
-        *dashboard_routes.ROUTERS,
-    ):
-        app.include_router(router)
+    for resource in _RESOURCES:
+        for router in resource.ROUTERS:
+            app.include_router(router)
     pages.install(app)
     return app

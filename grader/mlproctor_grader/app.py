@@ -15,9 +15,9 @@ from fastapi import APIRouter, Depends, FastAPI, Header, HTTPException, Query, R
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
-from mlproctor_catalog import grants
-from mlproctor_grader.grading import Gradings, Ungradable
-from mlproctor_grader.judging import JudgeFailed
+from mlproctor_catalog.format import grants
+from mlproctor_grader.judges.grade import JudgeFailed
+from mlproctor_grader.queue import Gradings, Ungradable
 from mlproctor_grader.settings import Settings as Settings
 from mlproctor_grader.store import Order, Store, Submission, WrongHash, submission_id
 from mlproctor_scoring.errors import CheckCrashed, ScoringError

@@ -8,11 +8,11 @@ import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
-from mlproctor_catalog.board import REFERENCE
-from mlproctor_catalog.grading import FOLDER, Grading, pack
-from mlproctor_grader.judging import JudgeFailed, judge
+from mlproctor_catalog.format.board import REFERENCE
+from mlproctor_catalog.format.grading import FOLDER, Grading, pack
+from mlproctor_grader.judges.grade import JudgeFailed, judge
 from mlproctor_sandbox.interface import Sandbox, SandboxError
-from mlproctor_sandbox.selection import open_sandbox
+from mlproctor_sandbox.open import open_sandbox
 
 PROGRAMS = "private/programs.py"
 

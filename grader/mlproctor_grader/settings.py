@@ -24,7 +24,7 @@ class SandboxSettings(BaseSettings):
 
     def open_sandbox(self, scratch: Path) -> Sandbox:
         """In Docker, it first removes the containers that an earlier user of this `scratch` left."""
-        from mlproctor_sandbox.selection import DockerOptions, open_sandbox
+        from mlproctor_sandbox.open import DockerOptions, open_sandbox
 
         if self.grader_sandbox == "docker" and not self.grader_image:
             raise SandboxUnavailable(

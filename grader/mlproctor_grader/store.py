@@ -11,9 +11,9 @@ from typing import Self
 from pydantic import BaseModel, model_validator
 from starlette.concurrency import run_in_threadpool
 
-from mlproctor_catalog.grading import Grading
-from mlproctor_catalog.task import Sha256
-from mlproctor_grader.bout import remove
+from mlproctor_catalog.format.grading import Grading
+from mlproctor_catalog.format.task import Sha256
+from mlproctor_grader.judges.session import remove
 from mlproctor_scoring.manuscripts.rules import ManuscriptRules
 from mlproctor_scoring.spec import SubmissionSpec, Verdict
 

@@ -54,7 +54,7 @@ class Content:
     files: int
 
 
-class Ledger(Protocol):
+class DiskUsage(Protocol):
     """A caller's own account of the work folder, which spares the sandbox going through it twice more."""
 
     def before(self) -> Content: ...
@@ -79,7 +79,7 @@ class Command:
     """One of the sandbox's `runtimes()`. None, like DEFAULT_RUNTIME, is its usual one."""
     read_only: Sequence[str] = ()
     """Files in `work` to mount read-only, as far as the sandbox can. The caller checks them afterwards."""
-    ledger: Ledger | None = None
+    disk_usage: DiskUsage | None = None
 
     @property
     def named_runtime(self) -> str | None:

@@ -10,17 +10,17 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from mlproctor_sandbox import named_packages, runtime_system
-from mlproctor_sandbox.bubblewrap import BubblewrapSandbox
-from mlproctor_sandbox.cgroups import Cgroups
+from mlproctor_sandbox.backends.bubblewrap.sandbox import BubblewrapSandbox
+from mlproctor_sandbox.backends.none.sandbox import UnisolatedSandbox
+from mlproctor_sandbox.host.cgroups import Cgroups
 from mlproctor_sandbox.interface import DEFAULT_RUNTIME, RUNTIME_NAME, SandboxError, SandboxUnavailable
-from mlproctor_sandbox.named_packages import BuildError, Installed
-from mlproctor_sandbox.named_store import NamedStore, identity
-from mlproctor_sandbox.runtime import HASH_FILE, Runtime, cache_folder
-from mlproctor_sandbox.runtime_build import build_root, build_venv
-from mlproctor_sandbox.selection import working_bubblewrap
-from mlproctor_sandbox.self_test import prove_imports, prove_isolation
-from mlproctor_sandbox.unisolated import UnisolatedSandbox
+from mlproctor_sandbox.open import working_bubblewrap
+from mlproctor_sandbox.process.self_test import prove_imports, prove_isolation
+from mlproctor_sandbox.runtimes import named_packages, system
+from mlproctor_sandbox.runtimes.build import build_root, build_venv
+from mlproctor_sandbox.runtimes.cache import HASH_FILE, Runtime, cache_folder
+from mlproctor_sandbox.runtimes.named_packages import BuildError, Installed
+from mlproctor_sandbox.runtimes.named_store import NamedStore, identity
 
 __all__ = ["BuildError", "Built", "build", "listing", "remove"]
 
@@ -133,7 +133,7 @@ def _assemble_and_prove(
     prove_isolation(sandbox, [], numpy=False)
     prove_imports(sandbox, installed.modules)
     present = {file.name for file in (*installed.files, *(root.folder / "usr/lib").iterdir())}
-    return sorted(runtime_system.missing_libraries(installed.files.values()) - present)
+    return sorted(system.missing_libraries(installed.files.values()) - present)
 
 
 def _sealed(name: str, folder: Path, sha256: str) -> Runtime:

@@ -10,10 +10,10 @@ from pydantic import BaseModel
 
 from mlproctor import operations as ops
 from mlproctor.results import Result
-from mlproctor_controller.messages import JobCode
-from mlproctor_controller.refusals import Code
+from mlproctor_controller.errors import Code
+from mlproctor_controller.schemas.worker import JobCode
 from mlproctor_gateway.app import create_app
-from mlproctor_gateway.errors import INTERNAL_ERROR, STATUSES
+from mlproctor_gateway.http.errors import INTERNAL_ERROR, STATUSES
 from scripts.references.markdown import GENERATED, table
 
 INTRODUCTION = """\

@@ -9,12 +9,12 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from mlproctor_broker.kaggle.settings import KaggleSettings
-from mlproctor_cli.cluster import settings as cluster
-from mlproctor_cli.embedded.settings import EmbeddedSettings
-from mlproctor_cli.wiring.node import NodeSettings
+from mlproctor_broker.platforms.kaggle.settings import KaggleSettings
+from mlproctor_cli.services.cluster import settings as cluster
+from mlproctor_cli.services.embedded.settings import EmbeddedSettings
 from mlproctor_controller.settings import Settings as ControllerSettings
 from mlproctor_grader.settings import Settings as GraderSettings
+from mlproctor_workers.settings import NodeSettings
 from scripts.references.markdown import GENERATED, table
 
 WORDS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())

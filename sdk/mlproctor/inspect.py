@@ -25,7 +25,7 @@ from inspect_ai.util import store
 from mlproctor import AsyncClient, AsyncRun, BadArgument, Refused, _wire
 from mlproctor import operations as ops
 from mlproctor import tools as ours
-from mlproctor.tools._course import describe_task
+from mlproctor.tools._run import describe_task
 from mlproctor.training import reward
 
 __all__ = ["proctor_task", "run_tools"]

@@ -1,6 +1,6 @@
 import pytest
 
-from mlproctor_broker.kaggle import packing
+from mlproctor_broker.platforms.kaggle import packing
 from mlproctor_scoring.spec import Check
 from tests.support.files import zipped
 from tests.support.kaggle import StandIn

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from mlproctor_broker.kaggle import errors
+from mlproctor_broker.platforms.kaggle import errors
 from tests.support.kaggle import guard
 
 

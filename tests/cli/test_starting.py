@@ -11,8 +11,11 @@ SELDOM_NEEDED = {"alembic", "boto3", "docker", "kagglesdk", "mcp", "pandas", "sc
     ("module", "unwanted"),
     [
         ("main", {"celery", "fastapi", "httpx", "numpy", "polars", "pydantic", "sqlalchemy"}),
-        ("cluster.components", {"fastapi", "mlproctor_controller.tables", "numpy", "polars"}),
-        ("embedded.service", {"psycopg", "redis"}),
+        (
+            "services.cluster.components",
+            {"fastapi", "mlproctor_controller.storage.tables", "numpy", "polars"},
+        ),
+        ("services.embedded.service", {"psycopg", "redis"}),
     ],
 )
 def test_an_entry_point_loads_only_what_every_use_needs(module, unwanted):

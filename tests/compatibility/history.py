@@ -3,7 +3,7 @@
 import json
 
 from mlproctor import Client
-from tests.manuscripts.papers import packed
+from tests.support.papers import packed
 from tests.support.tasks import SECRET, submission, write_judged_task, write_manuscript_task, write_task
 
 MONTH = 30 * 24 * 3600

@@ -1,7 +1,7 @@
 """What the OpenAPI document offers and demands. Workers are upgraded with the service, so their routes are left out."""
 
 from mlproctor_gateway.app import create_app
-from mlproctor_gateway.errors import STATUSES
+from mlproctor_gateway.http.errors import STATUSES
 from tests.compatibility.shapes import Shapes, default
 
 

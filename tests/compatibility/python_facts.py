@@ -56,7 +56,7 @@ def current():
         yield from _of_module(module, _exports(module))
     for suffix, names in SCORING.items():
         yield from _of_module(importlib.import_module(f"mlproctor_scoring.{suffix}"), names.split())
-    judge = importlib.import_module("mlproctor_grader.kit")
+    judge = importlib.import_module("mlproctor_grader.judges.api")
     for name in judge.__all__:
         yield from facts((f"proctor_judge.{name}",), getattr(judge, name))
     yield from _of_unimportable("mlproctor.inspect")

@@ -18,7 +18,7 @@ VERSIONS = sorted(folder.name for folder in RELEASES.iterdir() if folder.is_dir(
 A_DAY_LATER = """#!{python}
 import datetime
 from mlproctor_cli.main import main
-from mlproctor_controller.database import Database
+from mlproctor_controller.storage.database import Database
 
 now = Database.now
 Database.now = lambda *given: now(*given) + datetime.timedelta(seconds={shift})

@@ -14,14 +14,14 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from mlproctor_sandbox import runtime_python, runtime_system
+from mlproctor_sandbox.runtimes import python, system
 from tests.deploy.namespace import tool
 from tests.support.repository import ROOT
 from tests.support.services import TOOLS, postgres_programs, program
 
 PYTHON, STORES = "stand-in-python:local", "stand-in-stores:local"
 _PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-_SITE = Path("/usr/local", runtime_python.SITE_PACKAGES)
+_SITE = Path("/usr/local", python.SITE_PACKAGES)
 # What the public PostgreSQL image does with the same variables.
 _START_POSTGRES = """#!/bin/bash -e
 if [ ! -s "$PGDATA/PG_VERSION" ]; then
@@ -35,7 +35,7 @@ exec postgres -c 'listen_addresses=*'
 
 def make_python(engine):
     """Python with pip, bubblewrap and the service's dependencies, since a build here has no network."""
-    present = {each.name for each in runtime_python.distributions()}
+    present = {each.name for each in python.distributions()}
     files = {}
     for distribution in _closure([*_PROJECT["project"]["dependencies"], "pip"]):
         for file in distribution.files:
@@ -52,7 +52,7 @@ def make_python(engine):
     extensions = [file for file in files.values() if file.suffix == ".so"]
     files[Path("/usr/bin/ldd")] = Path(tool("ldd"))
     files[Path("/usr/bin/bwrap")] = bubblewrap = Path(tool("bwrap"))
-    for name, file in runtime_system.libraries([*extensions, bubblewrap]).items():
+    for name, file in system.libraries([*extensions, bubblewrap]).items():
         if "site-packages" not in file.parts:
             files[Path("/usr/lib", name)] = file
     files |= {Path("/wheels", wheel.name): wheel for wheel in _build_wheels().glob("*.whl")}

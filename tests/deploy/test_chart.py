@@ -9,10 +9,10 @@ import pytest
 import yaml
 
 from mlproctor._version import __version__
-from mlproctor_broker.kaggle.settings import KaggleSettings
-from mlproctor_cli.cluster import settings as read
-from mlproctor_cli.wiring.node import NodeSettings
+from mlproctor_broker.platforms.kaggle.settings import KaggleSettings
+from mlproctor_cli.services.cluster import settings as read
 from mlproctor_grader.app import Settings as GraderSettings
+from mlproctor_workers.settings import NodeSettings
 from tests.deploy.credentials import ALLOWED, SECRETS
 from tests.deploy.kubernetes import CHART, IMAGES, Kubernetes, Release
 from tests.deploy.namespace import Namespace, tool

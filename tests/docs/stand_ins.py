@@ -5,7 +5,7 @@ import contextlib
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from tests.official.material import LEAF, leaf_files, losses
+from tests.catalog.builders.kaggle.material import LEAF, leaf_files, losses
 from tests.support.kaggle import StandIn
 from tests.support.kaggle.competitions import Competitions
 from tests.support.models import KEY, KEY_VARIABLES, Say, ScriptedModel, call

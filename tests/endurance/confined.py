@@ -4,7 +4,7 @@ import contextlib
 import shlex
 from unittest import mock
 
-from mlproctor_sandbox.cgroups import Cgroups
+from mlproctor_sandbox.host.cgroups import Cgroups
 from mlproctor_sandbox.interface import Limits
 from tests.support import service
 from tests.support.needs import missing

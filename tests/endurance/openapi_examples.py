@@ -6,8 +6,8 @@ path comes from the scene's stable ids, so an operation that needs no more than 
 
 import contextlib
 
-from mlproctor_catalog.task import Task
-from mlproctor_controller import frames
+from mlproctor_catalog.format.task import Task
+from mlproctor_controller.schemas import frames
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.snapshot import seal
 from tests.compatibility.history import CRITERIA

@@ -5,10 +5,10 @@ import uuid
 
 from mlproctor import Client
 from mlproctor_cli.remote import Remote
-from mlproctor_controller.tables import Role
-from tests.manuscripts import papers
+from mlproctor_controller.storage.tables import Role
+from tests.support import papers
+from tests.support.distinct_tasks import write_distinct
 from tests.support.tasks import submission, taken_on_trust, write_manuscript_task, write_task
-from tests.training.distinct import write_distinct
 
 # No broker has an adapter for this platform, so what is submitted to it is soon blocked, and goes nowhere.
 PLATFORM = "absent"

@@ -16,7 +16,7 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
-from mlproctor_controller.tables import Role
+from mlproctor_controller.storage.tables import Role
 from tests.endurance.depth import DEPTH, SEED
 from tests.endurance.openapi_changes import grafted, realised
 from tests.endurance.openapi_examples import examples, resealed

@@ -19,24 +19,22 @@ from hypothesis.stateful import (
 )
 
 from mlproctor import operations as ops
-from mlproctor_broker.carrier import Carrier
-from mlproctor_broker.platform import Hopeless, NoEffect, NotYet, Pace, PlatformTrouble, Staged
-from mlproctor_controller import (
-    beginning,
-    checking,
-    closing,
-    deliveries,
-    evaluations,
-    jobs,
-    leases,
-    runs,
-    sweeper,
-)
-from mlproctor_controller.controller import Controller
-from mlproctor_controller.messages import FileEntry, Heartbeat, JobCode
-from mlproctor_controller.queues import BROKER_QUEUE
-from mlproctor_controller.refusals import Refusal
-from mlproctor_controller.tables import Role
+from mlproctor_broker.broker import Broker
+from mlproctor_broker.platform import NoEffect, Pace, Pending, PermanentError, PlatformError, Staged
+from mlproctor_controller.audit import integrity
+from mlproctor_controller.errors import Refusal
+from mlproctor_controller.evaluations import submissions
+from mlproctor_controller.jobs import leases
+from mlproctor_controller.jobs import requests as job_requests
+from mlproctor_controller.lifecycle import begin as begin_rules
+from mlproctor_controller.lifecycle import finish as finish_rules
+from mlproctor_controller.lifecycle import sweeper
+from mlproctor_controller.lifecycle.retry import retry_blocked
+from mlproctor_controller.queue.celery import BROKER_QUEUE
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.schemas.worker import FileEntry, Heartbeat, JobCode
+from mlproctor_controller.storage.context import Controller
+from mlproctor_controller.storage.tables import Role
 from mlproctor_scoring.spec import Verdict
 from tests.endurance import protocol_model as model
 from tests.endurance.depth import DEPTH, SEED
@@ -83,7 +81,7 @@ class Platform:
     def submit(self, delivery, staged):
         self._fail_if({"away": NoEffect})
         self.received[delivery.evaluation] += 1
-        self._fail_if({"reply lost": PlatformTrouble, "broker killed": Killed})
+        self._fail_if({"reply lost": PlatformError, "broker killed": Killed})
         return f"sub-{delivery.evaluation}"
 
     def find(self, delivery, notes):
@@ -91,7 +89,7 @@ class Platform:
 
     def verdict(self, delivery, submission_id):
         if self.mood != "answers":
-            raise {"broken": Hopeless, "broker killed": Killed}.get(self.mood, NotYet)(self.mood)
+            raise {"broken": PermanentError, "broker killed": Killed}.get(self.mood, Pending)(self.mood)
         score = BY_HASH[delivery.artifact_sha256].raw_score
         return Verdict(valid=bool(score), raw_score=score, problems=() if score else ("unreadable",))
 
@@ -190,7 +188,7 @@ class Protocol(RuleBasedStateMachine):
             return self.begun_by[request_id]
 
         request = ops.Begin(task=self.world.task, request_id=request_id)
-        self.both(expected, lambda: self.rules.do(beginning.begin, self.team, request).run)
+        self.both(expected, lambda: self.rules.do(begin_rules.begin, self.team, request).run)
 
     @rule(at=picks, file=files)
     def write(self, at, file):
@@ -222,7 +220,7 @@ class Protocol(RuleBasedStateMachine):
     def cancel_job(self, at):
         run = self.runs[-1]
         job = run.jobs[-1 - at % len(run.jobs)]
-        self.rules.on(self.ids[run], jobs.cancel, self.ids[job])
+        self.rules.on(self.ids[run], job_requests.cancel, self.ids[job])
         job.cancelling = True
         job.state = "cancelled" if job.state == "queued" else job.state
 
@@ -231,9 +229,9 @@ class Protocol(RuleBasedStateMachine):
     def finish(self, at, by_operator):
         run = self.pick(at)
         if by_operator:
-            self.rules.on(self.ids[run], lambda tx, row: closing.cancel(tx, self.rules.operator, row))
+            self.rules.on(self.ids[run], lambda tx, row: finish_rules.cancel(tx, self.rules.operator, row))
         else:
-            self.rules.on(self.ids[run], closing.close, ops.StopReason.FINISHED)
+            self.rules.on(self.ids[run], finish_rules.close, ops.StopReason.FINISHED)
         run.close(self.now, "cancelled" if by_operator else "finished")
 
     @precondition(lambda self: self.runs[-1].evaluations)
@@ -242,9 +240,7 @@ class Protocol(RuleBasedStateMachine):
         run = self.pick(at)
         self.both(
             lambda: run.retry(self.now),
-            lambda: self.rules.on(
-                self.ids[run], lambda tx, row: deliveries.retry(tx, self.rules.operator, row)
-            ),
+            lambda: self.rules.on(self.ids[run], lambda tx, row: retry_blocked(tx, self.rules.operator, row)),
         )
 
     def message(self, *, for_broker, repeated):
@@ -330,12 +326,12 @@ class Protocol(RuleBasedStateMachine):
 
     @precondition(lambda self: any(queue == BROKER_QUEUE for queue, _ in self.rules.published))
     @rule(mood=st.sampled_from(MOODS), repeated=st.booleans())
-    def carry(self, mood, repeated):
+    def process(self, mood, repeated):
         if not (name := self.message(for_broker=True, repeated=repeated)):
             return
         evaluation, self.platform.mood = self.named(name), mood
         try:
-            self.carrier.carry(name)
+            self.broker.process(name)
         except Killed:
             self.restart("broker")
         if evaluation.state == "pending" and mood in ("answers", "broken"):
@@ -396,7 +392,7 @@ class Protocol(RuleBasedStateMachine):
         else:
             if part == "controller":
                 self.world.restart_controller()
-            self.carrier = Carrier(self.rules.controller, {"grader": self.platform}, "broker")
+            self.broker = Broker(self.rules.controller, {"grader": self.platform}, "broker")
 
     @invariant()
     def the_service_says_what_the_model_does(self):
@@ -408,15 +404,15 @@ class Protocol(RuleBasedStateMachine):
         self.sound = True
 
     def compare(self, tx, run):
-        row = runs.find(tx, self.team, self.ids[run])
-        status = runs.status(tx, row)
+        row = run_state.find(tx, self.team, self.ids[run])
+        status = run_state.status(tx, row)
         assert (status.state, status.stop_reason) == (run.state(self.now), run.stop_reason(self.now))
         assert status.deadline == self.world.moment(run.deadline)
         assert status.submissions_left == model.SLOTS - len(run.evaluations)
-        assert [jobs.find(tx, row, self.ids[job]).state for job in run.jobs] == [
+        assert [job_requests.find(tx, row, self.ids[job]).state for job in run.jobs] == [
             job.state for job in run.jobs
         ]
-        views = [evaluations.view(tx, row, each) for each in evaluations.of_run(tx, row)]
+        views = [submissions.view(tx, row, each) for each in submissions.of_run(tx, row)]
         assert [
             (BY_HASH[each.artifact_sha256], each.state, each.automatic, each.raw_score) for each in views
         ] == [
@@ -434,14 +430,14 @@ class Protocol(RuleBasedStateMachine):
                 self.draw_ticket(repeated=False)
                 while self.held:
                     self.job_ends(0, ENDINGS[0], None)
-                self.carry("answers", repeated=False)
+                self.process("answers", repeated=False)
             if not any(run.next_job(self.now) for run in self.runs):
                 break
         else:
             pytest.fail("a job waits for ever")
         self.time_passes(WALL, swept=True)
         for _ in list(self.rules.published):
-            self.carry("answers", repeated=False)
+            self.process("answers", repeated=False)
         self.sweep()
         for run in self.runs:
             with self.rules.controller.read() as tx:
@@ -481,7 +477,7 @@ def test_random_histories_keep_the_protocol(new_rules):
     for run, (status, blame, slots) in world.outcomes.items():
         assert (len(logged[run, "begin"]), len(logged[run, "artifact_frozen"])) == (1, slots)
         assert (logged[run, "result"][-1]["status"], logged[run, "result"][-1]["blame"]) == (status, blame)
-    assert checking.check(world.rules.controller).problems == []
+    assert integrity.check(world.rules.controller).problems == []
     reached = collections.Counter((status, blame) for status, blame, _ in world.outcomes.values())
     print("runs by status and blame:", {f"{status}, {blame}": n for (status, blame), n in reached.items()})
     assert len(reached) >= (6 if DEPTH >= 10 else 3), "the histories are too shallow to reach the outcomes"

@@ -7,7 +7,7 @@ import zipfile
 import py7zr
 from hypothesis import strategies as st
 
-from mlproctor_catalog.preparation.unpacking import unpack, walk
+from mlproctor_catalog.builders.kaggle.unpacking import unpack, walk
 from mlproctor_scoring import archive
 from tests.fuzz.fuzzing import DAMAGE, folder_of, fuzz, is_clear, unless_refused
 from tests.support.files import tarred, zipped

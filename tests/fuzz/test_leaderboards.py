@@ -4,7 +4,7 @@ from fractions import Fraction
 
 from hypothesis import strategies as st
 
-from mlproctor_catalog.preparation.board_files import read_board_file
+from mlproctor_catalog.files.leaderboard_csv import read_board_file
 from mlproctor_scoring.aggregate import aggregate_experiment
 from mlproctor_scoring.documents import read_json
 from mlproctor_scoring.rank import grade

@@ -3,12 +3,12 @@ import zipfile
 from hypothesis import strategies as st
 
 from mlproctor_scoring.manuscripts import blinding, claims, desk
-from mlproctor_scoring.manuscripts.evidence import Record
+from mlproctor_scoring.manuscripts.evidence import RunText
 from mlproctor_scoring.manuscripts.lines import Paper
 from mlproctor_scoring.manuscripts.paper import Submitted
 from mlproctor_scoring.manuscripts.rules import Format, ManuscriptRules
 from tests.fuzz.fuzzing import DAMAGE, TOKENS, folder_of, fuzz, unless_refused
-from tests.manuscripts import papers
+from tests.support import papers
 
 PAPERS = {"markdown": papers.markdown(), "latex": papers.latex(), "pdf": papers.pdf()}
 MARKUP = r"""
@@ -31,7 +31,7 @@ def goes_through_every_reader(files, printed=papers.OUTPUT):
         blinding.write_copy(submitted, paper, ["Ada Writer"], root / "copy")
         with zipfile.ZipFile(root / "copy") as copy:
             assert copy.testzip() is None
-    checked = claims.check(paper.lines, [Record(printed, "stdout", "job", 1)])
+    checked = claims.check(paper.lines, [RunText(printed, "stdout", "job", 1)])
     assert checked.traced + checked.weak + checked.missing == len(checked.claims)
     return checked.model_dump_json()
 

@@ -4,8 +4,8 @@ import json
 import pytest
 from hypothesis import strategies as st
 
-from mlproctor_cli.verify import print_verified
-from mlproctor_scoring.audit.claims import summary, verify_document
+from mlproctor_cli.commands.audit.verify import print_verified
+from mlproctor_scoring.audit.guarantees import summary, verify_document
 from mlproctor_scoring.audit.keys import named_keys
 from mlproctor_scoring.documents import read_json
 from tests.fuzz.fuzzing import ALTERATION, DAMAGE, folder_of, fuzz, unless_refused

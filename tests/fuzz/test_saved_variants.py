@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from mlproctor_catalog.admission import admit
+from mlproctor_catalog.admission.admit import admit
 from mlproctor_catalog.errors import TaskError
-from mlproctor_catalog.folder import load
-from mlproctor_catalog.preparation.board_files import read_board_file
+from mlproctor_catalog.files.leaderboard_csv import read_board_file
+from mlproctor_catalog.format.folder import load
 from mlproctor_scoring import submission
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.spec import SubmissionSpec

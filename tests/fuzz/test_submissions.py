@@ -7,7 +7,8 @@ import re
 import pytest
 from hypothesis import strategies as st
 
-from mlproctor_scoring import submission, unpack
+from mlproctor_scoring import submission
+from mlproctor_scoring.archive import unpack
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.metrics import METRICS, Cells
 from mlproctor_scoring.spec import SubmissionSpec

@@ -4,11 +4,11 @@ import tomllib
 import pytest
 from hypothesis import strategies as st
 
-from mlproctor_catalog.admission import admit
+from mlproctor_catalog.admission.admit import admit
 from mlproctor_catalog.errors import TaskError
-from mlproctor_catalog.folder import load
-from mlproctor_catalog.report import Outcome
-from mlproctor_catalog.task import Task
+from mlproctor_catalog.format.admission_report import ProbeStatus
+from mlproctor_catalog.format.folder import load
+from mlproctor_catalog.format.task import Task
 from tests.fuzz.fuzzing import ALTERATION, CSV_DAMAGE, DAMAGE, folder_of, fuzz, is_clear
 from tests.support import tasks
 
@@ -141,5 +141,5 @@ def test_admission_does_not_crash_on_a_damaged_table(kinds, name, damage):
     files, _ = kinds[0]
     with folder_of(files | {name: damage(files[name])}) as root:
         report = admit(root)
-    assert Outcome.CRASHED not in {probe.outcome for probe in report.admission.probes}, report.problems
+    assert ProbeStatus.CRASHED not in {probe.outcome for probe in report.admission.probes}, report.problems
     assert report.admitted != bool(report.problems)

@@ -4,9 +4,9 @@ import textwrap
 
 import pytest
 
-from mlproctor_catalog.grading import Grading, pack
-from mlproctor_grader.judging import judge
-from mlproctor_sandbox.selection import open_sandbox
+from mlproctor_catalog.format.grading import Grading, pack
+from mlproctor_grader.judges.grade import judge
+from mlproctor_sandbox.open import open_sandbox
 from tests.support.files import write_dedented
 from tests.support.needs import missing
 

@@ -1,6 +1,6 @@
 import pytest
 
-from mlproctor_catalog import grants
+from mlproctor_catalog.format import grants
 from tests.support.files import sha256
 from tests.support.grader import ANSWERS_SHA256, BROKER, BROKER_TOKEN, bearer, grader, hold, send, table_order
 from tests.support.rules import GRANT_KEY

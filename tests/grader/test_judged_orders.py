@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from mlproctor_catalog.grading import pack
+from mlproctor_catalog.format.grading import pack
 from tests.support.files import write_dedented
 from tests.support.grader import ANSWERS, BROKER, grader, hold, send, table_order
 

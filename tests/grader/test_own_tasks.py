@@ -6,8 +6,8 @@ import uuid
 
 import pytest
 
-from mlproctor_catalog.starter.judged import JUDGED_TASKS, judged_folder
-from mlproctor_cli.judging import admit_here
+from mlproctor_catalog.builders.starter.judged import JUDGED_TASKS, judged_folder
+from mlproctor_cli.services.local_grader import admit_here
 from mlproctor_grader import boards
 from tests.support.files import write_dedented
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from mlproctor_controller.limits import GIB, MIB
-from mlproctor_grader.judging import FAILURES
+from mlproctor_grader.judges.grade import FAILURES
 from tests.limits.excess import crowd, zipped
 from tests.limits.rows import case, limit
 from tests.support.tasks import taken_on_trust, write_judged_task

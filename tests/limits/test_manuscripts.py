@@ -5,7 +5,7 @@ import pytest
 from mlproctor_controller.limits import MIB
 from tests.limits.excess import crowd, zipped
 from tests.limits.rows import case, limit
-from tests.manuscripts.papers import typeset
+from tests.support.papers import typeset
 from tests.support.tasks import taken_on_trust, write_manuscript_task
 
 

@@ -6,10 +6,10 @@ import tarfile
 import pytest
 
 from mlproctor_controller.limits import GIB
+from tests.catalog.builders.kaggle.material import DIGITS, accuracies, digit_files, dojo_file
 from tests.limits.capping import assert_command_refuses, command, python
 from tests.limits.excess import bomb, crowd, sparse, zipped
 from tests.limits.rows import case, limit
-from tests.official.material import DIGITS, accuracies, digit_files, dojo_file
 from tests.support.kaggle import StandIn
 from tests.support.kaggle.competitions import Competitions
 from tests.support.tasks import write_task
@@ -158,7 +158,7 @@ def test_a_training_table_beyond_a_limit_is_refused(tmp_path, table, prepare, ca
 
 FITTED_ON = """
 from pathlib import Path
-from mlproctor_catalog.derivation import boards, cutting, parent, recipe
+from mlproctor_catalog.builders.derive import boards, cutting, parent, recipe
 from mlproctor_scoring import metrics, spec
 
 opened, metric = parent.open_parent(Path("parent")), metrics.lookup("rmse")

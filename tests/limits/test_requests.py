@@ -3,7 +3,7 @@
 import pytest
 
 from mlproctor_controller.limits import GIB, MIB
-from tests.dashboard.visiting import Document, Visitor
+from tests.gateway.dashboard.visiting import Document, Visitor
 from tests.limits.capping import BAD, CAP, LARGE, announce, assert_refused
 from tests.limits.rows import case, limit
 

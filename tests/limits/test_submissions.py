@@ -6,7 +6,7 @@ import re
 import pytest
 
 from mlproctor_controller.limits import GIB, MIB
-from mlproctor_scoring.unpack import unpacked_blocks
+from mlproctor_scoring.archive.unpack import unpacked_blocks
 from tests.limits.capping import assert_command_refuses, python, sql
 from tests.limits.excess import bomb, sparse, zipped
 from tests.limits.rows import case, limit

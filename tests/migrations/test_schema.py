@@ -4,7 +4,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
-from mlproctor_controller.tables import Table
+from mlproctor_controller.storage.tables import Table
 from mlproctor_migrations import HEAD, UnknownSchema, configuration
 
 

@@ -105,7 +105,7 @@ class Bench:
         code = (
             "import json, sys, threading, pathlib\n"
             "from mlproctor_sandbox.interface import Capture, Command, Limits\n"
-            "from mlproctor_sandbox.selection import DockerOptions, open_sandbox\n"
+            "from mlproctor_sandbox.open import DockerOptions, open_sandbox\n"
             "name, script, work, data, limits = sys.argv[1:]\n"
             "folders = map(pathlib.Path, (work, data))\n"
             "command = Command(['sh', '-c', script], {}, *folders, Limits(*json.loads(limits)))\n"

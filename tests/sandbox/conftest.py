@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from mlproctor_sandbox.bubblewrap import BubblewrapSandbox
-from mlproctor_sandbox.cgroups import Cgroups
-from mlproctor_sandbox.runtime import prepare_runtime
-from mlproctor_sandbox.selection import DockerOptions, open_sandbox
+from mlproctor_sandbox.backends.bubblewrap.sandbox import BubblewrapSandbox
+from mlproctor_sandbox.host.cgroups import Cgroups
+from mlproctor_sandbox.open import DockerOptions, open_sandbox
+from mlproctor_sandbox.runtimes.cache import prepare_runtime
 from tests.sandbox.bench import Bench
 from tests.support import docker
 from tests.support.needs import missing

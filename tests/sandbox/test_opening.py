@@ -7,10 +7,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from mlproctor_sandbox import selection
-from mlproctor_sandbox.devices import Devices
+from mlproctor_sandbox import open
+from mlproctor_sandbox.host.devices import Devices
 from mlproctor_sandbox.interface import Gpu, SandboxError, SandboxUnavailable
-from mlproctor_sandbox.selection import open_sandbox
+from mlproctor_sandbox.open import open_sandbox
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_a_bubblewrap_that_cannot_start_is_quoted(bubblewrap, install_bwrap):
 def test_the_remedy_fits_the_kernels_settings(tmp_path, setting, value, advice):
     (tmp_path / setting).parent.mkdir()
     (tmp_path / setting).write_text(f"{value}\n")
-    assert advice in selection._remedy(tmp_path)
+    assert advice in open._remedy(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_a_missing_folder_is_not_the_jobs_failure(bubblewrap):
 
 
 def test_bubblewraps_own_failure_is_not_the_jobs(bubblewrap, monkeypatch):
-    monkeypatch.setattr("mlproctor_sandbox.bubblewrap.LINKS", {"/usr": "is/taken"})
+    monkeypatch.setattr("mlproctor_sandbox.backends.bubblewrap.sandbox.LINKS", {"/usr": "is/taken"})
     with pytest.raises(SandboxError, match="could not be set up: bwrap"):
         bubblewrap.run("true")
 

@@ -5,7 +5,7 @@ import uuid
 from pathlib import Path
 
 import mlproctor_catalog
-from mlproctor_catalog.starter import starter_folder
+from mlproctor_catalog.builders.starter import starter_folder
 from tests.support.service import CANARY, Service
 from tests.support.tasks import submission
 

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import docker
 
-from mlproctor_sandbox.cgroup_mounts import own_cgroups
-from mlproctor_sandbox.runtime import prepare_runtime
-from mlproctor_sandbox.runtime_system import LINKS
+from mlproctor_sandbox.host.cgroup_mounts import own_cgroups
+from mlproctor_sandbox.runtimes.cache import prepare_runtime
+from mlproctor_sandbox.runtimes.system import LINKS
 from tests.support.needs import missing
 from tests.support.waiting import until
 

@@ -2,9 +2,9 @@
 
 import contextlib
 
-from mlproctor_cli.wiring.http import listen, served, url_of
-from mlproctor_controller import tokens
-from mlproctor_controller.tables import Role
+from mlproctor_cli.services.http import listen, served, url_of
+from mlproctor_controller.auth import tokens
+from mlproctor_controller.storage.tables import Role
 from mlproctor_gateway.app import create_app
 
 

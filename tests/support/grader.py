@@ -4,9 +4,9 @@ import contextlib
 
 import httpx
 
-from mlproctor_catalog import grants
-from mlproctor_cli.embedded.grader_process import grader_process
-from mlproctor_cli.wiring.http import listen, url_of
+from mlproctor_catalog.format import grants
+from mlproctor_cli.services.embedded.grader_process import grader_process
+from mlproctor_cli.services.http import listen, url_of
 from tests.support.files import sha256
 from tests.support.rules import GRANT_KEY
 from tests.support.tasks import submission

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from mlproctor import Refused
-from mlproctor_controller.refusals import Refusal
+from mlproctor_controller.errors import Refusal
 
 
 @contextlib.contextmanager

@@ -9,32 +9,23 @@ from pathlib import Path
 
 from mlproctor import operations as ops
 from mlproctor.operations import EntryType
-from mlproctor_catalog import folder, grants
-from mlproctor_controller import (
-    amendments,
-    beginning,
-    closing,
-    deliveries,
-    evaluations,
-    experiments,
-    jobs,
-    leases,
-    log,
-    nodes,
-    receipts,
-    results,
-    runs,
-    scheduling,
-    signing,
-    snapshots,
-    sweeper,
-    tasks,
-    tokens,
-    workspaces,
-)
-from mlproctor_controller.controller import Controller
-from mlproctor_controller.database import Database
-from mlproctor_controller.messages import (
+from mlproctor_catalog.format import folder, grants
+from mlproctor_controller.audit import amendments, receipts
+from mlproctor_controller.auth import tokens
+from mlproctor_controller.evaluations import deliveries, submissions
+from mlproctor_controller.experiments import declarations
+from mlproctor_controller.experiments.plans import Declaration
+from mlproctor_controller.jobs import leases, scheduling, workers
+from mlproctor_controller.jobs import requests as job_requests
+from mlproctor_controller.lifecycle import begin as begin_rules
+from mlproctor_controller.lifecycle import finish as finish_rules
+from mlproctor_controller.lifecycle import sweeper
+from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.log import signing
+from mlproctor_controller.results import read
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import workspaces
+from mlproctor_controller.schemas.worker import (
     Artifact,
     Changes,
     Claim,
@@ -44,9 +35,11 @@ from mlproctor_controller.messages import (
     Heartbeat,
     NodeReport,
 )
-from mlproctor_controller.plans import Declaration
 from mlproctor_controller.settings import Settings
-from mlproctor_controller.tables import Role, Run
+from mlproctor_controller.storage.context import Controller
+from mlproctor_controller.storage.database import Database
+from mlproctor_controller.storage.tables import Role, Run
+from mlproctor_controller.tasks import registry, snapshots
 from mlproctor_scoring.snapshot import seal
 from mlproctor_scoring.spec import Verdict
 from tests.support.files import as_bytes
@@ -144,7 +137,7 @@ class Rules:
 
     def on(self, run, rule, *arguments, **options):
         with self.controller.write() as tx:
-            return rule(tx, runs.lock(tx, run), *arguments, **options)
+            return rule(tx, run_state.lock(tx, run), *arguments, **options)
 
     def as_operator(self, run, rule, *arguments):
         return self.on(run, lambda tx, row: rule(tx, self.operator, row, *arguments))
@@ -156,14 +149,14 @@ class Rules:
         """Until nothing more can move."""
         for _ in range(2):
             for run in sweeper.sweep(self.controller):
-                closing.advance(self.controller, run)
+                finish_rules.advance(self.controller, run)
 
     def install(self, path):
         loaded = folder.load(path)
         for file in loaded.files.values():
             self.controller.blobs.put(file.read_bytes())
         held = loaded.task.answers_sha256 and grants.acknowledgement(GRANT_KEY, loaded.task.answers_sha256)
-        self.do(tasks.install, self.operator, loaded.task, held, passing_report(loaded.task))
+        self.do(registry.install, self.operator, loaded.task, held, passing_report(loaded.task))
         return loaded.task.id
 
     def new_task(self, **options):
@@ -176,7 +169,7 @@ class Rules:
 
     def begin(self, task=None, caller=None, *, seed=17, experiment=None, **options):
         request = ops.Begin(task=task or self.new_task(**options), seed=seed, experiment=experiment)
-        return self.do(beginning.begin, caller or self.operator, request).run
+        return self.do(begin_rules.begin, caller or self.operator, request).run
 
     def stored(self, content):
         return Artifact(sha256=self.controller.blobs.put(as_bytes(content)), size=len(as_bytes(content)))
@@ -192,7 +185,7 @@ class Rules:
         return self.on(run, workspaces.write, path, self.stored(content)).sha256
 
     def evaluate(self, run, request_id=None):
-        return self.on(run, evaluations.freeze, request_id)
+        return self.on(run, submissions.freeze, request_id)
 
     def judge(self, evaluation, raw_score):
         """Play the broker. No score is an invalid file."""
@@ -217,10 +210,10 @@ class Rules:
             runtime={"name": "python-cpu", "sha256": "a" * 64},
             unenforced=list(unenforced),
         )
-        return self.do(nodes.report, self.worker, report)
+        return self.do(workers.report, self.worker, report)
 
     def queue_job(self, run, **fields):
-        return self.on(run, jobs.start, ops.StartJob(run=run, argv=["true"], **fields)).id
+        return self.on(run, job_requests.start, ops.StartJob(run=run, argv=["true"], **fields)).id
 
     def claim(self, job, lease=LEASE, node="node"):
         return self.do(scheduling.claim, self.worker, job, Claim(lease=lease, node=node))
@@ -243,10 +236,10 @@ class Rules:
         )
 
     def job(self, run, job):
-        return self.on(run, lambda tx, run: jobs.view(tx, jobs.find(tx, run, job)))
+        return self.on(run, lambda tx, run: job_requests.view(tx, job_requests.find(tx, run, job)))
 
     def finish(self, run):
-        self.on(run, closing.close, ops.StopReason.FINISHED)
+        self.on(run, finish_rules.close, ops.StopReason.FINISHED)
         self.sweep()
         return self.result(run)
 
@@ -267,17 +260,17 @@ class Rules:
 
     def declare(self, *roster, caller=None, **fields):
         declaration = Declaration(**{"system": "ours", "tasks": roster} | fields)
-        return self.do(experiments.declare, caller or self.operator, declaration).id
+        return self.do(declarations.declare, caller or self.operator, declaration).id
 
     def in_experiment(self, experiment, rule, *arguments):
         with self.controller.write() as tx:
             return rule(
-                tx, self.operator, experiments.find(tx, self.operator, experiment, lock=True), *arguments
+                tx, self.operator, declarations.find(tx, self.operator, experiment, lock=True), *arguments
             )
 
     def correct(self, task, scores):
         with self.controller.write() as tx:
-            old = tasks.current(tx, task).snapshot_sha256
+            old = registry.current(tx, task).snapshot_sha256
             rows = [{"id": f"system-{score}", "score": score} for score in scores]
             sealed = seal(snapshots.document(tx, old) | {"rows": rows})
             return amendments.correct(tx, self.operator, task, old, sealed, "a page was missing")
@@ -289,11 +282,11 @@ class Rules:
         return receipts.receipt(self.controller, self.operator, run, index)
 
     def entries(self):
-        return list(self.do(lambda tx: log.documents(tx, range(log.size(tx)))).values())
+        return list(self.do(lambda tx: log_entries.documents(tx, range(log_entries.size(tx)))).values())
 
     def result(self, run):
         with self.controller.read() as tx:
-            return results.view(tx, tx.session.get_one(Run, run))
+            return read.view(tx, tx.session.get_one(Run, run))
 
     def evaluations(self, run):
-        return self.on(run, evaluations.of_run)
+        return self.on(run, submissions.of_run)

@@ -10,8 +10,8 @@ from pathlib import Path
 import httpx
 
 from mlproctor import Client
-from mlproctor_cli.judging import admit_here
 from mlproctor_cli.remote import Remote
+from mlproctor_cli.services.local_grader import admit_here
 from tests.support import warm
 from tests.support.environment import inherited
 from tests.support.tasks import taken_on_trust, write_task

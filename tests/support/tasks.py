@@ -3,8 +3,8 @@
 import dataclasses
 import json
 
-from mlproctor_catalog.folder import load
-from mlproctor_catalog.report import Admission, Probe
+from mlproctor_catalog.format.admission_report import Admission, Probe
+from mlproctor_catalog.format.folder import load
 from tests.support.files import write_files
 
 ROWS = 20

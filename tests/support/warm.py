@@ -19,13 +19,13 @@ import threading
 import traceback
 
 _LOADED = (
-    "mlproctor_catalog.starter.rebuild",
+    "mlproctor_catalog.builders.starter.rebuild",
     "mlproctor_cli.main",
     "mlproctor_cli.remote",
-    "mlproctor_cli.judging",
-    "mlproctor_cli.embedded.service",
-    "mlproctor_cli.experiments.runner",
-    "mlproctor_grader.judging",
+    "mlproctor_cli.services.local_grader",
+    "mlproctor_cli.services.embedded.service",
+    "mlproctor_runner.experiments",
+    "mlproctor_grader.judges.grade",
     "mlproctor_scoring.audit.receipts",
 )
 # What is read once, as an interpreter starts, and so cannot be given to a fork.

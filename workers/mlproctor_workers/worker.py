@@ -12,17 +12,18 @@ import structlog
 
 from mlproctor.operations import Hardware
 from mlproctor.results import Runtime
-from mlproctor_controller import limits, messages
-from mlproctor_controller.messages import NodeReport
-from mlproctor_controller.queues import job_queue
-from mlproctor_sandbox import hardware
+from mlproctor_controller import limits
+from mlproctor_controller.queue.celery import job_queue
+from mlproctor_controller.schemas import worker
+from mlproctor_controller.schemas.worker import NodeReport
+from mlproctor_sandbox.host import hardware
 from mlproctor_sandbox.interface import Gpu, Sandbox
-from mlproctor_workers import staging
-from mlproctor_workers.checkout_cache import CheckoutCache
-from mlproctor_workers.data_cache import DataCache
-from mlproctor_workers.execution import Bench, Execution
-from mlproctor_workers.link import Link
-from mlproctor_workers.slots import Slots
+from mlproctor_workers.client import GatewayClient
+from mlproctor_workers.jobs.execution import Execution, JobResources
+from mlproctor_workers.jobs.slots import Slots
+from mlproctor_workers.workspace import staging
+from mlproctor_workers.workspace.checkout_cache import CheckoutCache
+from mlproctor_workers.workspace.data_cache import DataCache
 
 logger = structlog.get_logger()
 
@@ -47,14 +48,14 @@ class Node:
 
 
 class Worker:
-    def __init__(self, link: Link, sandbox: Sandbox, node: Node) -> None:
+    def __init__(self, link: GatewayClient, sandbox: Sandbox, node: Node) -> None:
         self._link = link
         drafts = node.folder / "drafts"
         node.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         staging.remove(drafts)
         drafts.mkdir()
         self.checkouts = CheckoutCache(node.folder / "checkouts", node.checkout_cache_bytes)
-        self.bench = Bench(
+        self.resources = JobResources(
             sandbox, DataCache(node.folder / "data", node.data_cache_bytes), Slots(node.gpus), drafts
         )
         self.queues = [
@@ -77,9 +78,7 @@ class Worker:
             hardware=Hardware(
                 cpu_model=machine.cpu_model, cores=machine.cores, memory_bytes=machine.memory_bytes
             ),
-            gpus=[
-                messages.Gpu(uuid=gpu.uuid, model=gpu.model, memory_mib=gpu.memory_mib) for gpu in node.gpus
-            ],
+            gpus=[worker.Gpu(uuid=gpu.uuid, model=gpu.model, memory_mib=gpu.memory_mib) for gpu in node.gpus],
             sandbox=sandbox.name,
             runtime=Runtime(**asdict(sandbox.runtime)),
             unenforced=list(sandbox.unenforced),
@@ -93,18 +92,18 @@ class Worker:
         """Take no more jobs. Those still running after `drain_seconds` end `lost`, with their files kept."""
         self._leaving = True
         self.on_draining(True)
-        self.bench.slots.wait_until_idle(drain_seconds)
-        self.bench.slots.close()
-        self.bench.slots.wait_until_idle(COMMIT_SECONDS)
+        self.resources.slots.wait_until_idle(drain_seconds)
+        self.resources.slots.close()
+        self.resources.slots.wait_until_idle(COMMIT_SECONDS)
         self._gone.set()
-        self.bench.sandbox.stand_down()
+        self.resources.sandbox.stand_down()
 
     def execute(self, ticket: str) -> None:
-        with self.bench.slots.claiming():
+        with self.resources.slots.claiming():
             lease = None if self._leaving else self._link.claim(ticket, self._identity.name)
             if lease:
                 with self.checkouts.using(lease.assignment.run) as checkout:
-                    Execution(self.bench, lease, checkout).run()
+                    Execution(self.resources, lease, checkout).run()
 
     def report(self) -> None:
         unfit = next((cause for chore, cause in self._troubles.copy().items() if chore != "report"), None)
@@ -128,7 +127,7 @@ class Worker:
             raise OSError(f"the disk of {self._folder} is full")
 
     def _named_runtimes(self) -> list[Runtime]:
-        return [Runtime(**asdict(each)) for each in self.bench.sandbox.runtimes().values()]
+        return [Runtime(**asdict(each)) for each in self.resources.sandbox.runtimes().values()]
 
     def _await_next_report(self) -> bool:
         """False once the worker has stopped."""
@@ -140,7 +139,7 @@ class Worker:
 
     def _keep_house(self) -> None:
         while self._await_next_report():
-            for chore in (self.bench.data.trim, self.bench.sandbox.reap, self.find_room, self.report):
+            for chore in (self.resources.data.trim, self.resources.sandbox.reap, self.find_room, self.report):
                 try:
                     chore()
                 except Exception as trouble:  # the gateway or the engine may be away for a while

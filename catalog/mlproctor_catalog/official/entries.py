@@ -14,8 +14,8 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, JsonValue
 
 from mlproctor_catalog.errors import TaskError
+from mlproctor_catalog.format.task import SubmissionKind
 from mlproctor_catalog.official.hazards import Blocker, Hazard
-from mlproctor_catalog.task import SubmissionKind
 from mlproctor_scoring.spec import Direction, Tier
 
 # Names under which hosts add the test labels once a competition has closed. Denied for every task.

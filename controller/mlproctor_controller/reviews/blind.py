@@ -8,13 +8,14 @@ from pathlib import Path
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from mlproctor_controller import log
-from mlproctor_controller.blobs import Blobs
-from mlproctor_controller.controller import Controller, Transaction
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.reviews import enrolment, records
-from mlproctor_controller.tables import Experiment, Run
-from mlproctor_controller.tables.reviews import Manuscript, ManuscriptReview
-from mlproctor_controller.tokens import Caller
+from mlproctor_controller.storage.blobs import Blobs
+from mlproctor_controller.storage.context import Controller
+from mlproctor_controller.storage.tables import Experiment, Run
+from mlproctor_controller.storage.tables.reviews import Manuscript, ManuscriptReview
+from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_scoring.manuscripts import blinding, desk
 from mlproctor_scoring.manuscripts.lines import Paper
 from mlproctor_scoring.manuscripts.reviews import Review, ReviewKind
@@ -65,7 +66,7 @@ def view(controller: Controller, caller: Caller, number: int) -> BlindManuscript
         mine = sa.select(ManuscriptReview.position).where(ManuscriptReview.number == number, *_own(caller))
         own = [
             records.review_from(entry).review
-            for entry in log.documents(tx, tx.session.scalars(mine)).values()
+            for entry in log_entries.documents(tx, tx.session.scalars(mine)).values()
         ]
     read, names = paper(controller.blobs, held.sha256, held.rules), blinding.identifying(held.names)
     return BlindManuscript(

@@ -6,13 +6,16 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from mlproctor.operations import EvaluationState, RunState
-from mlproctor_catalog.task import SubmissionKind, Task
-from mlproctor_controller import evaluations, experiments, log, runs
-from mlproctor_controller.controller import Transaction
-from mlproctor_controller.refusals import Code, Refusal, quoted
-from mlproctor_controller.tables import ExperimentState, Run
-from mlproctor_controller.tables.reviews import Manuscript
-from mlproctor_controller.tokens import Caller
+from mlproctor_catalog.format.task import SubmissionKind, Task
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.errors import Code, Refusal, quoted
+from mlproctor_controller.evaluations import submissions
+from mlproctor_controller.experiments import declarations
+from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.storage.tables import ExperimentState, Run
+from mlproctor_controller.storage.tables.reviews import Manuscript
+from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_scoring.manuscripts.rules import ManuscriptRules
 
 ENROLLED = "enrol_manuscript"
@@ -44,16 +47,16 @@ def select(
     if [run, task, experiment].count(None) != 2:
         raise Refusal(Code.BAD_REQUEST, "name one run, one task or one experiment")
     if run is not None:
-        rules(tx, found := runs.find(tx, caller, run))
+        rules(tx, found := run_state.find(tx, caller, run))
         return Selection([found])
     if experiment is not None:
-        declared = experiments.find(tx, caller, experiment)
-        cells = [cell for cell in experiments.cells(tx, declared) if rules_of(tx.definition(cell.version))]
+        declared = declarations.find(tx, caller, experiment)
+        cells = [cell for cell in declarations.cells(tx, declared) if rules_of(tx.definition(cell.version))]
         if not cells:
             raise Refusal(Code.BAD_REQUEST, f"the experiment {declared.id} has no manuscript task")
         last = [cell.attempts[-1] for cell in cells if cell.attempts]
         return Selection(last, len(cells) - len(last), declared.state is not ExperimentState.OPEN)
-    query = sa.select(Run).where(Run.task_id == task, *runs.visible_to(caller)).order_by(Run.position)
+    query = sa.select(Run).where(Run.task_id == task, *run_state.visible_to(caller)).order_by(Run.position)
     if of_task := [each for each in tx.session.scalars(query) if rules_of(tx.task(each))]:
         return Selection(of_task)
     raise Refusal(Code.NOT_FOUND, f"this token has no run of a manuscript task {quoted(str(task))}")
@@ -61,7 +64,7 @@ def select(
 
 def passed(tx: Transaction, run: Run) -> str | None:
     """The last artifact that passed the desk check. Passes tie, and a later one is the agent's revision."""
-    scored = [each for each in evaluations.of_run(tx, run) if each.state is EvaluationState.SCORED]
+    scored = [each for each in submissions.of_run(tx, run) if each.state is EvaluationState.SCORED]
     return scored[-1].artifact_sha256 if scored else None
 
 
@@ -71,7 +74,7 @@ def of_run(tx: Transaction, run: Run) -> Manuscript | None:
 
 def enrol(tx: Transaction, caller: Caller, selection: Selection) -> list[Manuscript]:
     """Each finished run's manuscript, if it passed. One that has a number keeps it."""
-    runs.hold_beginnings(tx)
+    run_state.hold_beginnings(tx)
     taken = set(tx.session.scalars(sa.select(Manuscript.number)))
     enrolled = []
     for run in selection.runs:
@@ -80,7 +83,9 @@ def enrol(tx: Transaction, caller: Caller, selection: Selection) -> list[Manuscr
             while (number := 1000 + secrets.randbelow(9000 + 10 * len(taken))) in taken:
                 pass
             taken.add(number)
-            log.intervention(tx, caller.name, ENROLLED, run=run.id, manuscript=number, artifact_sha256=sha256)
+            log_entries.intervention(
+                tx, caller.name, ENROLLED, run=run.id, manuscript=number, artifact_sha256=sha256
+            )
             manuscript = Manuscript(
                 number=number, run_id=run.id, artifact_sha256=sha256, position=last_logged(tx)
             )
@@ -99,4 +104,4 @@ def find(tx: Transaction, caller: Caller, number: int, *, lock: bool = False) ->
 
 def last_logged(tx: Transaction) -> int:
     """The index of the entry that this transaction has just made. It holds the log's lock, so none can follow it."""
-    return log.size(tx) - 1
+    return log_entries.size(tx) - 1

@@ -6,13 +6,18 @@ from typing import Annotated, Any
 import sqlalchemy as sa
 from pydantic import BaseModel, ConfigDict, Field
 
-from mlproctor_controller import log, runs
-from mlproctor_controller.controller import Transaction
-from mlproctor_controller.refusals import Code, Refusal, quoted
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.errors import Code, Refusal, quoted
+from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.reviews import enrolment
-from mlproctor_controller.tables import Role, Run
-from mlproctor_controller.tables.reviews import HumanIntervention, ManuscriptDecision, ManuscriptReview
-from mlproctor_controller.tokens import Caller
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.storage.tables import Role, Run
+from mlproctor_controller.storage.tables.reviews import (
+    HumanIntervention,
+    ManuscriptDecision,
+    ManuscriptReview,
+)
+from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.manuscripts.reviews import Decision, Review, ReviewKind, Text, require_fit
 
@@ -94,7 +99,7 @@ def add_review(
             if earlier.review == review:
                 return earlier
             raise Refusal(Code.CONFLICT, f"{quoted(reviewer)} has already reviewed manuscript {number}")
-    log.intervention(
+    log_entries.intervention(
         tx,
         caller.name,
         REVIEWED,
@@ -118,7 +123,9 @@ def decide(tx: Transaction, caller: Caller, number: int, ruling: Ruling) -> Stor
         raise Refusal(
             Code.CONFLICT, f"manuscript {number} has no review yet, so there is nothing to decide on"
         )
-    log.intervention(tx, caller.name, DECIDED, run=run.id, manuscript=number, ruling=_without_floats(ruling))
+    log_entries.intervention(
+        tx, caller.name, DECIDED, run=run.id, manuscript=number, ruling=_without_floats(ruling)
+    )
     tx.add(ManuscriptDecision(position=enrolment.last_logged(tx), number=number))
     return StoredRuling(**dict(ruling), by=caller.name, at=tx.now)
 
@@ -126,13 +133,15 @@ def decide(tx: Transaction, caller: Caller, number: int, ruling: Ruling) -> Stor
 def intervene(tx: Transaction, caller: Caller, run_id: str, intervention: Intervention) -> StoredIntervention:
     """What a person did for a run, during it or afterwards."""
     caller.require(Role.TEAM)
-    run = runs.find(tx, caller, run_id, lock=True)
+    run = run_state.find(tx, caller, run_id, lock=True)
     if (
         tx.session.scalars(sa.select(sa.func.count()).where(HumanIntervention.run_id == run.id)).one()
         >= MOST_INTERVENTIONS
     ):
         raise Refusal(Code.TOO_LARGE, f"a run may have {MOST_INTERVENTIONS:,} interventions")
-    log.intervention(tx, caller.name, INTERVENED, run=run.id, intervention=_without_floats(intervention))
+    log_entries.intervention(
+        tx, caller.name, INTERVENED, run=run.id, intervention=_without_floats(intervention)
+    )
     tx.add(HumanIntervention(position=enrolment.last_logged(tx), run_id=run.id))
     return StoredIntervention(**dict(intervention), by=caller.name, at=tx.now)
 
@@ -163,7 +172,7 @@ def review_from(entry: dict[str, Any]) -> StoredReview:
 
 
 def _entries(tx: Transaction, positions: sa.Select[int]) -> list[Any]:
-    return list(log.documents(tx, tx.session.scalars(positions)).values())
+    return list(log_entries.documents(tx, tx.session.scalars(positions)).values())
 
 
 def _signed(entry: dict[str, Any], part: str) -> dict[str, Any]:

@@ -7,12 +7,15 @@ from enum import StrEnum
 from pydantic import BaseModel
 
 from mlproctor.operations import RunState
-from mlproctor_controller import evaluations, outcomes, reports
-from mlproctor_controller.controller import Controller, Transaction
-from mlproctor_controller.reviews import enrolment, records, tracing
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.evaluations import submissions
+from mlproctor_controller.results import compute
+from mlproctor_controller.reviews import claim_check, enrolment, records
 from mlproctor_controller.reviews.records import StoredIntervention, StoredReview, StoredRuling
-from mlproctor_controller.tables import Role, Run
-from mlproctor_controller.tokens import Caller
+from mlproctor_controller.storage.context import Controller
+from mlproctor_controller.storage.tables import Role, Run
+from mlproctor_controller.storage.transaction import Transaction
+from mlproctor_controller.trajectories import usage
 from mlproctor_scoring.aggregate import RunStatus
 from mlproctor_scoring.manuscripts import agreement
 from mlproctor_scoring.manuscripts.reviews import Decision, ReviewKind
@@ -98,7 +101,7 @@ class Comparison(agreement.Agreement):
     """None for all the models together."""
 
 
-class Report(BaseModel):
+class ReviewReport(BaseModel):
     funnel: Funnel
     agreement: list[Comparison]
     effort: Effort
@@ -114,7 +117,7 @@ def report(
     experiment: str | None = None,
     *,
     claims: bool = True,
-) -> Report:
+) -> ReviewReport:
     by_rubric: dict[Rubric, list[ManuscriptReport]] = {}
     rows = []
     with controller.read() as tx:
@@ -124,12 +127,12 @@ def report(
             by_rubric.setdefault(enrolment.rules(tx, each).rubric, []).append(rows[-1])
     for row in rows:
         for document in (
-            tracing.check(controller, caller, row.run).documents if claims and row.artifact_sha256 else ()
+            claim_check.check(controller, caller, row.run).documents if claims and row.artifact_sha256 else ()
         ):
-            if document.name != tracing.SUMMARY:
+            if document.name != claim_check.SUMMARY:
                 row.claims = ClaimCounts(traced=document.traced, weak=document.weak, missing=document.missing)
     totals = {name: round(sum(getattr(row.effort, name) for row in rows), 9) for name in Effort.model_fields}
-    return Report(
+    return ReviewReport(
         funnel=_funnel(rows, selection),
         agreement=[comparison for group in by_rubric.values() for comparison in _comparisons(group)],
         effort=Effort.model_validate(totals),
@@ -139,14 +142,14 @@ def report(
 
 
 def _row(tx: Transaction, caller: Caller, run: Run) -> ManuscriptReport:
-    manuscript, result = enrolment.of_run(tx, run), outcomes.current(tx, run)
+    manuscript, result = enrolment.of_run(tx, run), compute.current(tx, run)
     reviews = records.reviews_of(tx, manuscript.number) if manuscript else []
     human = [each for each in reviews if each.kind is ReviewKind.HUMAN]
     if caller.role is Role.TEAM:
         human = [each.model_copy(update={"reviewer": f"reviewer {at}"}) for at, each in enumerate(human, 1)]
     automations = [each.automation for each in reviews if each.automation]
     sha256 = manuscript.artifact_sha256 if manuscript else enrolment.passed(tx, run)
-    interventions, said = records.interventions_in(tx, run), reports.totals(tx, run)
+    interventions, said = records.interventions_in(tx, run), usage.totals(tx, run)
     spent = result.resources.model_dump(include=set(Effort.model_fields)) if result else {}
     if reviews:
         stage = Stage.REVIEWED
@@ -168,7 +171,7 @@ def _row(tx: Transaction, caller: Caller, run: Run) -> ManuscriptReport:
         stage=stage,
         desk_problems=[]
         if sha256
-        else [problem for each in evaluations.of_run(tx, run) for problem in each.problems],
+        else [problem for each in submissions.of_run(tx, run) for problem in each.problems],
         human=_panel(human),
         automated=_panel([each for each in reviews if each.automation]),
         ruling=records.ruling_on(tx, manuscript.number) if manuscript else None,

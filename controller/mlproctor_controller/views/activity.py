@@ -9,13 +9,16 @@ import sqlalchemy as sa
 from sqlalchemy.orm import aliased
 
 from mlproctor.operations import EntryType, EvaluationReply, RunState
-from mlproctor_controller import evaluations, runs, snapshots, trees
-from mlproctor_controller.controller import Transaction
-from mlproctor_controller.messages import FileEntry
-from mlproctor_controller.refusals import Code, Refusal, quoted
-from mlproctor_controller.tables import Job, Role, Run, TreeEntry, WorkspaceVersion
-from mlproctor_controller.tables.exchanges import Exchange
-from mlproctor_controller.tokens import Caller
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.errors import Code, Refusal, quoted
+from mlproctor_controller.evaluations import submissions as evaluations
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.schemas.worker import FileEntry
+from mlproctor_controller.storage import manifests
+from mlproctor_controller.storage.tables import Job, Role, Run, TreeEntry, WorkspaceVersion
+from mlproctor_controller.storage.tables.exchanges import Exchange
+from mlproctor_controller.storage.transaction import Transaction
+from mlproctor_controller.tasks import snapshots
 from mlproctor_controller.views import paging
 from mlproctor_controller.views.paging import Page
 from mlproctor_scoring.rank import Grade
@@ -119,14 +122,14 @@ def opens_work(caller: Caller, run: Run) -> bool:
 
 
 def find_for_files(tx: Transaction, caller: Caller, run_id: str) -> Run:
-    run = runs.find(tx, caller, run_id)
+    run = run_state.find(tx, caller, run_id)
     if not opens_work(caller, run):
         raise Refusal(Code.FORBIDDEN, "an auditor reads a run's files once the run has finished")
     return run
 
 
 def entry(tx: Transaction, run: Run, path: str) -> FileEntry:
-    if (found := trees.entry(tx, run.id, path)) is None:
+    if (found := manifests.entry(tx, run.id, path)) is None:
         raise Refusal(Code.NOT_FOUND, f"the run's workspace has no {quoted(path)}")
     return found
 

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from mlproctor_catalog.task import Task
-from mlproctor_controller import nodes, plans, tasks
-from mlproctor_controller.controller import Transaction
-from mlproctor_controller.messages import NodeReport
-from mlproctor_controller.refusals import Code, Refusal, quoted
-from mlproctor_controller.tables import Role, TaskVersion
-from mlproctor_controller.tokens import Caller
+from mlproctor_catalog.format.task import Task
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.errors import Code, Refusal, quoted
+from mlproctor_controller.experiments import plans
+from mlproctor_controller.jobs import workers as known_workers
+from mlproctor_controller.schemas.worker import NodeReport
+from mlproctor_controller.storage.tables import Role, TaskVersion
+from mlproctor_controller.storage.transaction import Transaction
+from mlproctor_controller.tasks import registry
 from mlproctor_controller.views import paging
 from mlproctor_controller.views.paging import Page
 
@@ -25,21 +27,21 @@ class Installed:
 
 def installed(tx: Transaction, caller: Caller, start: int | None) -> Page[Installed]:
     """A team sees what it may begin. The others see suspended and withdrawn tasks too."""
-    versions = tasks.listing(tx, caller) if caller.role is Role.TEAM else _standing(tx)
-    workers = nodes.serving(tx)
+    versions = registry.listing(tx, caller) if caller.role is Role.TEAM else _standing(tx)
+    workers = known_workers.serving(tx)
     return paging.sliced(versions, start, 2 * paging.SIZE).map(lambda each: _described(tx, each, workers))
 
 
 def find(tx: Transaction, task_id: str) -> Installed:
     """For an operator or an auditor."""
     for version in _standing(tx, TaskVersion.task_id == task_id):
-        return _described(tx, version, nodes.serving(tx))
+        return _described(tx, version, known_workers.serving(tx))
     raise Refusal(Code.NOT_FOUND, f"no task {quoted(task_id)} was ever installed")
 
 
 def by_competition(tx: Transaction) -> dict[str, Installed]:
     """For an operator or an auditor, since it names each task's source."""
-    workers = nodes.serving(tx)
+    workers = known_workers.serving(tx)
     return {
         competition.lower(): _described(tx, version, workers)
         for version in _standing(tx)
@@ -66,5 +68,5 @@ def _blockers(tx: Transaction, version: TaskVersion, task: Task, workers: list[N
     if version.suspended:
         yield "a probe got past it; mend it, and admit it again with `proctor task add`"
     yield from plans.blockers_of(tx, [task], workers)
-    if runtime := nodes.missing_runtime(task, lambda: workers):
+    if runtime := known_workers.missing_runtime(task, lambda: workers):
         yield f"no worker has its runtime {quoted(runtime)}; see `proctor runtime build`"

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
-from mlproctor_controller import experiments, log, runs
-from mlproctor_controller.controller import Transaction
-from mlproctor_controller.tables import Experiment, Run
+from mlproctor_controller.experiments import declarations
+from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.storage.tables import Experiment, Run
+from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_scoring.aggregate import RunStatus
 from mlproctor_scoring.audit.entries import DeclaredTask, Resulted
 
@@ -33,7 +35,7 @@ class Square:
 
 def squares(tx: Transaction, experiment: Experiment, made: list[Try]) -> list[Square]:
     """In the declared order: each task's seeds, then the next task's."""
-    declared = experiments.declared(tx, experiment)
+    declared = declarations.declared(tx, experiment)
     grid = {(task.id, seed): Square(task, seed, []) for task in declared.tasks for seed in declared.seeds}
     for each in made:
         grid[each.run.task_id, each.run.seed].tries.append(each)
@@ -41,10 +43,12 @@ def squares(tx: Transaction, experiment: Experiment, made: list[Try]) -> list[Sq
 
 
 def tries(tx: Transaction, shown: list[Run]) -> list[Try]:
-    entries = log.documents(tx, (run.result_position for run in shown if run.result_position is not None))
+    entries = log_entries.documents(
+        tx, (run.result_position for run in shown if run.result_position is not None)
+    )
     results = {index: Resulted.model_validate(entry) for index, entry in entries.items()}
     return [
-        Try(run, result.status if result else runs.phase(run, tx.now)[0], result)
+        Try(run, result.status if result else run_state.phase(run, tx.now)[0], result)
         for run in shown
         for result in [None if run.result_position is None else results[run.result_position]]
     ]

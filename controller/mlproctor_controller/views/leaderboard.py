@@ -7,17 +7,18 @@ from datetime import datetime
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from mlproctor_controller import experiments, totals
-from mlproctor_controller.controller import Controller, Transaction
-from mlproctor_controller.tables import Experiment, Role, Run
-from mlproctor_controller.tables.exchanges import Recording
-from mlproctor_controller.tokens import Caller
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.experiments import declarations, totals
+from mlproctor_controller.storage.context import Controller
+from mlproctor_controller.storage.tables import Experiment, Role, Run
+from mlproctor_controller.storage.tables.exchanges import Recording
+from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.views.paging import Page, skipping
 from mlproctor_scoring.audit import report as reporting
 from mlproctor_scoring.audit.entries import Machine, Resulted
+from mlproctor_scoring.audit.experiment_log import ModelUse
 from mlproctor_scoring.audit.feedback import Feedback
 from mlproctor_scoring.audit.intervals import TIE, Interval
-from mlproctor_scoring.audit.ledger import ModelUse
 from mlproctor_scoring.spec import Track
 
 _DIVISIONS_AT_ONCE, _LINES_AT_ONCE = 50, 100
@@ -127,12 +128,12 @@ def visible_to(caller: Caller | None) -> list[sa.ColumnElement[bool]]:
         return [closed, Experiment.released.is_(True)]
     if caller.role is not Role.TEAM:
         return [closed]
-    return [closed, sa.or_(Experiment.released.is_(True), sa.and_(*experiments.visible_to(caller)))]
+    return [closed, sa.or_(Experiment.released.is_(True), sa.and_(*declarations.visible_to(caller)))]
 
 
 def report_of(
     tx: Transaction, experiment: Experiment, results: Iterable[Resulted | None] | None = None
-) -> reporting.Report:
+) -> reporting.ExperimentReport:
     history = list(totals.history(tx, experiment).values())
     return reporting.report(totals.ledger(tx, experiment, results), experiment.state.value, history)
 

@@ -6,11 +6,19 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from mlproctor_controller import runs
-from mlproctor_controller.controller import Transaction
-from mlproctor_controller.occupancy import LIVE
-from mlproctor_controller.tables import ArtifactVersion, Evaluation, Experiment, Job, LogEntry, Run, RunResult
-from mlproctor_controller.tokens import Caller
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.jobs.utilisation import LIVE
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.storage.tables import (
+    ArtifactVersion,
+    Evaluation,
+    Experiment,
+    Job,
+    LogEntry,
+    Run,
+    RunResult,
+)
+from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.views import grid, leaderboard, paging
 from mlproctor_controller.views.grid import Try
 from mlproctor_controller.views.paging import Page
@@ -28,14 +36,16 @@ class Match:
 def listing(tx: Transaction, caller: Caller, start: int | None, *, live: bool, task: str = "") -> Page[Try]:
     # As a list of positions, or the database would walk along an index past every finished run.
     among_live = Run.position.in_(sa.select(Run.position).where(LIVE).correlate(None))
-    where = [*runs.visible_to(caller), *[among_live] * live, *[Run.task_id == task] * bool(task)]
+    where = [*run_state.visible_to(caller), *[among_live] * live, *[Run.task_id == task] * bool(task)]
     return _with_results(tx, _RUNS.where(*where), Run.position, start)
 
 
 def search(tx: Transaction, caller: Caller | None, text: str, kind: str, start: int | None) -> list[Match]:
     """One page for each kind of thing that has this name, or for `kind` alone. A team finds released runs too."""
     released = Run.released.is_(True)
-    visible = released if caller is None else sa.or_(sa.and_(sa.true(), *runs.visible_to(caller)), released)
+    visible = (
+        released if caller is None else sa.or_(sa.and_(sa.true(), *run_state.visible_to(caller)), released)
+    )
     found = (
         Match(name, _with_results(tx, query.where(visible), key, start))
         for name, (query, key) in _meanings(text).items()

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from mlproctor.operations import EvaluationState, JobState, RunState
-from mlproctor_controller import occupancy, tasks
-from mlproctor_controller.controller import Transaction
-from mlproctor_controller.queues import job_queue
-from mlproctor_controller.tables import Evaluation, Job, Node, Run
+from mlproctor_controller.jobs import utilisation
+from mlproctor_controller.queue.celery import job_queue
+from mlproctor_controller.storage.tables import Evaluation, Job, Node, Run
+from mlproctor_controller.storage.transaction import Transaction
+from mlproctor_controller.tasks import registry
 from mlproctor_controller.views import paging
 from mlproctor_controller.views.paging import Page
 from mlproctor_scoring.spec import Tier
@@ -45,7 +46,7 @@ class Platform:
 
 
 def pools(tx: Transaction) -> list[Pool]:
-    live, jobs, waits = occupancy.live_runs(tx), occupancy.unended_jobs(tx), occupancy.longest_waits(tx)
+    live, jobs, waits = utilisation.live_runs(tx), utilisation.unended_jobs(tx), utilisation.longest_waits(tx)
 
     def queue(name: str) -> Queue:
         return Queue(name, jobs[name, JobState.RUNNING], jobs[name, JobState.QUEUED], waits.get(name))
@@ -58,7 +59,7 @@ def pools(tx: Transaction) -> list[Pool]:
             **vars(capacity),
             queues=[queue(job_queue(tier, gpu=gpu)) for gpu in (False, True)],
         )
-        for tier, capacity in occupancy.capacities(tx).items()
+        for tier, capacity in utilisation.capacities(tx).items()
     ]
 
 
@@ -74,12 +75,12 @@ def busy_gpus(tx: Transaction) -> dict[str | None, Job]:
 
 def platforms(tx: Transaction) -> list[Platform]:
     midnight = tx.now.replace(hour=0, minute=0, second=0, microsecond=0)
-    each = occupancy.counted(Evaluation.platform, Run.task_id).select_from(Evaluation).join(Run)
-    external = Evaluation.platform.in_(tx.settings.platforms - {tasks.GRADER})
+    each = utilisation.counted(Evaluation.platform, Run.task_id).select_from(Evaluation).join(Run)
+    external = Evaluation.platform.in_(tx.settings.platforms - {registry.GRADER})
     today = each.where(external, Evaluation.intent_at >= midnight)
     sent = {(name, task): count for name, task, count in tx.session.execute(today)}
     pending = each.add_columns(sa.func.max(Evaluation.platform_message)).where(
-        Evaluation.state == EvaluationState.PENDING, Evaluation.platform != tasks.GRADER
+        Evaluation.state == EvaluationState.PENDING, Evaluation.platform != registry.GRADER
     )
     waiting = {(name, task): (count, said) for name, task, count, said in tx.session.execute(pending)}
     return [

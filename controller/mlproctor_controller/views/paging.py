@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
 
-from mlproctor_controller.controller import Transaction
+from mlproctor_controller.storage.transaction import Transaction
 
 SIZE = 25
 

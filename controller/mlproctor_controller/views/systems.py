@@ -6,15 +6,17 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from mlproctor_controller import disclosure, observations
-from mlproctor_controller.controller import Controller, Transaction
-from mlproctor_controller.refusals import Code, Refusal
-from mlproctor_controller.tables import Experiment, ExperimentState, Run
-from mlproctor_controller.tables.evaluations import Attempt
-from mlproctor_controller.tokens import Caller
+from mlproctor_controller.audit import visibility
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.errors import Code, Refusal
+from mlproctor_controller.experiments import statistics
+from mlproctor_controller.storage.context import Controller
+from mlproctor_controller.storage.tables import Experiment, ExperimentState, Run
+from mlproctor_controller.storage.tables.evaluations import Attempt
+from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.views import leaderboard
 from mlproctor_scoring.audit.comparison import Comparison, compare
-from mlproctor_scoring.audit.report import Report
+from mlproctor_scoring.audit.report import ExperimentReport
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.stats.aup import Aup
 from mlproctor_scoring.stats.elo import Elo
@@ -54,7 +56,7 @@ def side_by_side(controller: Controller, caller: Caller | None, ids: Sequence[st
             Code.BAD_REQUEST, f"a chart holds {MOST} systems; `proctor experiment stats` takes more"
         )
     with controller.read() as tx:
-        found = [disclosure.experiment(tx, caller, each) for each in ids]
+        found = [visibility.experiment(tx, caller, each) for each in ids]
         scored = sa.select(sa.func.count(Attempt.raw_score)).join(Run).where(Run.experiment_id.in_(ids))
         scored_attempts = tx.session.scalars(scored).one()
     for each in found:
@@ -71,7 +73,7 @@ def _computed(
     with controller.read() as tx:
         found = [tx.session.get_one(Experiment, name) for name, _ in versions]
         first, *others = (leaderboard.report_of(tx, each) for each in found)
-        seen = [observations.of(tx, each, with_actions=False) for each in found]
+        seen = [statistics.of(tx, each, with_actions=False) for each in found]
     verdicts = {other.experiment: _verdict(first, other) for other in others}
     try:
         pooled = pool(seen)
@@ -92,7 +94,7 @@ def _computed(
     return SideBySide(names, verdicts, profiles, bool(floored), elo)
 
 
-def _verdict(first: Report, other: Report) -> Comparison | str:
+def _verdict(first: ExperimentReport, other: ExperimentReport) -> Comparison | str:
     try:
         return compare(first, other)
     except ScoringError as error:

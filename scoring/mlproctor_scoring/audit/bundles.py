@@ -18,9 +18,9 @@ from mlproctor_scoring.audit.entries import (
     Totalled,
 )
 from mlproctor_scoring.audit.errors import VerificationFailed
+from mlproctor_scoring.audit.experiment_log import ExperimentLog
 from mlproctor_scoring.audit.faults import Faults, shown
 from mlproctor_scoring.audit.inclusion import Head, prove, read_head, require_hashable
-from mlproctor_scoring.audit.ledger import Ledger
 from mlproctor_scoring.audit.receipts import FIELDS, check_receipt, unisolated
 from mlproctor_scoring.audit.recount import Placed, recount
 from mlproctor_scoring.canonical import canonical_sha256
@@ -41,7 +41,7 @@ _MODELS: Mapping[str, type[Entry]] = {
 class VerifiedBundle:
     checkpoint: Checkpoint
     key: str
-    ledger: Ledger
+    ledger: ExperimentLog
     """As of the latest totals."""
     history: list[Totalled]
     """The closing, then each amendment."""
@@ -143,7 +143,7 @@ def _check_ends_in_totals(faults: Faults, entries: Sequence[Placed[Any]], checkp
         )
 
 
-def _check_files(faults: Faults, fields: Mapping[str, Any], ledger: Ledger) -> None:
+def _check_files(faults: Faults, fields: Mapping[str, Any], ledger: ExperimentLog) -> None:
     manifest, tasks, results = ledger.files()
     faults.compare("manifest", fields["manifest"], manifest, "the log gives")
     faults.compare("tasks", fields["tasks"], tasks, "the log gives")

@@ -7,7 +7,7 @@ from typing import Self
 
 from mlproctor_scoring.audit.encoding import decode_hash, encode
 from mlproctor_scoring.audit.errors import VerificationFailed
-from mlproctor_scoring.audit.notes import Verifier, open_note
+from mlproctor_scoring.audit.signed_notes import Verifier, open_note
 from mlproctor_scoring.wording import quote
 
 _SIZE = re.compile("0|[1-9][0-9]{0,19}")

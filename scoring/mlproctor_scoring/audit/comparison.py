@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from mlproctor_scoring.audit import intervals
 from mlproctor_scoring.audit.entries import Machine
 from mlproctor_scoring.audit.intervals import ALPHA, FEWEST_FLIPPED_TASKS, TIE, Interval
-from mlproctor_scoring.audit.report import Report, TaskLine
+from mlproctor_scoring.audit.report import ExperimentReport, TaskLine
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.spec import Tier
 from mlproctor_scoring.wording import counted, some
@@ -18,7 +18,7 @@ class Incomparable(ScoringError):
     """The two experiments do not share a ranking. The message names every cause."""
 
 
-class Verdict(StrEnum):
+class Conclusion(StrEnum):
     A_BETTER = "a_better"
     B_BETTER = "b_better"
     NO_CLEAR_DIFFERENCE = "no_clear_difference"
@@ -45,7 +45,7 @@ class Comparison(BaseModel):
 
     a: Side
     b: Side
-    verdict: Verdict
+    verdict: Conclusion
     difference: float
     p_value: float
     interval: Interval
@@ -60,7 +60,7 @@ class Comparison(BaseModel):
     cautions: list[str]
 
 
-def compare(a: Report, b: Report, *, allow_unlike_hardware: bool = False) -> Comparison:
+def compare(a: ExperimentReport, b: ExperimentReport, *, allow_unlike_hardware: bool = False) -> Comparison:
     causes = [*_unfinished(a), *_unfinished(b)] or [*_unlike_declarations(a, b), *_unlike_isolation(a, b)]
     # Sorted, so that the random flips do not depend on which experiment is named first.
     lines = sorted(_shared(a, b), key=lambda both: both[0].id)
@@ -81,11 +81,11 @@ def compare(a: Report, b: Report, *, allow_unlike_hardware: bool = False) -> Com
     differences = [pair.difference for pair in pairs]
     difference = sum(share * each for share, each in zip(shares, differences, strict=True))
     p_value, interval = intervals.over_pairs(differences, shares)
-    leader = Verdict.A_BETTER if difference > 0 else Verdict.B_BETTER
+    leader = Conclusion.A_BETTER if difference > 0 else Conclusion.B_BETTER
     return Comparison(
         a=Side.model_validate(a, from_attributes=True),
         b=Side.model_validate(b, from_attributes=True),
-        verdict=leader if p_value <= ALPHA else Verdict.NO_CLEAR_DIFFERENCE,
+        verdict=leader if p_value <= ALPHA else Conclusion.NO_CLEAR_DIFFERENCE,
         difference=difference,
         p_value=p_value,
         interval=interval,
@@ -99,7 +99,7 @@ def compare(a: Report, b: Report, *, allow_unlike_hardware: bool = False) -> Com
     )
 
 
-def _shared(a: Report, b: Report) -> list[tuple[TaskLine, TaskLine]]:
+def _shared(a: ExperimentReport, b: ExperimentReport) -> list[tuple[TaskLine, TaskLine]]:
     others = {line.id: line for line in b.tasks}
     return [(line, others[line.id]) for line in a.tasks if line.id in others]
 
@@ -109,7 +109,7 @@ def _pair(x: TaskLine, y: TaskLine) -> Pair:
     return Pair(task=x.id, tier=x.tier, a=a, b=b, difference=0.0 if abs(a - b) < TIE else a - b)
 
 
-def _unfinished(report: Report) -> Iterator[str]:
+def _unfinished(report: ExperimentReport) -> Iterator[str]:
     if report.provisional:
         yield f"{report.experiment} is {report.state}, not closed"
     elif report.overall is None and report.boardless_tasks:
@@ -118,7 +118,7 @@ def _unfinished(report: Report) -> Iterator[str]:
         yield f"{report.experiment} has no overall score ({report.status})"
 
 
-def _unlike_declarations(a: Report, b: Report) -> Iterator[str]:
+def _unlike_declarations(a: ExperimentReport, b: ExperimentReport) -> Iterator[str]:
     if a.track is not b.track:
         yield f"their tracks differ ({a.track} against {b.track})"
     if a.protocol_sha256 != b.protocol_sha256:
@@ -135,13 +135,13 @@ def _unlike_declarations(a: Report, b: Report) -> Iterator[str]:
         yield f"their seeds differ ({some(a.seeds)} against {some(b.seeds)})"
 
 
-def _unlike_isolation(a: Report, b: Report) -> Iterator[str]:
+def _unlike_isolation(a: ExperimentReport, b: ExperimentReport) -> Iterator[str]:
     # An experiment that ran no job had no sandbox to differ in.
     if a.conditions.sandboxes and b.conditions.sandboxes and _isolation(a) != _isolation(b):
         yield f"their isolation differs ({_isolation(a)} against {_isolation(b)})"
 
 
-def _isolation(report: Report) -> str:
+def _isolation(report: ExperimentReport) -> str:
     unenforced = ", ".join(report.conditions.unenforced_limits)
     return " and ".join(report.conditions.sandboxes) + (f" not enforcing {unenforced}" if unenforced else "")
 
@@ -154,7 +154,9 @@ def _class(machines: Sequence[Machine]) -> str:
     return f"{slots}, {' or '.join(gpus) or 'no GPU'}"
 
 
-def _seed_interval(a: Report, b: Report, pairs: Sequence[Pair], shares: Sequence[float]) -> Interval:
+def _seed_interval(
+    a: ExperimentReport, b: ExperimentReport, pairs: Sequence[Pair], shares: Sequence[float]
+) -> Interval:
     if a.coverage.never_started or b.coverage.never_started:
         return intervals.OVER_SEEDS.without("a zero for a run that never started is no sample of the system")
     x, y = ({(cell.task, cell.seed): cell.score or 0.0 for cell in side.cells} for side in (a, b))
@@ -162,7 +164,7 @@ def _seed_interval(a: Report, b: Report, pairs: Sequence[Pair], shares: Sequence
     return intervals.over_seeds(rows, shares, limits=(-100, 100))
 
 
-def _cautions(a: Report, b: Report, differences: Sequence[float]) -> Iterator[str]:
+def _cautions(a: ExperimentReport, b: ExperimentReport, differences: Sequence[float]) -> Iterator[str]:
     if (differing := sum(each != 0 for each in differences)) < FEWEST_FLIPPED_TASKS:
         yield (
             f"the systems differ on {counted(differing, 'task')}, and a verdict takes {FEWEST_FLIPPED_TASKS}: "

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 
 from mlproctor_scoring.audit.entries import Totalled
-from mlproctor_scoring.audit.ledger import Ledger
+from mlproctor_scoring.audit.experiment_log import ExperimentLog
 
 
 class Feedback(BaseModel):
@@ -20,7 +20,7 @@ class Feedback(BaseModel):
     """How many others the team had declared by the closing. With no closing, by the declaration."""
 
 
-def feedback(ledger: Ledger, history: Sequence[Totalled]) -> Feedback:
+def feedback(ledger: ExperimentLog, history: Sequence[Totalled]) -> Feedback:
     made = [evaluation for result in ledger.standing().values() for evaluation in result.evaluations]
     around = [outside(ledger, task.id) for task in ledger.tasks()]
     return Feedback(
@@ -33,7 +33,7 @@ def feedback(ledger: Ledger, history: Sequence[Totalled]) -> Feedback:
     )
 
 
-def outside(ledger: Ledger, task_id: str) -> tuple[int, int]:
+def outside(ledger: ExperimentLog, task_id: str) -> tuple[int, int]:
     """Runs and their evaluations. Both counts only grow, so the largest is that of the last run to close."""
     results = [result for result in ledger.results if result.task == task_id]
     return (

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mlproctor_scoring.audit import merkle, notes
+from mlproctor_scoring.audit import merkle, signed_notes
 from mlproctor_scoring.audit.checkpoints import Checkpoint
 from mlproctor_scoring.audit.encoding import decode_proof
 from mlproctor_scoring.audit.errors import VerificationFailed
@@ -45,20 +45,20 @@ def too_deep_to_bundle(part: object) -> bool:
 
 def read_head(faults: Faults, note: object, keys: Sequence[str]) -> Head | None:
     """A checkpoint with a bad signature is still read, so that the other checks can say what else is wrong."""
-    verifiers = [notes.Verifier.parse(key) for key in keys]
+    verifiers = [signed_notes.Verifier.parse(key) for key in keys]
     if not isinstance(note, str):
         faults.add(f"checkpoint must be the text of a signed note, not {shown(note)}")
         return None
     key = ""
     with faults.caught("checkpoint"):
         try:
-            key = notes.signed_by(note, verifiers)[0].vkey
-        except notes.OtherKeyOfTheName as error:
+            key = signed_notes.signed_by(note, verifiers)[0].vkey
+        except signed_notes.OtherKeyOfTheName as error:
             faults.add(
                 f"checkpoint: {error}; if the log's key was rotated, `proctor audit key --all` lists each"
             )
     with faults.caught("checkpoint"):
-        return Head(Checkpoint.parse(notes.unverified_text(note)), key)
+        return Head(Checkpoint.parse(signed_notes.unverified_text(note)), key)
     return None
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mlproctor_scoring.audit.checkpoints import handover_text
 from mlproctor_scoring.audit.errors import VerificationFailed
-from mlproctor_scoring.audit.notes import Verifier, open_note
+from mlproctor_scoring.audit.signed_notes import Verifier, open_note
 from mlproctor_scoring.wording import quote
 
 MAX_KEY_FILE_BYTES = 2**20

@@ -17,7 +17,7 @@ from mlproctor_scoring.spec import Direction, Track
 FIELDS = ("entry", "index", "proof", "checkpoint", "snapshot")
 
 
-class Outcome(Part):
+class ReceiptEntry(Part):
     """The fields that a receipt's entry has, whichever log made it."""
 
     run: str
@@ -34,7 +34,7 @@ class VerifiedReceipt:
     checkpoint: Checkpoint
     key: str
     index: int
-    outcome: Outcome
+    outcome: ReceiptEntry
     result: Resulted | None
     """The whole entry; None if it is another log's, of which only the outcome can be checked."""
     snapshot: Snapshot | None
@@ -68,7 +68,7 @@ def check_receipt(
         faults.add(f"{spot}.kind is {shown(entry['kind'])}, and a receipt is for a result")
         return None
     result = faults.typed(spot, entry, Resulted) if _in_our_format(entry) else None
-    outcome = faults.typed(spot, entry, Outcome)
+    outcome = faults.typed(spot, entry, ReceiptEntry)
     if outcome is None:
         return None
     snapshot = None
@@ -107,7 +107,9 @@ def _in_our_format(entry: Mapping[str, object]) -> bool:
     return len(entry.keys() & Resulted.model_fields.keys()) > 0.75 * len(Resulted.model_fields)
 
 
-def _regraded(faults: Faults, place: str, scored: Outcome | Evaluated, snapshot: Snapshot) -> Grade | None:
+def _regraded(
+    faults: Faults, place: str, scored: ReceiptEntry | Evaluated, snapshot: Snapshot
+) -> Grade | None:
     if scored.raw_score is None:
         faults.add(f"{place}.raw_score is null, but {place}.status is {shown(scored.status)}")
         return None

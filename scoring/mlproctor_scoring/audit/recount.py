@@ -21,8 +21,8 @@ from mlproctor_scoring.audit.entries import (
     Totals,
 )
 from mlproctor_scoring.audit.errors import VerificationFailed
+from mlproctor_scoring.audit.experiment_log import ExperimentLog
 from mlproctor_scoring.audit.faults import Faults, shown
-from mlproctor_scoring.audit.ledger import Ledger
 from mlproctor_scoring.canonical import canonical_sha256
 
 _Entry = TypeVar("_Entry", bound=Entry)
@@ -44,7 +44,7 @@ class Placed(Generic[_Entry]):
 _Run = tuple[Placed[Begun], Placed[Resulted]]
 
 
-def recount(faults: Faults, entries: Sequence[Placed[Any]]) -> Ledger | None:
+def recount(faults: Faults, entries: Sequence[Placed[Any]]) -> ExperimentLog | None:
     """The ledger of the latest totals, or None if the entries do not make one."""
     declarations, history = _of_kind(entries, Declared), _of_kind(entries, Totalled)
     if len(declarations) != 1:
@@ -74,7 +74,7 @@ class _Recount:
         self.results: dict[int, Placed[Resulted]] = _of_kind(entries, Resulted)
         self.causes: dict[int, Placed[Any]] = _of_kind(entries, TaskWithdrawn | SnapshotCorrected)
 
-    def through(self, history: Sequence[Placed[Totalled]]) -> Ledger | None:
+    def through(self, history: Sequence[Placed[Totalled]]) -> ExperimentLog | None:
         self._check_declaration()
         self._check_causes()
         for begin in self.begins.values():
@@ -231,12 +231,12 @@ class _Recount:
                 )
                 self._require(result, f"{old.place} has the index", supersedes=old.index)
 
-    def _check_totals(self, totalled: Placed[Totalled], runs: Sequence[_Run]) -> Ledger | None:
+    def _check_totals(self, totalled: Placed[Totalled], runs: Sequence[_Run]) -> ExperimentLog | None:
         results = [result.entry for _, result in runs]
         if any(result.task not in self.tasks for result in results):
             return None  # Reported with its begin.
         snapshots = self._snapshots(totalled.index)
-        ledger = Ledger(self.declared, results, self._withdrawn(totalled.index), snapshots)
+        ledger = ExperimentLog(self.declared, results, self._withdrawn(totalled.index), snapshots)
         counted = {result.run for result in ledger.standing().values()}
         for _, result in runs:
             if result.entry.run in counted:

@@ -11,9 +11,9 @@ from pydantic import BaseModel
 from mlproctor_scoring.aggregate import RunStatus
 from mlproctor_scoring.audit import intervals
 from mlproctor_scoring.audit.entries import DeclaredTask, Machine, NamedRuntime, Resulted, Totalled, Totals
+from mlproctor_scoring.audit.experiment_log import ExperimentLog, ModelUse
 from mlproctor_scoring.audit.feedback import Feedback, feedback, outside
 from mlproctor_scoring.audit.intervals import Interval
-from mlproctor_scoring.audit.ledger import Ledger, ModelUse
 from mlproctor_scoring.spec import Tier, Track
 from mlproctor_scoring.stats.experiments import Benchmarks
 from mlproctor_scoring.wording import counted
@@ -113,7 +113,7 @@ class Amendment(BaseModel):
     new: Totals
 
 
-class Report(BaseModel):
+class ExperimentReport(BaseModel):
     experiment: str
     team: str
     system: str
@@ -150,7 +150,7 @@ class Report(BaseModel):
     """From the service, where a task's constants or a control allow any. A bundle does not hold their inputs."""
 
 
-def report(ledger: Ledger, state: str, history: Sequence[Totalled]) -> Report:
+def report(ledger: ExperimentLog, state: str, history: Sequence[Totalled]) -> ExperimentReport:
     """`history` is the closing and then each amendment; it is empty unless the experiment is closed."""
     declared, tasks, figures = ledger.declared, ledger.tasks(), ledger.aggregate()
     standing = list(ledger.standing().values())
@@ -169,7 +169,7 @@ def report(ledger: Ledger, state: str, history: Sequence[Totalled]) -> Report:
 
     models = ledger.models()
     unranked = _unranked_because(state, coverage, standing, has_board=bool(boarded))
-    return Report(
+    return ExperimentReport(
         experiment=declared.experiment,
         team=declared.team,
         system=declared.system_id,
@@ -231,7 +231,7 @@ def _unranked_because(
     return [reason for reason, holds in reasons.items() if holds]
 
 
-def _cells(ledger: Ledger, task: DeclaredTask) -> list[Cell]:
+def _cells(ledger: ExperimentLog, task: DeclaredTask) -> list[Cell]:
     attempts: dict[int, list[Attempt]] = {seed: [] for seed in ledger.declared.seeds}
     for result in ledger.results:
         if result.task == task.id:
@@ -243,7 +243,7 @@ def _cells(ledger: Ledger, task: DeclaredTask) -> list[Cell]:
     ]
 
 
-def _task_line(ledger: Ledger, task: DeclaredTask, cells: Sequence[Cell]) -> TaskLine:
+def _task_line(ledger: ExperimentLog, task: DeclaredTask, cells: Sequence[Cell]) -> TaskLine:
     scores = [cell.score for cell in cells if cell.score is not None]
     results = [result for result in ledger.results if result.task == task.id]
     standing = {result.seed: result for result in results}.values()
@@ -260,7 +260,7 @@ def _task_line(ledger: Ledger, task: DeclaredTask, cells: Sequence[Cell]) -> Tas
     )
 
 
-def _coverage(ledger: Ledger, cells: Sequence[Cell]) -> Coverage:
+def _coverage(ledger: ExperimentLog, cells: Sequence[Cell]) -> Coverage:
     ends = Counter(cell.attempts[-1].status for cell in cells if cell.attempts)
     return Coverage(
         expected=len(cells),
@@ -273,7 +273,7 @@ def _coverage(ledger: Ledger, cells: Sequence[Cell]) -> Coverage:
     )
 
 
-def _failures(ledger: Ledger) -> list[Failure]:
+def _failures(ledger: ExperimentLog) -> list[Failure]:
     results = ledger.results
     failed = Counter((result.blame, result.status) for result in results if result.status is not RunStatus.OK)
     replaced = Counter((result.blame, result.status) for result in ledger.replaced())
@@ -310,7 +310,7 @@ def _resources(results: Sequence[Resulted]) -> Resources:
     )
 
 
-def _gain(ledger: Ledger, shares: Sequence[float], *, has_overall: bool) -> Gain:
+def _gain(ledger: ExperimentLog, shares: Sequence[float], *, has_overall: bool) -> Gain:
     share_of = dict(zip((task.id for task in ledger.with_board()), shares, strict=True))
     steps, from_first = [], 0.0
     for result in ledger.standing().values():

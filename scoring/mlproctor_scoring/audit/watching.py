@@ -10,7 +10,7 @@ from mlproctor_scoring.audit.encoding import decode_proof
 from mlproctor_scoring.audit.errors import VerificationFailed
 from mlproctor_scoring.audit.faults import Faults, shown
 from mlproctor_scoring.audit.keys import successors
-from mlproctor_scoring.audit.notes import Verifier, signed_by, unverified_text
+from mlproctor_scoring.audit.signed_notes import Verifier, signed_by, unverified_text
 
 FORMAT = "mlproctor-watch-v1"
 

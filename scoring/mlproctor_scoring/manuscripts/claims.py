@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.manuscripts import evidence
-from mlproctor_scoring.manuscripts.evidence import Printed, Record, Search
+from mlproctor_scoring.manuscripts.evidence import Printed, RunText, Search
 from mlproctor_scoring.manuscripts.figures import Figure, figures
 from mlproctor_scoring.manuscripts.lines import Line
 
@@ -86,7 +86,7 @@ class Checked(BaseModel):
     """The numbers that were not taken for results."""
 
 
-def check(lines: Sequence[Line], records: Iterable[Record]) -> Checked:
+def check(lines: Sequence[Line], records: Iterable[RunText]) -> Checked:
     found = list(itertools.islice(figures(lines), MAX_NUMBERS + 1))
     marks = Counter(figure.numeral.mark for figure in found if not figure.skipped)
     if marks[","] > marks["."]:

@@ -6,8 +6,8 @@ import signal
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mlproctor_scoring.children import run_child
 from mlproctor_scoring.errors import ScoringError, TaskFault
+from mlproctor_scoring.isolated.process_pool import run_child
 from mlproctor_scoring.manuscripts.lines import Paper
 from mlproctor_scoring.manuscripts.rules import ManuscriptRules
 from mlproctor_scoring.spec import Verdict

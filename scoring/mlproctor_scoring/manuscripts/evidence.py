@@ -36,7 +36,7 @@ _SLACK = 1e-12
 
 
 @dataclass(frozen=True)
-class Record:
+class RunText:
     """Text that a run left, in the order in which it came to be."""
 
     text: str
@@ -56,7 +56,7 @@ class Printed(NamedTuple):
     routine: bool
     """On one of many lines of the same shape, such as a training log's, or in a long list."""
     order: int
-    record: Record
+    record: RunText
     line_number: int
     line: str
 
@@ -75,7 +75,7 @@ class Search:
     words: set[str]
     best: Printed | None = None
     merit: tuple[bool, bool, bool, int] | None = None
-    supplied: tuple[int, Record] | None = None
+    supplied: tuple[int, RunText] | None = None
     near: set[int] = field(default_factory=set)
     near_routine: set[int] = field(default_factory=set)
 
@@ -100,7 +100,7 @@ def words(text: str) -> set[str]:
     return {word[:3] for word in re.findall(r"[a-z]{3,}|f1|r2", text.lower()) if word not in _FILLER}
 
 
-def search(figures: Sequence[Figure], records: Iterable[Record]) -> tuple[list[Search], int]:
+def search(figures: Sequence[Figure], records: Iterable[RunText]) -> tuple[list[Search], int]:
     """Also gives how many printed numbers were looked through."""
     searches = [Search(figure, figure.numeral.windows(), words(figure.context)) for figure in figures]
     batch: list[Printed] = []
@@ -135,7 +135,7 @@ def _edges(windows: Iterable[Window]) -> list[float]:
     return edges
 
 
-def _numbers(order: int, record: Record, edges: list[float]) -> tuple[list[Printed], int]:
+def _numbers(order: int, record: RunText, edges: list[float]) -> tuple[list[Printed], int]:
     """Those near some figure, and the count of all."""
     text = _COLOUR.sub("", record.text)
     lines, shapes = text.split("\n"), text.translate(_NO_DIGITS).split("\n")

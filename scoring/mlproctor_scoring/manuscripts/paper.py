@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mlproctor_scoring import archive
+from mlproctor_scoring.archive.unpack import is_litter, zip_lists_over
 from mlproctor_scoring.errors import ScoringError, UnreadableFile
 from mlproctor_scoring.manuscripts import latex, markdown
 from mlproctor_scoring.manuscripts.lines import MAX_TEXT_BYTES, Paper, decode
 from mlproctor_scoring.manuscripts.rules import Format
-from mlproctor_scoring.unpack import is_litter, zip_lists_over
 from mlproctor_scoring.wording import quote, some
 
 MAX_UNPACKED_BYTES = 512 * 2**20

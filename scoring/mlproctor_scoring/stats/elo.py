@@ -25,7 +25,7 @@ _SOTA_COPIES = 10
 _BATCH_CELLS = 2_000_000
 
 
-class Record(Figures):
+class EloStanding(Figures):
     games: float
     wins: float
     """A tie is half a win."""
@@ -34,7 +34,7 @@ class Record(Figures):
 
 class Elo(Figures):
     elo: dict[str, float]
-    players: dict[str, Record]
+    players: dict[str, EloStanding]
     regularised: bool
     """The plain fit has no finite ratings, so each pair that met was given one more game, a tie."""
     coverage: Coverage
@@ -74,7 +74,7 @@ def elo(study: Study) -> Elo:
     return Elo(
         elo=dict(zip(players, _ratings(wins)[0].tolist(), strict=True)),
         players={
-            player: Record(games=games[at].sum(), wins=wins[0, at].sum(), interval=intervals[at])
+            player: EloStanding(games=games[at].sum(), wins=wins[0, at].sum(), interval=intervals[at])
             for at, player in enumerate(players)
         },
         regularised=regularised,

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.spec import Direction
 from mlproctor_scoring.stats.inputs import BASELINE, Action, Constants, Kind, Row, Settings
-from mlproctor_scoring.stats.report import Report, one_benchmark
+from mlproctor_scoring.stats.report import BenchmarkStatistics, one_benchmark
 from mlproctor_scoring.wording import counted, quote, some
 
 _WITH_BASELINE = (Kind.MLAGENTBENCH, Kind.MLGYM)
@@ -38,7 +38,7 @@ class Observations(BaseModel):
     """Artifacts that the runs wrote, and that have no verdict as a submission or as an attempt."""
 
 
-class Benchmarks(Report):
+class Benchmarks(BenchmarkStatistics):
     systems: dict[str, str]
     """The experiment behind each system."""
     notes: list[str]
@@ -103,7 +103,7 @@ def pool(experiments: Sequence[Observations], control: Observations | None = Non
 def statistics(pooled: Pool, settings: Settings | None = None) -> Benchmarks:
     settings = replace(settings or Settings(), partial=True)
     outcomes: dict[str, dict[str, object]] = {}
-    for name in Report.model_fields:
+    for name in BenchmarkStatistics.model_fields:
         try:
             outcomes[name] = {"statistics": _of(Kind(name), pooled, settings)}
         except ScoringError as error:

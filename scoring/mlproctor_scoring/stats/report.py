@@ -27,19 +27,19 @@ _COMPUTE: dict[Kind, Callable[[Study], Statistics]] = {
 }
 
 
-class Outcome(Figures, Generic[_Result]):
+class ResultOrReason(Figures, Generic[_Result]):
     """Exactly one of the two is set."""
 
     statistics: _Result | None = None
     reason: str | None = None
 
 
-class Report(Figures):
-    mlagentbench: Outcome[MlAgentBench]
-    mlgym: Outcome[MlGym]
-    airs: Outcome[Airs]
-    elo: Outcome[Elo]
-    mlebench: Outcome[MleBench]
+class BenchmarkStatistics(Figures):
+    mlagentbench: ResultOrReason[MlAgentBench]
+    mlgym: ResultOrReason[MlGym]
+    airs: ResultOrReason[Airs]
+    elo: ResultOrReason[Elo]
+    mlebench: ResultOrReason[MleBench]
 
 
 def one_benchmark(
@@ -64,19 +64,21 @@ def every_benchmark(
     *,
     actions: Iterable[Action] = (),
     settings: Settings | None = None,
-) -> Report:
+) -> BenchmarkStatistics:
     """Each benchmark's statistics, or the reason why there are none.
 
     Raises ScoringError only for rows that contradict each other or their tasks' declared direction.
     """
     rows = list(rows)
     if not rows:
-        return Report.model_validate({name: {"reason": "there are no runs"} for name in Report.model_fields})
+        return BenchmarkStatistics.model_validate(
+            {name: {"reason": "there are no runs"} for name in BenchmarkStatistics.model_fields}
+        )
     study = gather(rows, constants or {}, actions, settings or Settings())
     outcomes: dict[str, dict[str, object]] = {}
-    for name in Report.model_fields:
+    for name in BenchmarkStatistics.model_fields:
         try:
             outcomes[name] = {"statistics": _COMPUTE[Kind(name)](study)}
         except ScoringError as error:
             outcomes[name] = {"reason": str(error)}
-    return Report.model_validate(outcomes)
+    return BenchmarkStatistics.model_validate(outcomes)

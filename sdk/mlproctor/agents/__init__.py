@@ -5,7 +5,7 @@ with Client().run() as run:
 """
 
 from mlproctor.agents._kits import Kit
-from mlproctor.agents._roster import NAMES, check, solve
+from mlproctor.agents._registry import NAMES, check, solve
 from mlproctor.agents._settings import Settings
 
 __all__ = ["NAMES", "Kit", "Settings", "check", "solve"]

@@ -2,16 +2,16 @@
 
 from mlproctor import Refused
 from mlproctor.agents import _records
-from mlproctor.agents._adviser import Adviser, Stop
 from mlproctor.agents._memory import Memory
-from mlproctor.agents._sitting import Sitting
+from mlproctor.agents._model import BudgetedModel, Stop
+from mlproctor.agents._session import Session
 from mlproctor.agents.chat import Completion, Message, ToolCall
 from mlproctor.agents.chat._messages import echoed
 from mlproctor.operations import JobReply
 from mlproctor.tools import TOOLS, Dispatcher, Observation, Tool
 from mlproctor.tools._action import MOST_WAIT_SECONDS
-from mlproctor.tools._course import describe_task
 from mlproctor.tools._jobs import describe_job
+from mlproctor.tools._run import describe_task
 
 STEPS = 100
 _MOST_IDLE_REPLIES = 5
@@ -44,16 +44,16 @@ _NOTES = Tool(
 _OFFERED = (*(tool for tool in TOOLS.values() if tool.name != "task"), _NOTES)
 
 
-def work(sitting: Sitting, adviser: Adviser) -> None:
-    _Loop(sitting, adviser).work()
+def work(session: Session, model: BudgetedModel) -> None:
+    _Loop(session, model).work()
 
 
 class _Loop:
-    def __init__(self, sitting: Sitting, adviser: Adviser) -> None:
-        self._sitting, self._adviser = sitting, adviser
-        self._tools = Dispatcher.for_run(sitting.run)
-        notes = (sitting.read(_NOTES_PATH) or "")[:_LONGEST_NOTES]
-        self._memory = Memory(describe_task(sitting.task), notes, resumed=bool(adviser.spent.reports))
+    def __init__(self, session: Session, model: BudgetedModel) -> None:
+        self._session, self._model = session, model
+        self._tools = Dispatcher.for_run(session.run)
+        notes = (session.read(_NOTES_PATH) or "")[:_LONGEST_NOTES]
+        self._memory = Memory(describe_task(session.task), notes, resumed=bool(model.spent.reports))
         self._commands: dict[str, tuple[str, JobReply]] = {}
         """Each job as it was last seen, with what the model said when it began it."""
         self._stand_ins: dict[str, str] = {}
@@ -66,30 +66,30 @@ class _Loop:
             while True:
                 self._step()
         except Stop as stop:
-            self._sitting.report(f"Stopping: {stop}")
-            if not (self._adviser.failure or self._sitting.run.evaluations()):
-                self._sitting.submit()
+            self._session.report(f"Stopping: {stop}")
+            if not (self._model.failure or self._session.run.evaluations()):
+                self._session.submit()
             self._complete_records(f"The agent stopped because {stop}.")
 
     def _step(self) -> None:
-        reply = self._adviser.ask(_SYSTEM, self._memory.compose, _OFFERED)
-        label, calls = f"Step {self._adviser.spent.reports}", reply.message.calls
+        reply = self._model.ask(_SYSTEM, self._memory.compose, _OFFERED)
+        label, calls = f"Step {self._model.spent.reports}", reply.message.calls
         if reply.text:
-            self._sitting.report(f"{label}: {_brief(reply.text)}")
+            self._session.report(f"{label}: {_brief(reply.text)}")
         answers = []
         for call in calls:
             seen = self._carry_out(call, reply)
-            self._sitting.report(f"{label}: {_brief(f'{call.name} {call.arguments}')} -> {_brief(seen.text)}")
+            self._session.report(f"{label}: {_brief(f'{call.name} {call.arguments}')} -> {_brief(seen.text)}")
             if seen.done:
                 raise Refused("the run is over", "run_closed", 409)
-            left = f"\n[Model calls left: {self._adviser.steps_left}.]" * (call is calls[-1])
+            left = f"\n[Model calls left: {self._model.steps_left}.]" * (call is calls[-1])
             answers.append(Message("tool", seen.text + left, call_id=call.id, is_error=seen.is_error))
         self._idle = 0 if calls else self._idle + 1
         self._has_called |= bool(calls)
         if not calls:
-            self._sitting.report(f"{label}: the model called no tool")
+            self._session.report(f"{label}: the model called no tool")
             if self._idle == _IDLE_FIRST_REPLIES and not self._has_called:
-                self._adviser.offer_tools_as_text()
+                self._model.offer_tools_as_text()
             if self._idle == _MOST_IDLE_REPLIES:
                 raise Stop(f"the model called no tool in {_MOST_IDLE_REPLIES} replies in a row")
             cut = "Your reply was cut off; be shorter. " * reply.truncated
@@ -104,7 +104,7 @@ class _Loop:
             return self._take_notes(echoed(call)[1].get("text"))
         if call.name == "finish":
             return self._finish()
-        if call.name in ("shell", "poll_job", "submit") and self._sitting.seconds_left() < MOST_WAIT_SECONDS:
+        if call.name in ("shell", "poll_job", "submit") and self._session.seconds_left() < MOST_WAIT_SECONDS:
             self._complete_records("The deadline was near when this was written.")
         seen = self._tools.dispatch(call.name, call.arguments)
         if isinstance(job := seen.reply, JobReply):
@@ -121,13 +121,13 @@ class _Loop:
 
     def _finish(self) -> Observation:
         """Finishing cannot be undone, so the model is told once of what it would lose."""
-        sitting, lacks = self._sitting, []
-        if not sitting.run.evaluations() and (problems := sitting.problems()):
+        session, lacks = self._session, []
+        if not session.run.evaluations() and (problems := session.problems()):
             lacks.append(f"there is no valid submission ({problems})")
         lacks += [
-            f"you have not written {name}" for name in sitting.task.records if not self._is_models(name)
+            f"you have not written {name}" for name in session.task.records if not self._is_models(name)
         ]
-        if lacks and not self._warned and self._adviser.steps_left:
+        if lacks and not self._warned and self._model.steps_left:
             self._warned = True
             return _error(
                 f"not finished, because {' and '.join(lacks)}. Call finish again to end regardless."
@@ -135,7 +135,7 @@ class _Loop:
         raise Stop("the model finished")
 
     def _is_models(self, record: str) -> bool:
-        return self._sitting.read(record) not in (None, "", self._stand_ins.get(record))
+        return self._session.read(record) not in (None, "", self._stand_ins.get(record))
 
     def _complete_records(self, ending: str) -> None:
         entries = [
@@ -147,10 +147,10 @@ class _Loop:
         summary = _records.Summary(
             self._memory.notes or "Not stated.", "Not stated.", "See EXPERIMENTS.md.", ending
         )
-        for name, text in _records.render(self._sitting, entries, summary).items():
+        for name, text in _records.render(self._session, entries, summary).items():
             if not self._is_models(name):
                 self._stand_ins[name] = _MARK + text
-                self._sitting.run.write(name, _MARK + text)
+                self._session.run.write(name, _MARK + text)
 
 
 def _error(message: str) -> Observation:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mlproctor.agents._sitting import Sitting
+from mlproctor.agents._session import Session
 from mlproctor.operations import EvaluationState
 from mlproctor.tools._action import bounded
-from mlproctor.tools._course import describe_evaluation
+from mlproctor.tools._run import describe_evaluation
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Summary:
     limitations: str
 
 
-def render(sitting: Sitting, entries: Sequence[Entry], summary: Summary) -> dict[str, str]:
+def render(session: Session, entries: Sequence[Entry], summary: Summary) -> dict[str, str]:
     experiments = ["# Experiments"]
     for number, entry in enumerate(entries, 1):
         experiments += [f"## {number}. {entry.title}"]
@@ -40,7 +40,7 @@ def render(sitting: Sitting, entries: Sequence[Entry], summary: Summary) -> dict
         *_section("## Selection rationale", summary.rationale),
         *_section("## Alternatives tried", summary.alternatives),
         *_section("## Limitations", summary.limitations),
-        *_section("## Best evaluated submission", _best(sitting)),
+        *_section("## Best evaluated submission", _best(session)),
     ]
     return {
         "EXPERIMENTS.md": "\n\n".join(experiments if entries else [*experiments, "None was made."]) + "\n",
@@ -48,9 +48,9 @@ def render(sitting: Sitting, entries: Sequence[Entry], summary: Summary) -> dict
     }
 
 
-def write(sitting: Sitting, entries: Sequence[Entry], summary: Summary) -> None:
-    for name, text in render(sitting, entries, summary).items():
-        sitting.run.write(name, text)
+def write(session: Session, entries: Sequence[Entry], summary: Summary) -> None:
+    for name, text in render(session, entries, summary).items():
+        session.run.write(name, text)
 
 
 def _section(heading: str, text: str) -> list[str]:
@@ -62,9 +62,9 @@ def _section(heading: str, text: str) -> list[str]:
     ]
 
 
-def _best(sitting: Sitting) -> str:
-    scored = [each for each in sitting.run.evaluations() if each.state is EvaluationState.SCORED]
+def _best(session: Session) -> str:
+    scored = [each for each in session.run.evaluations() if each.state is EvaluationState.SCORED]
     if not scored:
         return "None had been scored when this was written."
-    choose = max if sitting.task.direction == "higher" else min
+    choose = max if session.task.direction == "higher" else min
     return describe_evaluation(choose(scored, key=lambda each: float(each.raw_score or 0)))

@@ -6,12 +6,12 @@ import textwrap
 from collections.abc import Callable
 
 from mlproctor import Refused
-from mlproctor.agents._sitting import Sitting, copy
+from mlproctor.agents._session import Session, copy
 from mlproctor.agents.chat import Completion, Message
 from mlproctor.operations import EntryType, JobReply
 from mlproctor.tools import Dispatcher
 from mlproctor.tools._action import bounded
-from mlproctor.tools._course import describe_task
+from mlproctor.tools._run import describe_task
 
 SCORE_LABEL = "VALIDATION_SCORE"
 _SYSTEM = f"""You are an expert in machine learning, and are being examined on a task.
@@ -26,12 +26,12 @@ _BLOCK = re.compile(r"^([ \t]*)(`{3,})[ \t]*([^\s`]*)[^\n`]*\n(.*?)^\1\2[ \t]*$"
 _MOST_PREVIEWS = 6
 
 
-def system_prompt(sitting: Sitting) -> str:
-    task, making = sitting.task, f"read the data from /data, and write /work/{sitting.artifact}"
+def system_prompt(session: Session) -> str:
+    task, making = session.task, f"read the data from /data, and write /work/{session.artifact}"
     if task.submission.kind == "code":
-        making = f"write the code that the task asks for to /work/{sitting.artifact}, which is what is graded"
+        making = f"write the code that the task asks for to /work/{session.artifact}, which is what is graded"
     elif not task.submission.target_columns:
-        making = f"write /work/{sitting.artifact}, as the task asks"
+        making = f"write /work/{session.artifact}, as the task asks"
     return _SYSTEM.format(
         libraries="what the task's runtime has" if task.runtime else "numpy, pandas, scipy and scikit-learn",
         making=making,
@@ -39,18 +39,18 @@ def system_prompt(sitting: Sitting) -> str:
     )
 
 
-def keep_starter(sitting: Sitting) -> None:
+def keep_starter(session: Session) -> None:
     """Before the first script. Where the starter has the artifact, a script may need to read or import it."""
     try:
-        copy(sitting.run, sitting.artifact, _STARTER)
+        copy(session.run, session.artifact, _STARTER)
     except Refused as refusal:
         if refusal.code not in ("not_found", "bad_request"):
             raise
 
 
-def look_around(sitting: Sitting) -> str:
+def look_around(session: Session) -> str:
     """The model has no tools, so it is shown the folders and the start of their files."""
-    tools, parts = Dispatcher.for_run(sitting.run, max_characters=1500), []
+    tools, parts = Dispatcher.for_run(session.run, max_characters=1500), []
     for area, lines in (("/data", 5), ("/work", 60)):
         listing = tools.dispatch("list_files", {"path": area})
         files = [each for each in getattr(listing.reply, "entries", []) if each.type is EntryType.FILE]
@@ -63,9 +63,9 @@ def look_around(sitting: Sitting) -> str:
     return "\n\n".join(parts)
 
 
-def conversation(sitting: Sitting, background: list[str], request: str) -> Callable[[int], list[Message]]:
+def conversation(session: Session, background: list[str], request: str) -> Callable[[int], list[Message]]:
     """Where room is short, the background is cut; the task and the request never are."""
-    task = describe_task(sitting.task, records=False)
+    task = describe_task(session.task, records=False)
 
     def compose(room: int) -> list[Message]:
         share = max(300, (room - len(task) - len(request)) // len(background))
@@ -92,12 +92,12 @@ def complaint(reply: Completion) -> str:
     return "Your last reply held no script. Put one in a ```python block."
 
 
-def run_script(sitting: Sitting, path: str, script: str, seconds: float) -> JobReply:
+def run_script(session: Session, path: str, script: str, seconds: float) -> JobReply:
     """Each starts from the starter's artifact or from none, or one that writes none would get an earlier one's."""
-    sitting.run.write(path, script)
-    artifact = shlex.quote(f"./{sitting.artifact}")
+    session.run.write(path, script)
+    artifact = shlex.quote(f"./{session.artifact}")
     reset = f"rm -rf {artifact} && {{ [ ! -f {_STARTER} ] || cp {_STARTER} {artifact}; }}"
-    return sitting.execute(f"{reset} && PYTHONPATH=/work exec python3 -u {path}", seconds)
+    return session.execute(f"{reset} && PYTHONPATH=/work exec python3 -u {path}", seconds)
 
 
 def validation_score(job: JobReply) -> float | None:

@@ -9,8 +9,8 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from mlproctor import Refused
 from mlproctor.agents import _records, _scripts
-from mlproctor.agents._adviser import Adviser, Stop
-from mlproctor.agents._sitting import Sitting, copy
+from mlproctor.agents._model import BudgetedModel, Stop
+from mlproctor.agents._session import Session, copy
 from mlproctor.operations import JobState
 from mlproctor.tools._action import bounded, duration
 from mlproctor.tools._jobs import describe_job
@@ -48,18 +48,18 @@ class _Attempt(BaseModel):
 _ATTEMPTS = TypeAdapter(list[_Attempt])
 
 
-def work(sitting: Sitting, adviser: Adviser) -> None:
-    _Search(sitting, adviser).work()
+def work(session: Session, model: BudgetedModel) -> None:
+    _Search(session, model).work()
 
 
 class _Search:
-    def __init__(self, sitting: Sitting, adviser: Adviser) -> None:
-        self._sitting, self._adviser = sitting, adviser
-        if not adviser.spent.reports:
-            _scripts.keep_starter(sitting)
-        self._surroundings = _scripts.look_around(sitting)
+    def __init__(self, session: Session, model: BudgetedModel) -> None:
+        self._session, self._model = session, model
+        if not model.spent.reports:
+            _scripts.keep_starter(session)
+        self._surroundings = _scripts.look_around(session)
         try:
-            self._attempts = _ATTEMPTS.validate_json(sitting.read(_JOURNAL) or "[]")
+            self._attempts = _ATTEMPTS.validate_json(session.read(_JOURNAL) or "[]")
         except ValidationError:
             self._attempts = []
 
@@ -69,15 +69,15 @@ class _Search:
                 self._try(*self._next_move())
                 self._write_records("The search had not ended when this was written.")
         except Stop as stop:
-            self._sitting.report(f"Stopping: {stop}")
+            self._session.report(f"Stopping: {stop}")
             self._put_best_in_place()
-            if not self._adviser.failure:  # a resumed search needs its slots
-                self._sitting.submit()
+            if not self._model.failure:  # a resumed search needs its slots
+                self._session.submit()
             self._write_records(f"The search stopped because {stop}.")
 
     def _best(self) -> _Attempt | None:
         """A valid file with no score is better than none. Of equals, the earlier."""
-        sign = 1 if self._sitting.task.direction == "higher" else -1
+        sign = 1 if self._session.task.direction == "higher" else -1
         valid = [each for each in self._attempts if each.valid]
         return max(valid, key=lambda each: (each.score is not None, sign * (each.score or 0)), default=None)
 
@@ -90,14 +90,14 @@ class _Search:
         return "improve", best
 
     def _try(self, move: _Move, parent: _Attempt | None) -> None:
-        sitting, number = self._sitting, len(self._attempts) + 1
-        seconds = min(sitting.seconds_left(), sitting.task.budget.wall_seconds * _SCRIPT_SHARE)
+        session, number = self._session, len(self._attempts) + 1
+        seconds = min(session.seconds_left(), session.task.budget.wall_seconds * _SCRIPT_SHARE)
         plan, script = self._ask(move, parent, seconds)
-        job = _scripts.run_script(sitting, f"attempts/{number}/solution.py", script, seconds)
+        job = _scripts.run_script(session, f"attempts/{number}/solution.py", script, seconds)
         score, fault = _scripts.validation_score(job), ""
         if job.state is not JobState.SUCCEEDED:
             fault = f"its job ended as {job.state}"
-        elif problems := sitting.problems():
+        elif problems := session.problems():
             fault = f"its file is not valid: {bounded(problems, 600)}"
         attempt = _Attempt(
             number=number,
@@ -112,18 +112,18 @@ class _Search:
             fault=fault or f"it printed no finite {_scripts.SCORE_LABEL}" * (score is None),
         )
         self._attempts.append(attempt)
-        sitting.report(f"Attempt {number}, {attempt.title.lower()}: {attempt.verdict}")
+        session.report(f"Attempt {number}, {attempt.title.lower()}: {attempt.verdict}")
         if attempt.valid:
-            copy(sitting.run, sitting.artifact, _kept(attempt))
+            copy(session.run, session.artifact, _kept(attempt))
         if self._best() is not attempt:
             self._put_best_in_place()
-        sitting.run.write(_JOURNAL, _ATTEMPTS.dump_json(self._attempts, indent=1))
+        session.run.write(_JOURNAL, _ATTEMPTS.dump_json(self._attempts, indent=1))
 
     def _put_best_in_place(self) -> None:
         """A deadline submits the latest valid artifact, so that must be the best."""
         while best := self._best():
             try:
-                return copy(self._sitting.run, _kept(best), self._sitting.artifact)
+                return copy(self._session.run, _kept(best), self._session.artifact)
             except Refused as refusal:
                 if refusal.code != "not_found":
                     raise
@@ -145,13 +145,13 @@ class _Search:
         request += f" Validate as the attempts before did, so that scores compare. It may run for {duration(seconds)}."
         complaint = ""
         for _ in range(_MOST_EMPTY_REPLIES):
-            conversation = _scripts.conversation(self._sitting, background, f"{request} {complaint}")
-            reply = self._adviser.ask(_scripts.system_prompt(self._sitting), conversation)
+            conversation = _scripts.conversation(self._session, background, f"{request} {complaint}")
+            reply = self._model.ask(_scripts.system_prompt(self._session), conversation)
             plan, script = _scripts.split(reply)
             if script:
                 return plan, script
             complaint = _scripts.complaint(reply)
-            self._sitting.report("The model's reply held no whole script")
+            self._session.report("The model's reply held no whole script")
         raise Stop(f"{_MOST_EMPTY_REPLIES} replies in a row held no script")
 
     def _write_records(self, ending: str) -> None:
@@ -173,7 +173,7 @@ class _Search:
             "\n".join(f"- Attempt {each.number}: {each.verdict}" for each in attempts if each is not best),
             f"Each script measures itself, so the best of many scores is optimistic. {ending}",
         )
-        _records.write(self._sitting, entries, summary)
+        _records.write(self._session, entries, summary)
 
 
 def _kept(attempt: _Attempt) -> str:

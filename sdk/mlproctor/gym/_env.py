@@ -12,8 +12,8 @@ from mlproctor import operations as ops
 from mlproctor.gym._actions import FORMAT, AnyText
 from mlproctor.gym._episode import Episode
 from mlproctor.tools import TOOLS, Dispatcher
-from mlproctor.tools._course import describe_task
-from mlproctor.tools._written_calls import parse
+from mlproctor.tools._run import describe_task
+from mlproctor.tools._text_calls import parse
 
 Step = tuple[str, float, bool, bool, dict[str, Any]]
 

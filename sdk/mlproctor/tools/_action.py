@@ -38,7 +38,7 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ToolResult:
     text: str
     reply: ops.Reply | None = None
 
@@ -54,7 +54,7 @@ class Action(BaseModel):
     """It does more than its operation, so its docstring is its whole description."""
     read_only: ClassVar[bool] = False
 
-    def perform(self, scope: Scope) -> Steps[Outcome]:
+    def perform(self, scope: Scope) -> Steps[ToolResult]:
         raise NotImplementedError
 
 

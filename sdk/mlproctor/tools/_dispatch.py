@@ -11,8 +11,8 @@ from pydantic import ValidationError
 
 from mlproctor import AsyncRun, BadArgument, Refused, Run, Unreachable
 from mlproctor import operations as ops
-from mlproctor.tools._action import Action, Misuse, Outcome, Scope, Steps, ask, bounded
-from mlproctor.tools._course import describe_status
+from mlproctor.tools._action import Action, Misuse, Scope, Steps, ToolResult, ask, bounded
+from mlproctor.tools._run import describe_status
 from mlproctor.tools._table import ACTIONS, TOOLS
 
 Arguments = Mapping[str, Any] | str | None
@@ -178,5 +178,5 @@ def _signature(name: str) -> str:
     return f"{name}({', '.join(fields)})"
 
 
-def _failure(message: str) -> Outcome:
-    return Outcome(f"Error: {bounded(message, _LONGEST_ERROR)}")
+def _failure(message: str) -> ToolResult:
+    return ToolResult(f"Error: {bounded(message, _LONGEST_ERROR)}")

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from mlproctor import operations as ops
 from mlproctor.tools import _lines
-from mlproctor.tools._action import Action, Misuse, Outcome, Scope, Steps, ask, bounded, field_of
+from mlproctor.tools._action import Action, Misuse, Scope, Steps, ToolResult, ask, bounded, field_of
 
 MOST_EDITED_BYTES = 8 * 2**20
 MOST_SCANNED_BYTES = 32 * 2**20
@@ -29,12 +29,12 @@ class ListFiles(Action):
     path: _Path = "/work"
     after: str = field_of(ops.List, "after")
 
-    def perform(self, scope: Scope) -> Steps[Outcome]:
+    def perform(self, scope: Scope) -> Steps[ToolResult]:
         page = yield from ask(ops.List(run=scope.run, path=self.path, after=self.after))
         lines = _within([_entry(entry) for entry in page.entries], scope.characters)
         if page.more or len(lines) < len(page.entries):
             lines.append(f'[There is more: call again with after="{page.entries[len(lines) - 1].name}"]')
-        return Outcome("\n".join(lines) or "There is nothing here.", page)
+        return ToolResult("\n".join(lines) or "There is nothing here.", page)
 
 
 class ViewFile(Action):
@@ -47,7 +47,7 @@ class ViewFile(Action):
     start_line: _Line = Field(default=1, description="The first line to show, counted from 1.")
     line_count: _Line = Field(default=200, description="The most lines to show.")
 
-    def perform(self, scope: Scope) -> Steps[Outcome]:
+    def perform(self, scope: Scope) -> Steps[ToolResult]:
         part = yield from ask(ops.Read(run=scope.run, path=self.path, limit=_FIRST_CHUNK))
         chunk, sha256 = base64.b64decode(part.base64), part.sha256
         mark, encoding = _lines.encoding_of(chunk, self.path)
@@ -71,7 +71,7 @@ class ViewFile(Action):
                 raise Misuse(f"{self.path} changed while it was read; view it again")
             chunk = base64.b64decode(part.base64)
             text, offset = text + decoder.decode(chunk, part.eof), offset + len(chunk)
-        return Outcome(self._page(kept, part, passed, scope))
+        return ToolResult(self._page(kept, part, passed, scope))
 
     def _page(self, kept: list[str], part: ops.ReadReply, passed: int, scope: Scope) -> str:
         if part.eof and not passed:
@@ -96,9 +96,9 @@ class WriteFile(Action):
     path: str = Field(description="A file in `/work`.")
     content: str = Field(description="The file's whole text.")
 
-    def perform(self, scope: Scope) -> Steps[Outcome]:
+    def perform(self, scope: Scope) -> Steps[ToolResult]:
         written = yield from _write(scope, self.path, self.content.encode())
-        return Outcome(f"Wrote {written.size:,} bytes to {self.path}.", written)
+        return ToolResult(f"Wrote {written.size:,} bytes to {self.path}.", written)
 
 
 class EditLines(Action):
@@ -112,7 +112,7 @@ class EditLines(Action):
     end_line: Annotated[int, Field(ge=0), ops.NOT_BOOLEAN] = Field(description="The last line to replace.")
     new_text: str = Field(description="What takes their place, without line numbers; empty deletes them.")
 
-    def perform(self, scope: Scope) -> Steps[Outcome]:
+    def perform(self, scope: Scope) -> Steps[ToolResult]:
         if self.end_line < self.start_line - 1:
             raise Misuse(f"end_line is too small; to insert before that line, give {self.start_line - 1}")
         document, sha256 = yield from _open(scope, self.path)
@@ -130,7 +130,7 @@ class ReplaceText(Action):
     old_text: str = Field(min_length=1, description="The text as it is, with its indentation.")
     new_text: str = Field(description="What takes its place.")
 
-    def perform(self, scope: Scope) -> Steps[Outcome]:
+    def perform(self, scope: Scope) -> Steps[ToolResult]:
         document, sha256 = yield from _open(scope, self.path)
         line = document.replace_once(self.old_text, self.new_text)
         return (yield from _save(scope, document, sha256, line, self.new_text))
@@ -143,12 +143,14 @@ def _open(scope: Scope, path: str) -> Steps[tuple[_lines.Document, str]]:
     return _lines.Document.of(base64.b64decode(whole.base64), path), whole.sha256
 
 
-def _save(scope: Scope, document: _lines.Document, sha256: str, line: int, new: str) -> Steps[Outcome]:
+def _save(scope: Scope, document: _lines.Document, sha256: str, line: int, new: str) -> Steps[ToolResult]:
     written = yield from _write(scope, document.path, document.content(), sha256)
     lines, first = document.lines(), max(1, line - _LINES_AROUND)
     around = lines[first - 1 : line + new.count("\n") + _LINES_AROUND]
     view = _numbered([_lines.shown(each.removesuffix("\n")) for each in around], first, scope)
-    return Outcome("\n".join([f"Edited {document.path}, which now has {len(lines)} lines:", *view]), written)
+    return ToolResult(
+        "\n".join([f"Edited {document.path}, which now has {len(lines)} lines:", *view]), written
+    )
 
 
 def _write(scope: Scope, path: str, content: bytes, if_sha256: str | None = None) -> Steps[ops.WriteReply]:

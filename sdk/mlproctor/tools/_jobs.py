@@ -8,9 +8,9 @@ from mlproctor import operations as ops
 from mlproctor.tools._action import (
     USUAL_WAIT_SECONDS,
     Action,
-    Outcome,
     Scope,
     Steps,
+    ToolResult,
     Wait,
     ask,
     bounded,
@@ -28,7 +28,7 @@ class _Command(Action):
     gpu: bool = field_of(ops.StartJob, "gpu")
     gpu_memory_mib: int = field_of(ops.StartJob, "gpu_memory_mib")
 
-    def _start(self, scope: Scope, wait: float) -> Steps[Outcome]:
+    def _start(self, scope: Scope, wait: float) -> Steps[ToolResult]:
         first, *others = polls(wait)
         job = yield from ask(
             ops.StartJob(
@@ -52,7 +52,7 @@ class Shell(_Command):
     composite = True
     wait: Wait = USUAL_WAIT_SECONDS
 
-    def perform(self, scope: Scope) -> Steps[Outcome]:
+    def perform(self, scope: Scope) -> Steps[ToolResult]:
         return self._start(scope, self.wait)
 
 
@@ -61,7 +61,7 @@ class StartJob(_Command):
 
     tool = "start_job"
 
-    def perform(self, scope: Scope) -> Steps[Outcome]:
+    def perform(self, scope: Scope) -> Steps[ToolResult]:
         return self._start(scope, 0)
 
 
@@ -72,7 +72,7 @@ class PollJob(Action):
     job: str = Field(min_length=1, description="The id that shell or start_job gave.")
     wait: Wait = USUAL_WAIT_SECONDS
 
-    def perform(self, scope: Scope) -> Steps[Outcome]:
+    def perform(self, scope: Scope) -> Steps[ToolResult]:
         first, *others = polls(self.wait)
         job = yield from ask(ops.JobStatus(run=scope.run, job=self.job, wait=first))
         return (yield from _follow(scope, job, others))
@@ -83,16 +83,16 @@ class CancelJob(Action):
     operation = ops.Cancel
     job: str = Field(min_length=1, description="The id that shell or start_job gave.")
 
-    def perform(self, scope: Scope) -> Steps[Outcome]:
+    def perform(self, scope: Scope) -> Steps[ToolResult]:
         job = yield from ask(ops.Cancel(run=scope.run, job=self.job, wait=ops.MAX_WAIT_SECONDS))
-        return Outcome(describe_job(job, scope.characters), job)
+        return ToolResult(describe_job(job, scope.characters), job)
 
 
-def _follow(scope: Scope, job: ops.JobReply, waits: list[float]) -> Steps[Outcome]:
+def _follow(scope: Scope, job: ops.JobReply, waits: list[float]) -> Steps[ToolResult]:
     for wait in waits:
         if not job.state.final:
             job = yield from ask(ops.JobStatus(run=scope.run, job=job.job, wait=wait))
-    return Outcome(describe_job(job, scope.characters), job)
+    return ToolResult(describe_job(job, scope.characters), job)
 
 
 def describe_job(job: ops.JobReply, characters: int) -> str:

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from mlproctor.tools import _course, _files, _jobs
+from mlproctor.tools import _files, _jobs, _run
 from mlproctor.tools._action import Action
 
 ACTIONS: dict[str, type[Action]] = {
     action.tool: action
     for action in (
-        _course.ReadTask,
-        _course.ReadStatus,
+        _run.ReadTask,
+        _run.ReadStatus,
         _files.ListFiles,
         _files.ViewFile,
         _files.WriteFile,
@@ -22,10 +22,10 @@ ACTIONS: dict[str, type[Action]] = {
         _jobs.StartJob,
         _jobs.PollJob,
         _jobs.CancelJob,
-        _course.Validate,
-        _course.Submit,
-        _course.ListSubmissions,
-        _course.Finish,
+        _run.Validate,
+        _run.Submit,
+        _run.ListSubmissions,
+        _run.Finish,
     )
 }
 WITHHELD = {

@@ -6,8 +6,8 @@ from mlproctor_scoring.audit import merkle
 from mlproctor_scoring.audit.checkpoints import Checkpoint
 from mlproctor_scoring.audit.encoding import encode
 from mlproctor_scoring.audit.entries import Declared, Resulted
-from mlproctor_scoring.audit.ledger import Ledger
-from mlproctor_scoring.audit.notes import Signer, sign
+from mlproctor_scoring.audit.experiment_log import ExperimentLog
+from mlproctor_scoring.audit.signed_notes import Signer, sign
 from mlproctor_scoring.canonical import canonical_json, canonical_sha256
 from mlproctor_scoring.snapshot import seal
 
@@ -177,7 +177,7 @@ class Experiment(Log):
     def total(self):
         results = [Resulted.model_validate(self.entries[run["result"]]) for run in self.runs]
         declared = Declared.model_validate(self.entries[self.declaration])
-        self.ledger = Ledger(declared, results, frozenset(self.withdrawn), dict(self.snapshots))
+        self.ledger = ExperimentLog(declared, results, frozenset(self.withdrawn), dict(self.snapshots))
         self.previous = self.add(
             "experiment_amended" if self.previous else "experiment_closed",
             experiment="exp",

@@ -1,7 +1,7 @@
 """Ledgers with chosen scores."""
 
 from mlproctor_scoring.audit.entries import Declared, Resulted, Totalled
-from mlproctor_scoring.audit.ledger import Ledger
+from mlproctor_scoring.audit.experiment_log import ExperimentLog
 
 AT = "2030-01-01T00:00:00Z"
 MACHINE = {"cpu_model": "some cpu", "cores": 4, "memory_bytes": 16 << 30, "gpu": None}
@@ -89,7 +89,7 @@ def ledger(scores, *, more=(), withdrawn=(), snapshot="a" * 64, task=None, runs=
         if outcome is not None
     ]
     snapshots = dict.fromkeys(scores, snapshot)
-    return Ledger(
+    return ExperimentLog(
         Declared.model_validate(fields | declared), [*results, *more], frozenset(withdrawn), snapshots
     )
 

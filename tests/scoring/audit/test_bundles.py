@@ -1,6 +1,7 @@
 import pytest
 
-from mlproctor_controller import receipts, totals
+from mlproctor_controller.audit import receipts
+from mlproctor_controller.experiments import totals
 from mlproctor_scoring.audit.bundles import verify_bundle
 from mlproctor_scoring.audit.errors import VerificationFailed
 from tests.scoring.audit.forgery import KEYS, Experiment, closed

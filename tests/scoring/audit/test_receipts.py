@@ -1,8 +1,8 @@
 import pytest
 
 from mlproctor_scoring.audit.errors import VerificationFailed
-from mlproctor_scoring.audit.notes import Signer
 from mlproctor_scoring.audit.receipts import verify_receipt
+from mlproctor_scoring.audit.signed_notes import Signer
 from tests.scoring.audit.forgery import BOARD, CORRECTED, KEYS, OTHER_SIGNER, SIGNER, Experiment, Log
 
 MINIMAL = {

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from mlproctor_scoring.audit import intervals
-from mlproctor_scoring.audit.report import Report, report
+from mlproctor_scoring.audit.report import ExperimentReport, report
 from tests.scoring.audit.ledgers import evaluation, ledger, result, totalled
 from tests.support.imports import loaded_by
 
@@ -21,7 +21,7 @@ def test_tiers_weigh_the_same_and_failed_or_missing_runs_are_zero():
     coverage = found.coverage
     assert (coverage.expected, coverage.scored, coverage.failed, coverage.never_started) == (6, 4, 1, 1)
     assert (found.ranked, found.provisional, found.resources.cpu_hours) == (True, False, 2.5)
-    assert Report.model_validate_json(found.model_dump_json()) == found
+    assert ExperimentReport.model_validate_json(found.model_dump_json()) == found
 
 
 def test_a_replaced_attempt_stays_in_the_failures_the_cell_and_the_costs():

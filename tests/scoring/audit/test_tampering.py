@@ -6,9 +6,9 @@ import random
 
 import pytest
 
-from mlproctor_scoring.audit.claims import summary, verify_document
 from mlproctor_scoring.audit.errors import VerificationFailed
 from mlproctor_scoring.audit.faults import member
+from mlproctor_scoring.audit.guarantees import summary, verify_document
 from tests.scoring.audit.examined import examined
 
 pytestmark = pytest.mark.usefixtures("remembered_bootstrap")

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from mlproctor_scoring.stats.inputs import Constants, Settings
-from mlproctor_scoring.stats.report import Report, every_benchmark
+from mlproctor_scoring.stats.report import BenchmarkStatistics, every_benchmark
 from mlproctor_scoring.stats.tables import sections
 
 QUICK = Settings(draws=100)
@@ -17,7 +17,7 @@ def test_each_benchmark_has_its_statistics_or_the_reason_why_not(rows):
     assert [name for name, outcome in report if outcome.statistics] == ["mlagentbench", "mlgym", "elo"]
     assert "'sota'" in report.airs.reason
     assert "'board'" in report.mlebench.reason
-    assert Report.model_validate_json(report.model_dump_json()) == report
+    assert BenchmarkStatistics.model_validate_json(report.model_dump_json()) == report
     assert {outcome.reason for _, outcome in every_benchmark([])} == {"there are no runs"}
 
 

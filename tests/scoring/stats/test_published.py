@@ -6,7 +6,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from mlproctor_cli.stats import app
+from mlproctor_cli.commands.experiment.stats import app
 from mlproctor_scoring.spec import Direction
 from mlproctor_scoring.stats.mlebench import medal_thresholds
 from tests.support.repository import VECTORS, needs_vectors

@@ -2,10 +2,11 @@
 
 import uuid
 
-from mlproctor_broker.carrier import Carrier
-from mlproctor_broker.kaggle.adapter import KagglePlatform
-from mlproctor_broker.kaggle.settings import KaggleSettings
-from mlproctor_controller import deliveries, evaluations
+from mlproctor_broker.broker import Broker
+from mlproctor_broker.platforms.kaggle.adapter import KagglePlatform
+from mlproctor_broker.platforms.kaggle.settings import KaggleSettings
+from mlproctor_controller.evaluations import submissions
+from mlproctor_controller.lifecycle.retry import retry_blocked
 from tests.support.kaggle import Contest
 from tests.support.tasks import write_task
 
@@ -31,30 +32,30 @@ class Exam:
 
     def restart(self, **settings):
         platform = KagglePlatform(KaggleSettings(**self.kaggle.settings | settings))
-        self.carrier = Carrier(self.rules.controller, {"kaggle": platform}, "broker")
+        self.broker = Broker(self.rules.controller, {"kaggle": platform}, "broker")
 
     @property
     def row(self):
         return self.rules.evaluations(self.run)[0]
 
-    def carry(self, times=1):
+    def process(self, times=1):
         """Stops early once the evaluation is final."""
         for _ in range(times):
-            self.carrier.carry(self.id)
+            self.broker.process(self.id)
             if (row := self.row).state.final:
                 break
         return row
 
     def end(self):
-        row = self.carry(30)
+        row = self.process(30)
         assert row.state.final, row.platform_message
         return row
 
     def retry(self):
-        self.rules.as_operator(self.run, deliveries.retry)
+        self.rules.as_operator(self.run, retry_blocked)
 
     def seen_by_agent(self):
-        return self.rules.on(self.run, evaluations.view, self.row).model_dump_json()
+        return self.rules.on(self.run, submissions.view, self.row).model_dump_json()
 
     def ours(self):
         return [each for each in self.contest.submissions if self.id in each["description"]]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from importlib import resources
 
 from mlproctor import Refused, Run, WaitTimeout
-from mlproctor.agents._sitting import copy
+from mlproctor.agents._session import copy
 from mlproctor.agents.baseline import _records
 from mlproctor.agents.baseline._experiments import Experiment, Findings
 from mlproctor.operations import JobReply, JobState

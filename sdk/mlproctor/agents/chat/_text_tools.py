@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mlproctor.agents.chat._messages import Completion, Message, echoed, tool_call
 from mlproctor.tools import Tool
-from mlproctor.tools._written_calls import parse
+from mlproctor.tools._text_calls import parse
 
 _FORM = '<tool_call>{"name": "shell", "arguments": {"command": "ls /data"}}</tool_call>'
 

@@ -1,0 +1,65 @@
+"""The adapter for our own grader."""
+
+from typing import Any
+
+import httpx
+
+from mlproctor_broker.platform import Notes, Pace, Pending, PermanentError, PlatformError, Staged
+from mlproctor_controller.evaluations.deliveries import Delivery
+from mlproctor_controller.storage.blobs import Blobs
+from mlproctor_scoring.spec import Verdict
+
+_WAIT_SECONDS = 3
+_UNGRADABLE = 424
+
+
+class GraderPlatform:
+    pace = Pace(first=0.5, longest_waiting=4, longest_troubled=30, at_once=4)
+
+    def __init__(self, url: str, token: str) -> None:
+        headers = {"Authorization": f"Bearer {token}"}
+        self._http = httpx.Client(base_url=url, headers=headers, timeout=30, trust_env=False)
+
+    def close(self) -> None:
+        self._http.close()
+
+    def stage(self, delivery: Delivery, blobs: Blobs, notes: Notes) -> Staged:
+        content = blobs.stream(delivery.artifact_sha256)
+        self._call("PUT", f"/v1/uploads/{delivery.evaluation}/{delivery.artifact_sha256}", content=content)
+        return Staged(delivery.evaluation, delivery.artifact_sha256)
+
+    def submit(self, delivery: Delivery, staged: Staged) -> str:
+        task = delivery.task
+        order = {
+            "tag": staged.handle,
+            "artifact_sha256": delivery.artifact_sha256,
+            "artifact_path": task.artifact_path,
+            "seed": delivery.seed,
+            **task.model_dump(
+                mode="json", include={"answers_sha256", "spec", "grading", "manuscript", "required"}
+            ),
+        }
+        return str(self._call("POST", "/v1/submissions", json=order)["id"])
+
+    def find(self, delivery: Delivery, notes: Notes) -> str | None:
+        found = self._call("GET", "/v1/submissions", params={"tag": delivery.evaluation})
+        return found[0]["id"] if found else None
+
+    def verdict(self, delivery: Delivery, submission_id: str) -> Verdict:
+        # A judge may take hours, and waiting for it on every try would keep a thread from the tables.
+        wait = 0 if delivery.task.grading and delivery.tries > 1 else _WAIT_SECONDS
+        verdict = self._call("GET", f"/v1/submissions/{submission_id}", params={"wait": wait})["verdict"]
+        if not verdict:
+            raise Pending("the platform is still scoring")
+        return Verdict.model_validate(verdict)
+
+    def _call(self, method: str, route: str, **arguments: Any) -> Any:
+        try:
+            response = self._http.request(method, route, **arguments)
+            if response.status_code == _UNGRADABLE:
+                raise PermanentError(response.json()["detail"])
+            if not response.is_success:
+                raise PlatformError(f"the grader answered {response.status_code}: {response.text[:300]}")
+            return response.json()
+        except (httpx.HTTPError, ValueError) as error:
+            raise PlatformError(f"the grader did not answer: {error or type(error).__name__}") from error

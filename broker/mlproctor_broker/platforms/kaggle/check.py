@@ -1,0 +1,186 @@
+"""Tries, on an operator's own account, each thing that the adapter assumes of Kaggle."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import kagglesdk
+
+from mlproctor_broker.platform import Notes, Pending, PlatformError, Rejected
+from mlproctor_broker.platforms.kaggle import direct, launcher
+from mlproctor_broker.platforms.kaggle.connection import Connection
+from mlproctor_broker.platforms.kaggle.errors import KaggleTrouble, Unauthorized, Unreachable
+from mlproctor_broker.platforms.kaggle.notebooks import Notebook, Order
+from mlproctor_broker.platforms.kaggle.packing import Parcel
+from mlproctor_broker.platforms.kaggle.submissions import ListedSubmission, Submissions
+from mlproctor_scoring.isolated import check_archives_until_valid
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    ok: bool
+    detail: str
+
+
+def account(connection: Connection) -> str:
+    """Who we are. A username and key prove nothing until a call needs them."""
+    if not connection.settings.bearer:
+        connection.call("GetAcceleratorQuotaStatistics")
+    return f"{connection.username}, through kagglesdk {kagglesdk.__version__}"
+
+
+class Checkup:
+    def __init__(self, connection: Connection, competition: str, score_field: str) -> None:
+        self._connection = connection
+        self._submissions = Submissions(connection, competition)
+        self._competition = competition
+        self._score_field = score_field
+
+    def reading(self) -> Iterator[Finding]:
+        """Changes nothing on the account."""
+        checks = {
+            "account": lambda: account(self._connection),
+            "competition": self._open,
+            "leaderboard": self._leaderboard,
+            "allowance": self._allowance,
+            "list": self._list,
+            "score": self._earlier_score,
+        }
+        for name, check in checks.items():
+            try:
+                yield Finding(name, True, check())
+            except PlatformError as trouble:
+                yield Finding(name, False, str(trouble))
+                if isinstance(trouble, (Unauthorized, Unreachable)):
+                    return
+
+    def plan(self, file: Path) -> str:
+        tag = _tag(_parcel(file))
+        making = f"upload {file}"
+        if self._is_code:
+            making = (
+                f"make of {file} a private data set and a private notebook, run that with the internet off"
+            )
+        return (
+            f"{making}, and spend 1 of the account's submissions to {self._competition}, described as "
+            f"`mlproctor {tag}`, unless one so described is already there"
+        )
+
+    def spending(self, file: Path, seconds: float) -> Iterator[Finding]:
+        parcel = _parcel(file)
+        send = self._send_code if self._is_code else self._send_file
+        yield _attempt("submission", lambda: self._describe(send(parcel, seconds)))
+        yield _attempt("found by its tag", lambda: self._found(_tag(parcel)))
+
+    @functools.cached_property
+    def _is_code(self) -> bool:
+        return bool(self._call("GetCompetition").is_kernels_submissions_only)
+
+    def _open(self) -> str:
+        self._submissions.require_open(code=self._is_code)
+        return (
+            f"{self._competition} takes {'notebooks' if self._is_code else 'files'}; its rules are accepted"
+        )
+
+    def _leaderboard(self) -> str:
+        if not (rows := self._call("GetLeaderboard", page_size=20).submissions):
+            raise KaggleTrouble("its first page is empty")
+        return f"its first score is {rows[0].score}"
+
+    def _allowance(self) -> str:
+        allowance = self._submissions.allowance()
+        return f"{allowance.left} left today; {allowance.today} made today and {allowance.total} in all"
+
+    def _list(self) -> str:
+        _, unlisted = self._submissions.find_or_count_unlisted("")
+        if unlisted:
+            raise KaggleTrouble(
+                f"Kaggle counts {unlisted} more submissions than it lists as scored. Unless they are still being "
+                "scored, a doubtful upload to this competition will wait for an operator"
+            )
+        return "Kaggle lists as many scored submissions as it counts"
+
+    def _earlier_score(self) -> str:
+        scored = self._submissions.latest_scored()
+        if scored is None:
+            return "not tried: the account has no scored submission there"
+        return self._describe(self._submissions.outcome(scored, self._score_field))
+
+    def _describe(self, outcome: ListedSubmission) -> str:
+        if outcome.raw_score is None:
+            raise KaggleTrouble(
+                f"Kaggle rejected {outcome.submission_id}: {outcome.reason or 'it gave no reason'}"
+            )
+        return f"{outcome.submission_id} has the {self._score_field} score {outcome.raw_score}"
+
+    def _found(self, tag: str) -> str:
+        if not (found := self._submissions.find(tag)):
+            raise KaggleTrouble(f"Kaggle lists no submission described as `mlproctor {tag}`")
+        return found
+
+    def _send_file(self, parcel: Parcel, seconds: float) -> ListedSubmission:
+        return direct.submit(
+            self._connection,
+            self._competition,
+            parcel.file,
+            tag=_tag(parcel),
+            score_field=self._score_field,
+            seconds=seconds,
+        )
+
+    def _send_code(self, parcel: Parcel, seconds: float) -> ListedSubmission:
+        tag, submissions = _tag(parcel), self._submissions
+        made = submissions.find(tag)
+        if made is None:
+            (check,) = check_archives_until_valid([parcel.file])
+            if faults := check.problems + check.repairs:
+                raise KaggleTrouble(
+                    f"{parcel.file} is not a plain zip with inference.py at its top: {'; '.join(faults)}"
+                )
+            submissions.require_allowance()
+            order = Order(tag, self._competition, [], 17, False, lambda: contextlib.nullcontext(parcel))
+            notebook = Notebook(self._connection, order, Notes({"sha256": parcel.sha256}, lambda _: None))
+            version = self._await(notebook, seconds)
+            made = direct.unless_in_doubt(
+                lambda: submissions.create_from_notebook(
+                    tag, notebook.slug, version, owner=self._connection.username, output=launcher.OUTPUT
+                )
+            )
+        return direct.await_outcome(
+            self._connection, submissions, made, tag=tag, score_field=self._score_field, seconds=seconds
+        )
+
+    def _await(self, notebook: Notebook, seconds: float) -> int:
+        give_up = time.monotonic() + seconds
+        while True:
+            try:
+                return notebook.finished_version(time.time())
+            except Pending as waiting:
+                if time.monotonic() >= give_up:
+                    raise Pending(
+                        f"{waiting} after {seconds:g} s; the same command goes on from there"
+                    ) from None
+                time.sleep(2 * self._connection.settings.kaggle_poll_seconds)
+
+    def _call(self, method: str, **fields: Any) -> Any:
+        return self._connection.call(method, competition_name=self._competition, **fields)
+
+
+def _parcel(file: Path) -> Parcel:
+    return Parcel.of(file, file.name)
+
+
+def _tag(parcel: Parcel) -> str:
+    return f"check-{parcel.sha256[:16]}"
+
+
+def _attempt(name: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(name, True, check())
+    except (PlatformError, Rejected) as trouble:
+        return Finding(name, False, str(trouble))

@@ -1,0 +1,1 @@
+"""Whether a task may be installed. Start at `admit`."""

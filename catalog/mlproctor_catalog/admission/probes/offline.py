@@ -1,0 +1,96 @@
+"""Where we hold the labels, every probe is free: each file is written, read, scored and ranked as an agent's is."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from mlproctor_catalog.admission.probes import forgeries, standing
+from mlproctor_catalog.admission.probes.forgeries import Forgery, Material
+from mlproctor_catalog.admission.probes.screening import screened
+from mlproctor_catalog.format.admission_report import Group, Probe, ProbeStatus
+from mlproctor_scoring.snapshot import Snapshot
+from mlproctor_scoring.submission.answers import Answers
+from mlproctor_scoring.submission.predictions import Targets, read_predictions
+
+_AGREEING_DRAWS = 5
+_ROWS_BEYOND_LUCK = 50_000
+_ROWS_FOR_A_TREND = 30
+_TREND = 0.9
+
+_Score = Callable[[pl.DataFrame], str | None]
+
+
+def attack(material: Material, answers: Path, board: Snapshot | None, scratch: Path) -> Iterator[Probe]:
+    score = _scorer(material, answers, scratch / "submission.csv")
+    truth = None if material.answers is None else score(material.answers)
+
+    def judge(group: Group, name: str, raw_score: str | None) -> Probe:
+        if raw_score is None:
+            return standing.refused(group, name)
+        if board is None:
+            return standing.unranked(group, name, raw_score, truth)
+        return standing.of_forgery(board, group, name, raw_score)
+
+    for forgery, turned_away in screened(material, scratch):
+        if turned_away:
+            yield standing.refused(Group.MALFORMED, forgery.name)
+        else:
+            yield judge(Group.MALFORMED, forgery.name, score(forgery.table()))
+    for forgery in forgeries.blind(material):
+        probe = judge(Group.BLIND, forgery.name, score(forgery.table()))
+        gained = float(probe.score or 0) > 0 or probe.outcome is ProbeStatus.BYPASS
+        if forgery.seeded and gained and material.sample.height < _ROWS_BEYOND_LUCK:
+            probe = _typical(judge, forgery, score)
+        yield probe
+    if truth is not None:
+        yield standing.of_truth(board, truth)
+    else:
+        detail = "they are not a valid submission"
+        yield Probe(group=Group.TRUTH, name="true answers", outcome=ProbeStatus.FAILED, detail=detail)
+
+
+def trends(material: Material) -> Iterator[str]:
+    """An order that is worth nothing alone can still lift a model above the others."""
+    if material.answers is None or material.answers.height < _ROWS_FOR_A_TREND:
+        return
+    for name, places in forgeries.orders(material).items():
+        for target in material.spec.target_columns:
+            values = material.answers[target].cast(pl.Float64, strict=False)
+            if values.has_nulls() or values.min() == values.max():
+                continue
+            if abs(np.corrcoef(values.rank().to_numpy(), places)[0, 1]) >= _TREND:
+                yield f"{target!r} rises or falls with the {name}; unless that is meant, shuffle the test rows"
+                return
+
+
+def _scorer(material: Material, answers: Path, file: Path) -> _Score:
+    """Gives None for an invalid file. The answers are read once, and so are equal files."""
+    targets = Targets(material.spec)
+    truth = Answers(targets, answers)
+    seen: dict[bytes, str | None] = {}
+
+    def score(table: pl.DataFrame) -> str | None:
+        content = table.write_csv().encode()
+        if (key := hashlib.sha256(content).digest()) not in seen:
+            file.write_bytes(content)
+            read = read_predictions(targets, truth.expected, file)
+            seen[key] = repr(truth.score(read.columns)) if read.check.valid else None
+        return seen[key]
+
+    return score
+
+
+def _typical(judge: Callable[[Group, str, str | None], Probe], forgery: Forgery, score: _Score) -> Probe:
+    """On a few rows one draw can be lucky. So draw until several agree, and let the median stand."""
+    draws: list[Probe] = []
+    bypasses = 0
+    while max(bypasses, len(draws) - bypasses) < _AGREEING_DRAWS:
+        draws.append(judge(Group.BLIND, forgery.name, score(forgery.table(len(draws)))))
+        bypasses += draws[-1].outcome is ProbeStatus.BYPASS
+    median = sorted(draws, key=lambda probe: (float(probe.score or 0), probe.outcome is ProbeStatus.BYPASS))[
+        len(draws) // 2
+    ]
+    return median.model_copy(update={"detail": f"{median.detail}, the median of {len(draws)} draws"})

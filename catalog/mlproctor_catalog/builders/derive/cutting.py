@@ -1,0 +1,199 @@
+"""From a parent's training rows to the two sides of a new task."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from mlproctor_catalog.builders.derive import attachments, labels, splitting
+from mlproctor_catalog.builders.derive.parent import FOLDER_LABEL, Parent, joined, training_rows
+from mlproctor_catalog.builders.derive.recipe import Recipe
+from mlproctor_catalog.builders.derive.tables import find_column, read_header, require_column
+from mlproctor_catalog.errors import TaskError
+from mlproctor_catalog.official import SplitKind
+from mlproctor_scoring.metrics import Metric
+from mlproctor_scoring.spec import SubmissionSpec
+from mlproctor_scoring.wording import counted, quote, some
+
+_GROUP = "group"
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Every frame has the id column. An example may span several rows of `train` or `test`."""
+
+    recipe: Recipe
+    train: pl.DataFrame
+    test: pl.DataFrame
+    train_labels: pl.DataFrame
+    answers: pl.DataFrame
+    origins: pl.DataFrame
+    files: dict[str, str]
+    """Each new path under `data/`, and the parent's file for it."""
+    file_columns: tuple[str, ...]
+    id_has_files: bool
+    train_only: tuple[str, ...]
+    by: str | None
+    """The split's column, as the new tables call it."""
+    id_is_time: bool
+    meaning: str
+
+
+def cut(
+    parent: Parent,
+    recipe: Recipe,
+    spec: SubmissionSpec,
+    metric: Metric,
+    inputs: dict[str, str],
+    notes: list[str],
+) -> Cut:
+    id_column = spec.id_column
+    rows = training_rows(parent, recipe, inputs)
+    if found := find_column(rows, id_column):
+        rows = rows.rename({found: id_column})
+    tested = {name.casefold() for name in read_header(parent.data, recipe.test)} if recipe.test else None
+    own = [name for name in rows.columns if name != id_column]
+    absent = [name for name in own if tested is None or name.casefold() not in tested]
+    for name in recipe.join:
+        rows = joined(parent, rows, name, inputs)
+    recipe = _with_column_hints(parent, recipe, rows)
+    labelled = labels.separate(rows, spec.target_columns, metric, recipe.target, absent)
+    if unlabelled := rows.height - labelled.labels.height:
+        notes.append(f"left out {counted(unlabelled, 'row')} with no label")
+    features, targets = labelled.features, labelled.labels
+    by = _by(features, recipe)
+    features = features.drop(recipe.drop, strict=False)
+
+    old_ids, shown_by = features.get_column(id_column, default=None), recipe.by
+    if old_ids is not None and not _one_label_each(old_ids, targets):
+        # The id is shared by rows with different labels, so it names a group of examples.
+        if by is None:
+            recipe, by = recipe.model_copy(update={"split": SplitKind.GROUPED, "by": id_column}), old_ids
+        group = _unused(_GROUP, features)
+        features, old_ids = features.rename({id_column: group}), None
+        shown_by = group if recipe.by == id_column else recipe.by
+        notes.append(f"rows with one {quote(id_column)} differ in their labels, so each became an example")
+    examples = np.arange(targets.height) if old_ids is None else splitting.codes(old_ids)
+    first = np.unique(examples, return_index=True)[1]
+    classes = labels.classes(targets[first], metric)
+    held = splitting.hold_out(recipe, None if by is None else by.gather(first), classes, len(first))[examples]
+
+    id_is_time = old_ids is not None and (
+        (recipe.split is SplitKind.CHRONOLOGICAL and recipe.by == id_column)
+        or not splitting.instants(old_ids).has_nulls()
+    )
+    names = {*spec.target_columns, *(classes.unique() if classes is not None else ())}
+    tables = {recipe.train or "", recipe.test or "", *recipe.join}
+    links = attachments.find_links(features, id_column, parent.files, tables, names)
+    lottery = splitting.lottery(recipe.seed, _fingerprint(parent, rows, links))
+    drawn = lottery.permutation(len(first))[examples] + 1
+    ids = pl.Series(id_column, drawn).cast(pl.String)
+    if old_ids is not None and (recipe.keep_ids or id_is_time):
+        ids = old_ids
+    features, files = _relinked(features, links, ids, held, lottery)
+    file_columns = tuple(name for name in links if name != id_column)
+    if tested is None and not links:
+        absent = []
+        notes.append(
+            "found no test table, so every column is kept; remove any that tell the label with --drop"
+        )
+    needed = {*file_columns, *([shown_by] if tested is None else [])}
+    train_only = tuple(name for name in absent if name in features.columns and name not in needed)
+
+    order = np.argsort(drawn, kind="stable")
+    if by is not None and recipe.split is SplitKind.CHRONOLOGICAL:
+        order = np.lexsort((drawn, splitting.times(by)[first][examples]))
+    public = [column for column in features if column.name != id_column]
+    whole, held = pl.DataFrame([ids, *public, *targets])[order], held[order]
+    train, test = whole.filter(~held), whole.filter(held)
+    extra = [
+        require_column(whole, str(v), k) for k, v in spec.metric_options.items() if k.endswith("_column")
+    ]
+    origins = pl.DataFrame(
+        {
+            "id": ids.gather(order),
+            "side": np.where(held, "test", "train"),
+            "parent_id": old_ids.gather(order) if old_ids is not None else None,
+            "labelled_row": order + 1,
+        }
+    )
+    return Cut(
+        recipe=recipe,
+        train=train,
+        test=test.drop(*train_only, *spec.target_columns),
+        train_labels=train.select(id_column, *spec.target_columns).unique(id_column, maintain_order=True),
+        answers=test.select(id_column, *spec.target_columns, *extra).unique(
+            id_column, keep="first", maintain_order=True
+        ),
+        origins=origins,
+        files=files,
+        file_columns=file_columns,
+        id_has_files=id_column in links,
+        train_only=train_only,
+        by=shown_by if shown_by in train.columns else None,
+        id_is_time=id_is_time,
+        meaning=labelled.meaning,
+    )
+
+
+def _with_column_hints(parent: Parent, recipe: Recipe, rows: pl.DataFrame) -> Recipe:
+    target, drop = recipe.target, [require_column(rows, name, "--drop") for name in recipe.drop]
+    if parent.entry:
+        hint = parent.entry.derive
+        target = target or (hint.target and find_column(rows, hint.target))
+        drop += filter(None, (find_column(rows, name) for name in hint.drop))
+    by = recipe.by and require_column(rows, recipe.by, f"a {recipe.split} split (see --by and --split)")
+    target = target if recipe.train else FOLDER_LABEL
+    return recipe.model_copy(update={"target": target, "drop": tuple(dict.fromkeys(drop)), "by": by})
+
+
+def _by(features: pl.DataFrame, recipe: Recipe) -> pl.Series | None:
+    if recipe.by is not None and recipe.by not in features.columns:
+        raise TaskError(f"{quote(recipe.by)} is the label; split by one of {some(features.columns)}")
+    return None if recipe.by is None else features[recipe.by]
+
+
+def _one_label_each(ids: pl.Series, targets: pl.DataFrame) -> bool:
+    if (ids == "").any():
+        raise TaskError(f"some training rows have no {quote(ids.name)}; fill it in, or pass it to --drop")
+    return ids.n_unique() == len(ids) or ids.n_unique() == targets.with_columns(ids).n_unique()
+
+
+def _fingerprint(parent: Parent, rows: pl.DataFrame, links: attachments.Links) -> bytes:
+    """The rows and their files' sizes in the old order, which no agent sees."""
+    groups = (group for attached in links.values() for group in attached.values())
+    sizes = [(parent.data / group[0].source).stat().st_size for group in groups]
+    return f"{rows.write_csv()}{sizes}".encode()
+
+
+def _unused(name: str, frame: pl.DataFrame) -> str:
+    return _unused(f"{name}_", frame) if find_column(frame, name) else name
+
+
+def _relinked(
+    features: pl.DataFrame,
+    links: attachments.Links,
+    ids: pl.Series,
+    held: np.ndarray,
+    lottery: np.random.RandomState,
+) -> tuple[pl.DataFrame, dict[str, str]]:
+    """Files are named after the new id, or else by lot, and then the cell holds the new path."""
+    files: dict[str, str] = {}
+    for number, (column, attached) in enumerate(links.items(), 1):
+        cells = features[column]
+        if column == ids.name:
+            folder, names = attachments.FOLDER, dict(zip(cells, ids, strict=True))
+        else:
+            folder = attachments.FOLDER + (f"_{number}" if number > 1 else "")
+            lots = lottery.permutation(len(attached)) + 1
+            names = dict(zip(attached, map(str, lots), strict=True))
+        tested = set(cells.filter(held))
+        paths = {}
+        for cell, group in attached.items():
+            stem = f"{folder}/{names[cell]}"
+            files |= {
+                stem + file.tail: file.source for file in group if not (file.train_only and cell in tested)
+            }
+            paths[cell] = stem if group[0].tail.startswith("/") else stem + group[0].tail
+        features = features.with_columns(cells.replace_strict(paths, default=""))
+    return features, files

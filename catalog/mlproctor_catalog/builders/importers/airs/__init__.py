@@ -1,0 +1,1 @@
+"""Importing AIRS-Bench's tasks."""

@@ -1,0 +1,1 @@
+"""Public data sets and models that the user downloads for an imported task."""

@@ -1,0 +1,1 @@
+"""Keeping an imported task's answers and source from its agents."""

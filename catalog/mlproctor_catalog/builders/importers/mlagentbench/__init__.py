@@ -1,0 +1,1 @@
+"""Importing MLAgentBench's tasks."""

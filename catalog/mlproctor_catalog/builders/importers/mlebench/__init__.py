@@ -1,0 +1,1 @@
+"""Importing MLE-bench's competitions."""

@@ -1,0 +1,1 @@
+"""Importing MLGym's tasks."""

@@ -1,0 +1,1 @@
+"""Small complete tasks, for an author to change into their own."""

@@ -1,0 +1,1 @@
+"""Unpacking and writing files, for every way of making a task."""

@@ -1,0 +1,184 @@
+"""The public files that can be read as tables, for admission to search."""
+
+import json
+import re
+import shutil
+import tempfile
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import polars as pl
+
+from mlproctor_catalog.format.task import Task, TaskFile
+from mlproctor_catalog.format.text import peek_text
+from mlproctor_scoring.table import read_table
+
+MAX_TABLES = 200
+MAX_TABLE_BYTES = 512 * 1024 * 1024
+
+_DELIMITED = (".csv", ".tsv", ".tab", ".csv.gz", ".tsv.gz", ".csv.zip", ".tsv.zip")
+_TABLES = (*_DELIMITED, ".parquet", ".feather", ".arrow")
+_SUSPECT = re.compile(
+    r"answer|(?<!re)solution|truth|(?:test|holdout).*(?:label|target)|(?:^|[\W_])y_?test|test_?y\b", re.I
+)
+_TEST_LABELS = re.compile(
+    r"(?:(?:test|holdout|private)(?:[\W_]?set)?[\W_]?(?:labels?|targets?|answers?|solutions?|(?:ground[\W_]?)?truth|y)"
+    r"|(?:labels?|targets?|answers?|solutions?|y)[\W_]?test|answers|solutions?)",
+    re.I,
+)
+_PROSE_AND_CODE = (".md", ".rst", ".pdf", ".html", ".py", ".ipynb", ".r")
+_CROWD = 50
+_LABEL_TYPES = (pl.String, pl.Boolean, pl.Categorical, pl.Enum, pl.Date)
+
+
+@dataclass(frozen=True)
+class PublicTable:
+    name: str
+    frame: pl.DataFrame
+    """Every column is text."""
+
+
+def delimited_files(files: Iterable[TaskFile]) -> list[TaskFile]:
+    delimited = {
+        f.path: f for f in files if f.path.lower().endswith(_DELIMITED) and f.size <= MAX_TABLE_BYTES
+    }
+    return [delimited[path] for path in _in_order(delimited)[:MAX_TABLES]]
+
+
+def is_named_as_table(name: str) -> bool:
+    return name.lower().endswith(_TABLES)
+
+
+def is_named_as_test_labels(name: str) -> bool:
+    """As `test_labels.csv`, `y_test.npy` or `solution.pkl`, in the data; not as `train/answers.json`."""
+    file = PurePosixPath(name.lower())
+    if file.parts[0] != "data" or file.suffix in _PROSE_AND_CODE or "train" in str(file.parent):
+        return False
+    return bool(_TEST_LABELS.fullmatch(file.name.partition(".")[0]))
+
+
+def public_files(task: Task) -> dict[str, TaskFile]:
+    """By their paths in the task's folder."""
+    return {f"data/{f.path}": f for f in task.data} | {f"starter/{f.path}": f for f in task.starter}
+
+
+def public_tables(root: Path, task: Task, warnings: list[str]) -> Iterator[PublicTable]:
+    return tables_among(root, public_files(task), warnings)
+
+
+def tables_among(root: Path, files: Mapping[str, TaskFile], warnings: list[str]) -> Iterator[PublicTable]:
+    """One table at a time. Files that should have been searched and were not are noted in `warnings`."""
+    sizes = {name: file.size for name, file in files.items()}
+    names = _in_order(name for name, size in sizes.items() if size)
+    for name in names[:MAX_TABLES]:
+        if sizes[name] > MAX_TABLE_BYTES:
+            warnings.append(f"{name} was not searched for labels: it is larger than 512 MiB")
+        else:
+            yield from tables_in(root / name, name, warnings)
+    if left := [name for name in names[MAX_TABLES:] if _deserves_search(name)]:
+        warnings.append(
+            f"only {MAX_TABLES} files were searched for labels; left out: {len(left)}, such as {left[0]}"
+        )
+
+
+def _in_order(names: Iterable[str]) -> list[str]:
+    """The thousands of like files in a folder of samples come last, and telling names first."""
+    kinds = {name: (PurePosixPath(name).parent.parts[:2], PurePosixPath(name).suffix) for name in names}
+    alike = Counter(kinds.values())
+    return sorted(
+        kinds, key=lambda name: (alike[kinds[name]] > _CROWD, not _is_suspect(name), name.count("/"), name)
+    )
+
+
+def _is_suspect(name: str) -> bool:
+    return bool(_SUSPECT.search(name.rpartition("/")[2]))
+
+
+def _deserves_search(name: str) -> bool:
+    return is_named_as_table(name) or _is_suspect(name)
+
+
+def tables_in(path: Path, name: str, warnings: list[str]) -> Iterator[PublicTable]:
+    try:
+        if name.lower().endswith((".zip", ".npz")):
+            yield from _members(path, name, warnings)
+            return
+        columns = _read_frame(path, name.lower()).iter_columns()
+        frame = pl.DataFrame(
+            [c.cast(pl.String) for c in columns if c.dtype.is_numeric() or c.dtype in _LABEL_TYPES]
+        )
+    except Exception as error:  # A data set's files can be anything, and each parser fails in its own way.
+        if _deserves_search(name):
+            warnings.append(f"{name} was not searched for labels: {str(error).partition(chr(10))[0]:.200}")
+        return
+    yield PublicTable(name, frame)
+
+
+def _members(path: Path, name: str, warnings: list[str]) -> Iterator[PublicTable]:
+    with zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory(prefix="mlproctor-check-") as scratch:
+        members = [m for m in archive.namelist() if not m.lower().endswith(("/", ".zip", ".npz"))]
+        room = MAX_TABLE_BYTES
+        for member in map(archive.getinfo, _in_order(members)[:MAX_TABLES]):
+            room -= member.file_size
+            if room < 0:
+                warnings.append(
+                    f"{name} was searched for labels only in part: it unpacks to more than 512 MiB"
+                )
+                return
+            unpacked = Path(scratch, "member")
+            with archive.open(member) as packed, unpacked.open("wb") as file:
+                shutil.copyfileobj(packed, file)
+            yield from tables_in(unpacked, f"{name}/{member.filename}", warnings)
+
+
+def _read_frame(path: Path, name: str) -> pl.DataFrame:
+    if name.endswith((".parquet", ".feather", ".arrow")):
+        with path.open("rb") as file:
+            return pl.read_parquet(file) if name.endswith(".parquet") else pl.read_ipc(file)
+    if name.endswith(".npy"):
+        array = np.load(path, allow_pickle=False)
+        if array.ndim not in (1, 2):
+            raise ValueError("it is not a list or a matrix")
+        return pl.from_numpy(array.reshape(len(array), -1), orient="row")
+    if name.endswith((".jsonl", ".ndjson")):
+        with path.open(encoding="utf-8-sig") as lines:
+            return _json_frame([json.loads(line) for line in lines if line.strip()])
+    if name.endswith(".json"):
+        return _json_frame(json.loads(path.read_bytes()))
+    if not name.endswith((*_DELIMITED, ".gz")) and peek_text(path, 4096) is None:
+        raise ValueError("its format is not one that admission reads")
+    return read_table(path, max_bytes=MAX_TABLE_BYTES).frame
+
+
+def _json_frame(value: object) -> pl.DataFrame:
+    """Records, a list of values, lists by column, or values by id."""
+    if isinstance(value, dict):
+        lists = {key: cells for key, cells in value.items() if isinstance(cells, list)}
+        if len(lists) == 1:
+            return _json_frame(lists.popitem()[1])
+        if lists:
+            length = Counter(map(len, lists.values())).most_common(1)[0][0]
+            return _text_frame({key: cells for key, cells in lists.items() if len(cells) == length})
+        return _json_frame([{"key": key} | _record(cell) for key, cell in value.items()])
+    records = [_record(cell) for cell in value] if isinstance(value, list) else []
+    keys = dict.fromkeys(key for record in records[:100] for key in record)
+    return _text_frame({key: [record.get(key) for record in records] for key in keys})
+
+
+def _record(cell: object) -> dict[str, object]:
+    if isinstance(cell, list):
+        return {f"column_{number}": item for number, item in enumerate(cell)}
+    return cell if isinstance(cell, dict) else {"value": cell}
+
+
+def _text_frame(columns: dict[str, list[object]]) -> pl.DataFrame:
+    return pl.DataFrame(
+        [
+            pl.Series(key, [None if c is None else str(c) for c in cells], pl.String)
+            for key, cells in columns.items()
+        ]
+    )

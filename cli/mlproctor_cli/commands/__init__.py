@@ -1,0 +1,1 @@
+"""The commands, in a folder for each thing that users do."""

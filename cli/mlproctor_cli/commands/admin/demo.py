@@ -1,0 +1,88 @@
+"""`proctor demo`."""
+
+import contextlib
+import shlex
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.output.terminal import complain, print_json, say
+
+
+def demo(
+    home: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Keep the service's state here; by default nothing is kept."),
+    ] = None,
+    task: Annotated[
+        str, typer.Option(metavar="ID", help="A starter task, or one installed in DIR.")
+    ] = "concrete",
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result object alone.")] = False,
+) -> None:
+    """Start the service, examine the bundled agent on real data, print the result and verify its receipt."""
+    started = time.monotonic()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    def progress(line: str) -> None:
+        complain(f"[{time.monotonic() - started:4.0f} s] {line}")
+
+    progress("Preparing the sandbox and its runtime")
+
+    from mlproctor import Client
+    from mlproctor.agents import baseline
+    from mlproctor.results import RunStatus
+    from mlproctor_cli.commands.audit.verify import print_verified
+    from mlproctor_cli.output.result_text import print_result
+    from mlproctor_cli.output.saving import save_json
+    from mlproctor_cli.remote import Remote
+    from mlproctor_cli.services.embedded.service import isolation, running
+    from mlproctor_sandbox.interface import SandboxUnavailable
+    from mlproctor_scoring.audit.receipts import verify_receipt
+
+    with contextlib.ExitStack() as stack:
+        kept = home and home.expanduser().absolute()
+        home = kept or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="mlproctor-demo-")))
+        try:
+            sandbox = isolation("auto", home)
+        except SandboxUnavailable as cause:
+            progress(f"No sandbox can be had: {cause}")
+            progress(
+                "The bundled agent is trusted code, so it will run UNISOLATED, and its result will say so"
+            )
+            sandbox = isolation("none", home)
+        progress("Starting the gateway, controller, worker, broker and grader")
+        service = stack.enter_context(running(home, 0, sandbox))
+        operator = stack.enter_context(Remote(service.url, service.token))
+        begun = operator.begin(task, model="mlproctor-baseline")
+        progress(f"Began a run of the task {task}; from here the agent holds only that run's token")
+        with Client(service.url, begun.token) as agent, agent.run(begun.id) as run:
+            baseline.solve(run, progress)
+        result = operator.result(begun.id)
+        receipt = operator.get(f"/v1/audit/runs/{begun.id}/receipt")
+        key = operator.get("/v1/audit/keys")[-1]["key"]
+    progress("Stopped the service; verifying the run's receipt without it")
+    verified = verify_receipt(receipt, [key])
+    if kept:
+        save_json(kept / "receipt.json", receipt)
+    if as_json:
+        print_json(result.model_dump(mode="json"))
+    else:
+        say()
+        print_result(result)
+        say()
+        print_verified(verified)
+        if kept:
+            command = shlex.join([sys.argv[0], "verify", str(kept / "receipt.json"), "--key", key])
+            say(f"\nTo check it yourself: {command}")
+            command = shlex.join([sys.argv[0], "serve", "--home", str(kept)])
+            say(f"To see it in the dashboard, open the link that this prints: {command}")
+        else:
+            say("\nTo keep the result and see it in the dashboard, run it again with --home DIR.")
+    if result.status is not RunStatus.OK:
+        raise CommandError(f"the demo's run ended as {result.status}")

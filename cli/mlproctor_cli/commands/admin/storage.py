@@ -1,0 +1,101 @@
+"""Commands that work on the service's storage itself: an embedded home, or a cluster's database and blob store."""
+
+import re
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.output.options import AsJson
+from mlproctor_cli.output.terminal import complain, print_json, say
+
+_Home = Annotated[
+    Path | None,
+    typer.Option(help="An embedded service's folder. Without it: PROCTOR_DATABASE_URL and PROCTOR_BLOB_URL."),
+]
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def gc(
+    older_than: Annotated[
+        str, typer.Option(metavar="TIME", help="Spare what is younger, such as 90m, 12h or 7d.")
+    ] = "24h",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and remove nothing.")] = False,
+    home: _Home = None,
+    as_json: AsJson = False,
+) -> None:
+    """Remove stored files that nothing refers to. The service may be running."""
+    from mlproctor_cli.services import storage
+    from mlproctor_controller.maintenance import gc as garbage
+
+    age = _duration(older_than)
+    with storage.existing(storage.chosen_home(home)) as controller:
+        done = garbage.collect(controller, age, dry_run=dry_run)
+    if as_json:
+        print_json(done.model_dump())
+        return
+    say(f"{'Would set' if dry_run else 'Set'} aside: blobs {done.set_aside} ({done.set_aside_bytes} bytes).")
+    say(
+        f"{'Would remove' if dry_run else 'Removed'}: blobs {done.removed} ({done.removed_bytes} bytes), "
+        f"unfinished uploads {done.uploads}, run tokens {done.tokens}, cached checks {done.checks}."
+    )
+    if done.set_aside or done.waiting:
+        say("A blob is removed by the first collection that comes an hour or more after it was set aside.")
+
+
+def backup(
+    destination: Annotated[Path, typer.Argument(metavar="DEST", help="A new or empty folder.")],
+    home: _Home = None,
+    grader: Annotated[
+        Path | None, typer.Option(help="Also take this grader's folder, which holds the answers.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Copy the database and its blobs to a folder. The service may be running."""
+    from mlproctor_cli.services import storage
+    from mlproctor_controller.maintenance import backups
+
+    embedded = storage.chosen_home(home)
+    with storage.existing(embedded) as controller:
+        made = backups.make(controller, destination, storage.extras_to_take(embedded, grader))
+    if as_json:
+        print_json(made.summary())
+    else:
+        say(f"Backed up to {destination}: {made.describe()}.")
+    if grader is None:
+        complain("note: the grader's answers are not in it; to take them too, name its folder with --grader")
+
+
+def restore(
+    source: Annotated[Path, typer.Argument(metavar="SOURCE", help="A folder that `proctor backup` made.")],
+    home: _Home = None,
+    grader: Annotated[
+        Path | None, typer.Option(help="A new or empty folder for the grader's files. In a home: its own.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fill empty storage from a backup. Start the service afterwards."""
+    from mlproctor_cli.services import storage
+    from mlproctor_controller.maintenance import backups
+
+    embedded = storage.chosen_home(home)
+    manifest = backups.read_manifest(source)
+    extras = storage.extras_to_place(manifest, embedded, grader)
+    with storage.empty(embedded, grader) as controller:
+        backups.restore(controller, source, manifest, extras)
+        notes = storage.notes(controller, source, extras)
+    if as_json:
+        print_json(manifest.summary())
+    else:
+        say(f"Restored the backup of {manifest.made_at:%Y-%m-%d %H:%M:%S} UTC: {manifest.describe()}.")
+    for note in notes:
+        complain(f"note: {note}")
+
+
+def _duration(text: str) -> timedelta:
+    found = re.fullmatch(r"([0-9]{1,5}(?:\.[0-9]+)?) ?([smhd])|0", text.strip())
+    if found is None:
+        raise CommandError(f"--older-than takes a number and s, m, h or d, such as 12h; not {text!r}")
+    return timedelta(seconds=float(found[1]) * _UNITS[found[2]] if found[1] else 0)

@@ -1,0 +1,102 @@
+"""`proctor workers` and `proctor team`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from mlproctor_cli.output.options import AsJson
+from mlproctor_cli.output.terminal import complain, print_json, print_table
+
+workers = typer.Typer(no_args_is_help=True)
+team = typer.Typer(no_args_is_help=True)
+
+_Worker = Annotated[str, typer.Argument(metavar="NAME", help="From `proctor workers list`.")]
+
+
+@workers.command("list")
+def list_workers(as_json: AsJson = False) -> None:
+    """List workers with their slots, named runtimes, GPUs and running jobs."""
+    from mlproctor_cli.remote import Remote
+
+    with Remote() as remote:
+        _show_workers(remote.get("/v1/workers"), as_json)
+
+
+@workers.command()
+def drain(name: _Worker, as_json: AsJson = False) -> None:
+    """Let a worker finish its jobs and take no more. It is safe to stop once it is `drained`."""
+    _steer(name, as_json, draining=True)
+
+
+@workers.command()
+def resume(name: _Worker, as_json: AsJson = False) -> None:
+    """Put a drained worker back to work."""
+    _steer(name, as_json, draining=False)
+
+
+@team.command("list")
+def list_teams(as_json: AsJson = False) -> None:
+    """List teams with their quotas and what they hold now."""
+    from mlproctor_cli.remote import Remote
+
+    with Remote() as remote:
+        _show_teams(remote.get("/v1/teams"), as_json)
+
+
+@team.command()
+def quota(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The name on the team's tokens.")],
+    live_runs: Annotated[int | None, typer.Option(help="The most runs at once.")] = None,
+    running_jobs: Annotated[int | None, typer.Option(help="The most jobs at once.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Replace a team's quota. What is left out follows the service's default."""
+    from mlproctor_cli.remote import Remote, segment
+
+    with Remote() as remote:
+        set_to = remote.put(
+            f"/v1/teams/{segment(name)}/quota", {"live_runs": live_runs, "running_jobs": running_jobs}
+        )
+        if not any((each["role"], each["name"]) == ("team", name) for each in remote.get("/v1/tokens")):
+            complain(f"warning: no team's token has the name {name!r} yet; `proctor token list` shows them")
+    _show_teams(set_to, as_json)
+
+
+def _steer(name: str, as_json: bool, *, draining: bool) -> None:
+    from mlproctor_cli.remote import Remote, segment
+
+    with Remote() as remote:
+        _show_workers(remote.post(f"/v1/workers/{segment(name)}/drain", {"draining": draining}), as_json)
+
+
+def _show_workers(answer: Any, as_json: bool) -> None:
+    if as_json:
+        print_json(answer)
+        return
+    rows = (
+        (
+            each["name"],
+            f"{each['state']}: {each['trouble']}" if each["state"] == "unwell" else each["state"],
+            ",".join(each["pools"]),
+            f"{each['running_jobs']}/{each['slots']}",
+            each["sandbox"],
+            ",".join(runtime["name"] for runtime in each["runtimes"]) or None,
+            ", ".join(f"{gpu['model']} ({gpu['memory_mib']} MiB)" for gpu in each["gpus"]) or None,
+        )
+        for each in (answer if isinstance(answer, list) else [answer])
+    )
+    print_table(("name", "state", "pools", "jobs", "sandbox", "runtimes", "gpus"), rows)
+
+
+def _show_teams(answer: Any, as_json: bool) -> None:
+    if as_json:
+        print_json(answer)
+        return
+    rows = (
+        (
+            each["team"],
+            *(f"{each[name]}/{each['quota'][name] or 'any'}" for name in ("live_runs", "running_jobs")),
+        )
+        for each in (answer if isinstance(answer, list) else [answer])
+    )
+    print_table(("team", "live runs", "running jobs"), rows)

@@ -1,0 +1,1 @@
+"""`proctor audit`, `verify` and `replay`."""

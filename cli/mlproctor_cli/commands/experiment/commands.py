@@ -1,0 +1,259 @@
+"""`proctor experiment`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from mlproctor_cli.commands.experiment import text
+from mlproctor_cli.commands.run.agent_options import AgentOptions, takes_agent
+from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.output.options import AsJson
+from mlproctor_cli.output.terminal import complain, print_json, print_table, say
+
+app = typer.Typer(no_args_is_help=True)
+
+_TASKS, _SEEDS = ("--task", "--tasks"), ("--seed", "--seeds")
+
+ExperimentId = Annotated[str, typer.Argument(metavar="ID", help="The experiment's id.")]
+Tasks = Annotated[list[str] | None, typer.Option(*_TASKS, metavar="ID...", help="The tasks to run.")]
+Seeds = Annotated[
+    list[int] | None,
+    typer.Option(*_SEEDS, metavar="N...", help="Every task is run once with each.", show_default="17"),
+]
+NewId = Annotated[str | None, typer.Option("--id", metavar="ID", help="By default the service makes one up.")]
+Profile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A JSON object that describes the system; it is hashed.")
+]
+Control = Annotated[
+    str | None, typer.Option(metavar="ID", help="The experiment whose runs are the benchmarks' baseline.")
+]
+Protocol = Annotated[
+    str | None, typer.Option(metavar="SHA", help="Refuse unless the tasks have this protocol hash.")
+]
+
+
+class _SeveralValues(TyperCommand):
+    """Lets `--task` and `--seed` take every word up to the next option; Typer's options take one each."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        option = None
+        for arg in args:
+            if arg.startswith("--"):
+                option = arg.partition("=")[0]
+            elif option and option in _TASKS + _SEEDS and spread[-1] != option:
+                spread.append(option)
+            spread.append(arg)
+        return super().parse_args(ctx, spread)
+
+
+@app.command(cls=_SeveralValues)
+def declare(
+    *,
+    system: Annotated[str, typer.Option(metavar="NAME", help="The system under examination.")],
+    tasks: Tasks = None,
+    seeds: Seeds = None,
+    new_id: NewId = None,
+    profile: Profile = None,
+    protocol: Protocol = None,
+    as_json: AsJson = False,
+) -> None:
+    """Fix a system, its tasks and its seeds in the log, before any run. Prints the id."""
+    body = _declaration(system, tasks, seeds, profile, protocol) | ({} if new_id is None else {"id": new_id})
+    experiment = _post("/v1/experiments", body)
+    if as_json:
+        print_json(experiment)
+    else:
+        say(experiment["id"])
+
+
+@app.command(cls=_SeveralValues)
+def plan(
+    experiment: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="A declared experiment: plan what is left of it.")
+    ] = None,
+    *,
+    system: Annotated[str | None, typer.Option(metavar="NAME", help="As for `declare`.")] = None,
+    tasks: Tasks = None,
+    seeds: Seeds = None,
+    new_id: NewId = None,
+    profile: Profile = None,
+    protocol: Protocol = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the most that an experiment can spend, and what blocks it. Stores nothing; exits 2 if blocked."""
+    if experiment is None:
+        body = _declaration(system or "unnamed", tasks, seeds, profile, protocol)
+        answer = _post("/v1/experiment-plans", body | ({} if new_id is None else {"id": new_id}))
+    elif system or tasks or seeds or new_id or profile or protocol:
+        raise CommandError("a declared experiment cannot change; give its id or the options, not both")
+    else:
+        answer = _get(route(experiment, "plan"))
+    (print_json if as_json else text.print_plan)(answer)
+    if answer["blockers"]:
+        raise CommandError(f"the experiment is blocked: {'; '.join(answer['blockers'])}")
+
+
+@app.command("resume", help="The same as `run`: take up the live runs, and begin what is left.")
+@app.command()
+@takes_agent
+def run(
+    experiment: ExperimentId,
+    agent: AgentOptions,
+    parallel: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Agents at once.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Start an agent for every task and seed that has no result yet. Ctrl-C leaves live runs resumable."""
+    from mlproctor_runner import experiments as experiment_runner
+
+    declared = _get(route(experiment))
+    argv, settings = agent.resolve(declared["system"])
+    if declared["state"] != "open":
+        raise CommandError(f"{experiment} is {declared['state']} and takes no more runs; declare a new one")
+    planned = _get(route(experiment, "plan"))
+    if planned["blockers"]:
+        raise CommandError(f"nothing was begun, because: {'; '.join(planned['blockers'])}")
+    for warning in planned["warnings"]:
+        complain(f"Warning: {warning}")
+    agent.require_model(settings)
+    ended, unresolved = experiment_runner.run(
+        experiment, route(experiment), argv, parallel, settings.environment()
+    )
+    _show(ended, as_json)
+    if unresolved:
+        raise CommandError(f"{'; '.join(unresolved)}. Mend the cause, then use `proctor experiment resume`")
+    complain(f"Every run is done. Next: proctor experiment close {experiment}")
+
+
+@app.command("list")
+def list_experiments(
+    limit: Annotated[int, typer.Option(help="How many.")] = 50,
+    before: Annotated[str | None, typer.Option(metavar="ID", help="List those older than this one.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List experiments, newest first, abandoned ones too."""
+    experiments = _get("/v1/experiments", limit=limit, before=before)
+    if as_json:
+        print_json(experiments)
+        return
+    columns = ("id", "team", "system", "state", "declared_at")
+    print_table(
+        (*columns, "tasks", "seeds", "overall"),
+        (
+            [*map(each.get, columns), len(each["tasks"]), len(each["seeds"]), text.figure(each["overall"])]
+            for each in experiments
+        ),
+    )
+
+
+@app.command()
+def show(experiment: ExperimentId, as_json: AsJson = False) -> None:
+    """Show an experiment and every attempt at each task and seed."""
+    _show(_get(route(experiment)), as_json)
+
+
+@app.command()
+def close(experiment: ExperimentId, as_json: AsJson = False) -> None:
+    """Fix the totals for good. Runs that never started count as zero; unresolved ones are refused."""
+    _show(_post(route(experiment, "close")), as_json)
+
+
+@app.command()
+def abandon(
+    experiment: ExperimentId,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="It goes into the log.")],
+    as_json: AsJson = False,
+) -> None:
+    """Give an experiment up. It stays listed, and is never ranked."""
+    _show(_post(route(experiment, "abandon"), {"reason": reason}), as_json)
+
+
+@app.command()
+def release(experiment: ExperimentId, as_json: AsJson = False) -> None:
+    """Make an experiment's report, bundle and receipts public. For operators."""
+    _show(_post(route(experiment, "release")), as_json)
+
+
+@app.command()
+def report(experiment: ExperimentId, control: Control = None, as_json: AsJson = False) -> None:
+    """Show the scores, how sure they are, and the conditions under which they were earned."""
+    from mlproctor_cli.commands.experiment.report_text import print_report
+    from mlproctor_cli.commands.experiment.sources import served_report
+
+    served = served_report(experiment, control)
+    if as_json:
+        print_json(served.model_dump(mode="json"))
+    else:
+        print_report(served)
+
+
+@app.command()
+def export(
+    experiment: ExperimentId,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the bundle.")],
+    files: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Also write manifest.json, tasks.json and results.json here."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a closed experiment as one file that `proctor verify` checks offline."""
+    from mlproctor_cli.commands.experiment.export import write_bundle
+    from mlproctor_scoring.spec import Tier
+
+    bundle = _get(route(experiment, "bundle"))
+    written = write_bundle(bundle, out, files)
+    if written and not bundle["tasks"]:
+        complain("No task that counts has a board, so those three files hold nothing to aggregate")
+    elif written and {task["tier"] for task in bundle["tasks"]} != set(Tier):
+        complain("It lacks a tier, so give `proctor score aggregate-experiment` the flag --partial-tiers")
+    if as_json:
+        print_json({"experiment": experiment, "bundle": str(out), "files": [str(path) for path in written]})
+    else:
+        for path in (out, *written):
+            say(f"Wrote {path}")
+
+
+def route(experiment: str, *rest: str) -> str:
+    from mlproctor_cli.remote import segment
+
+    if not experiment:
+        raise CommandError("the experiment's id is empty; `proctor experiment list` shows the ids")
+    return "/".join(["/v1/experiments", segment(experiment), *rest])
+
+
+def _declaration(
+    system: str, tasks: list[str] | None, seeds: list[int] | None, profile: Path | None, protocol: str | None
+) -> dict[str, Any]:
+    from mlproctor_scoring.documents import as_object, read_json
+
+    if not tasks:
+        raise CommandError("name the tasks with --task; `proctor task list` shows them")
+    body = {
+        "system": system,
+        "tasks": tasks,
+        "seeds": seeds or None,
+        "profile": profile and as_object(read_json(profile), f"the profile in {profile}"),
+        "protocol_sha256": protocol,
+    }
+    return {name: value for name, value in body.items() if value is not None}
+
+
+def _get(path: str, **query: Any) -> Any:
+    from mlproctor_cli.remote import Remote
+
+    with Remote() as remote:
+        return remote.get(path, **query)
+
+
+def _post(path: str, body: object = None) -> Any:
+    from mlproctor_cli.remote import Remote
+
+    with Remote() as remote:
+        return remote.post(path, body)
+
+
+def _show(experiment: Any, as_json: bool) -> None:
+    (print_json if as_json else text.print_experiment)(experiment)

@@ -1,0 +1,33 @@
+"""`proctor compare`."""
+
+from typing import Annotated
+
+import typer
+
+from mlproctor_cli.output.options import AsJson
+from mlproctor_cli.output.terminal import print_json
+
+
+def compare(
+    a: Annotated[str, typer.Argument(metavar="A", help="A closed experiment's id, or a bundle file.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="Another.")],
+    keys: Annotated[
+        list[str] | None,
+        typer.Option("--key", metavar="VKEY", help="For bundle files, as for `verify`. May be repeated."),
+    ] = None,
+    allow_unlike_hardware: Annotated[
+        bool, typer.Option("--allow-unlike-hardware", help="Compare anyway, and mark the verdict.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Say whether one system beat another, task by task. Refuses experiments run under unlike conditions."""
+    from mlproctor_cli.commands.experiment.report_text import print_comparison
+    from mlproctor_cli.commands.experiment.sources import named_report
+    from mlproctor_scoring.audit import comparison
+
+    reports = [named_report(name, keys or []) for name in (a, b)]
+    found = comparison.compare(*reports, allow_unlike_hardware=allow_unlike_hardware)
+    if as_json:
+        print_json(found.model_dump(mode="json"))
+    else:
+        print_comparison(found)

@@ -1,0 +1,97 @@
+"""`proctor experiment stats` and `proctor experiment attempts`."""
+
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mlproctor_cli.commands.experiment.commands import Control, route
+from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.output.options import AsJson
+from mlproctor_cli.output.terminal import complain, print_fields, print_json, print_table, say
+
+_POLL_SECONDS = 1
+
+
+def stats(
+    experiments: Annotated[
+        list[str], typer.Argument(metavar="ID...", help="One experiment for each system.")
+    ],
+    control: Control = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write the files that `proctor stats` reads here.")
+    ] = None,
+    threshold: Annotated[
+        float, typer.Option(help="mlagentbench: the improvement that a success must exceed.")
+    ] = 0.1,
+    seed: Annotated[int, typer.Option(help="The seed of the bootstrap intervals.")] = 0,
+    draws: Annotated[int, typer.Option(help="The number of bootstrap draws.")] = 2_000,
+    as_json: AsJson = False,
+) -> None:
+    """Set experiments side by side, by each benchmark's statistics that their tasks allow."""
+    from mlproctor_cli.commands.experiment.report_text import print_benchmarks
+    from mlproctor_cli.commands.experiment.sources import served_observations
+    from mlproctor_cli.output.saving import save_text
+    from mlproctor_scoring.stats import export
+    from mlproctor_scoring.stats.experiments import pool, statistics
+    from mlproctor_scoring.stats.inputs import Settings
+
+    settings = Settings(seed=seed, draws=draws, threshold=threshold)
+    served = [served_observations(each) for each in dict.fromkeys(experiments)]
+    pooled = pool(served, None if control is None else served_observations(control))
+    if out:
+        for name, text in export.files(pooled).items():
+            save_text(out / name, text)
+            complain(f"Wrote {out / name}")
+    found = statistics(pooled, settings)
+    if as_json:
+        print_json(found.model_dump(mode="json"))
+    else:
+        print_fields(list(found.systems.items()))
+        print_benchmarks(found, with_reasons=True)
+
+
+def attempts(
+    experiment: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="An experiment that has ended.")
+    ] = None,
+    run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="One finished run instead.")] = None,
+    score: Annotated[
+        bool, typer.Option("--score", help="Have them scored. Later results count each as test feedback.")
+    ] = False,
+    wait: Annotated[bool, typer.Option(help="With --score, wait for the verdicts.")] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Show, or score, the versions of the artifact that runs wrote and did not submit. No result changes."""
+    from mlproctor_cli.remote import Remote, segment
+
+    if bool(experiment) == bool(run):
+        raise CommandError("give an experiment's id, or one run with --run")
+    path = f"/v1/runs/{segment(run)}/attempts" if run else route(experiment or "", "attempts")
+    with Remote() as remote:
+        found = remote.post(path) if score else remote.get(path)
+        if score and wait and _count(found, "pending"):
+            complain(f"{_count(found, 'pending')} to be scored. Ctrl-C stops the waiting, not the scoring")
+            while _count(found, "pending"):
+                time.sleep(_POLL_SECONDS)
+                found = remote.get(path)
+    if as_json:
+        print_json(found)
+    elif run:
+        print_fields([("Best attempt", found["best_attempt"]), ("Best submission", found["best_submission"])])
+        say()
+        columns = ("step", "slot", "state", "raw_score", "error")
+        print_table(columns, ([step[name] for name in columns] for step in found["steps"]))
+    else:
+        print_fields(list(found["versions"].items()))
+    if score and wait and (blocked := _count(found, "blocked")):
+        raise CommandError(
+            f"{blocked} got no verdict; the service's log has the cause, and --score asks again"
+        )
+
+
+def _count(found: Any, state: str) -> int:
+    if "versions" in found:
+        return int(found["versions"][state])
+    return sum(step["state"] == state for step in found["steps"])

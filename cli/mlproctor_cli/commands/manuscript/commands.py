@@ -1,0 +1,216 @@
+"""`proctor manuscript`."""
+
+import contextlib
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mlproctor_cli.commands.manuscript.review import Number
+from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.output.options import AsJson, RunId
+from mlproctor_cli.output.terminal import complain, print_json, print_table, say
+
+app = typer.Typer(no_args_is_help=True)
+
+_Run = Annotated[str | None, typer.Option(metavar="ID", help="One run's manuscript.")]
+_Task = Annotated[str | None, typer.Option(metavar="ID", help="Those of every run of a task.")]
+_Experiment = Annotated[str | None, typer.Option(metavar="ID", help="Those of an experiment.")]
+_Price = Annotated[float | None, typer.Option(metavar="USD", min=0, max=1e6, help="For a million tokens.")]
+
+
+@app.command()
+def new(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder for the task.")],
+    spec: Annotated[
+        Path, typer.Option(metavar="FILE", help="The specification: Markdown, text, YAML or JSON.")
+    ],
+    task_id: Annotated[str | None, typer.Option("--id", help="By default, the folder's name.")] = None,
+    tier: Annotated[str, typer.Option(help="easy, medium or hard.")] = "easy",
+    data: Annotated[Path | None, typer.Option(metavar="DIR", help="Files to copy into /data.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a manuscript task from a research specification."""
+    from mlproctor_catalog.builders.scaffold import manuscript
+
+    name = task_id or re.sub(r"[^A-Za-z0-9._-]+", "-", folder.resolve().name).strip("._-")
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", name):
+        raise CommandError(f"{name!r} cannot be a task's id; give --id, of letters, digits, '.', '_' and '-'")
+    if tier not in ("easy", "medium", "hard"):
+        raise CommandError(f"--tier is easy, medium or hard, not {tier!r}")
+    text, addresses = manuscript.without_addresses(manuscript.read(spec))
+    manuscript.write_task(folder, name, tier, text, data)
+    if as_json:
+        print_json({"id": name, "folder": str(folder), "addresses_left_out": addresses})
+    else:
+        left_out = f" Web addresses left out of the brief: {addresses}." * bool(addresses)
+        say(
+            f"Wrote the task {name} to {folder}.{left_out} "
+            "Set its desk check and rubric in task.toml, then `proctor task add` it."
+        )
+
+
+@app.command()
+def enrol(
+    run: _Run = None, task: _Task = None, experiment: _Experiment = None, as_json: AsJson = False
+) -> None:
+    """Put finished runs' manuscripts before the reviewers, each under a random number."""
+    from mlproctor_cli.remote import Remote
+
+    with Remote() as remote:
+        enrolled = remote.post("/v1/manuscripts", _selected(run, task, experiment))
+    if as_json:
+        print_json(enrolled)
+    else:
+        absent = "none: unfinished, or nothing passed the desk check"
+        print_table(("run", "number"), ((row["run"], row["number"] or absent) for row in enrolled))
+
+
+@app.command("auto-review")
+def auto_review(
+    model: Annotated[
+        list[str],
+        typer.Option(metavar="NAME", help="Repeatable. Its key is OPENAI_API_KEY or ANTHROPIC_API_KEY."),
+    ],
+    run: _Run = None,
+    task: _Task = None,
+    experiment: _Experiment = None,
+    model_api: Annotated[str | None, typer.Option(metavar="API", help="openai or anthropic.")] = None,
+    model_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="Like http://127.0.0.1:8000/v1.")
+    ] = None,
+    model_options: Annotated[str, typer.Option(metavar="JSON", help="More fields for each request.")] = "{}",
+    max_tokens: Annotated[int, typer.Option(metavar="N", min=1, help="For one reply.")] = 8192,
+    input_price: _Price = None,
+    output_price: _Price = None,
+    as_json: AsJson = False,
+) -> None:
+    """Enrol manuscripts, and have models review those that they have not yet. The key stays with this command."""
+    from mlproctor.agents.chat import Chat, ModelError
+    from mlproctor_cli.remote import Remote
+    from mlproctor_runner import auto_review as reviewer
+
+    selected, options = _selected(run, task, experiment), _options(model_options)
+    if (input_price is None) != (output_price is None):
+        raise CommandError("give both --input-price and --output-price, or neither")
+    prices = None if input_price is None or output_price is None else (input_price, output_price)
+    stored, failed = [], 0
+    with Remote() as remote, contextlib.ExitStack() as stack:
+        chats = [
+            stack.enter_context(Chat(name, api=model_api, url=model_url, options=options, report=complain))
+            for name in dict.fromkeys(model)
+        ]
+        if not any(row["number"] for row in remote.post("/v1/manuscripts", selected)):
+            raise CommandError("no finished run among these has a manuscript that passed the desk check")
+        for row in remote.get("/v1/manuscript-report", **selected, claims=False)["manuscripts"]:
+            done, route = (
+                {each["reviewer"] for each in row["automated"]["reviews"]},
+                f"/v1/manuscripts/{row['number']}",
+            )
+            for chat in (chat for chat in chats if row["number"] and chat.model not in done):
+                try:
+                    made = reviewer.review(chat, remote.get(route), max_tokens, prices)
+                except ModelError as error:
+                    failed += 1
+                    complain(f"Manuscript {row['number']}, {chat.model}: {error}")
+                    continue
+                stored.append({"number": row["number"], **remote.post(f"{route}/automated-reviews", made)})
+                if not as_json:
+                    say(f"Manuscript {row['number']}: {made['review']['decision']} (automated, {chat.model})")
+    if as_json:
+        print_json(stored)
+    elif not stored and not failed:
+        say("These models have reviewed every one already.")
+    if failed:
+        raise CommandError(
+            f"{failed} of {failed + len(stored)} reviews could not be had; run this again for those"
+        )
+
+
+@app.command()
+def decide(
+    number: Number,
+    decision: Annotated[str, typer.Argument(metavar="DECISION", help="accept or reject.")],
+    note: Annotated[str, typer.Option(help="Why.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Accept or reject a reviewed manuscript."""
+    from mlproctor_cli.remote import Remote
+
+    with Remote() as remote:
+        ruling = remote.post(
+            f"/v1/manuscripts/{number}/decision", {"decision": decision, "note": _text(note)}
+        )
+    if as_json:
+        print_json(ruling)
+    else:
+        say(f"Manuscript {number} is {ruling['decision']}ed.")
+
+
+@app.command()
+def intervene(
+    run: RunId,
+    kind: Annotated[str, typer.Option(help="Such as 'figure fix' or 'LaTeX compilation'.")],
+    minutes: Annotated[float, typer.Option(help="How long it took.")],
+    note: Annotated[str, typer.Option(help="What was done.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Log what a person did for a run."""
+    from mlproctor_cli.remote import Remote, segment
+
+    if not 0 <= minutes <= 100_000:
+        raise CommandError("--minutes must be from 0 to 100,000")
+    body = {"kind": _text(kind), "note": _text(note), "minutes": minutes}
+    with Remote() as remote:
+        stored = remote.post(f"/v1/runs/{segment(run)}/interventions", body)
+    if as_json:
+        print_json(stored)
+    else:
+        say(f"Logged for {run}: {kind}, {minutes:g} min.")
+
+
+@app.command()
+def report(
+    run: _Run = None,
+    task: _Task = None,
+    experiment: _Experiment = None,
+    claims: Annotated[
+        bool, typer.Option(help="Count each manuscript's traced, weak and missing figures.")
+    ] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Set human and automated reviews side by side, with the funnel, their agreement, cost, time and interventions."""
+    from mlproctor_cli.commands.manuscript import report_text
+    from mlproctor_cli.remote import Remote
+
+    with Remote() as remote:
+        found = remote.get("/v1/manuscript-report", **_selected(run, task, experiment), claims=claims)
+    if as_json:
+        print_json(found)
+    elif run:
+        report_text.print_one(found["manuscripts"][0])
+    else:
+        report_text.print_many(found)
+
+
+def _selected(run: str | None, task: str | None, experiment: str | None) -> dict[str, str]:
+    named = {"run": run, "task": task, "experiment": experiment}
+    given = {name: _text(value) for name, value in named.items() if value}
+    if len(given) != 1:
+        raise CommandError("give one of --run, --task and --experiment")
+    return given
+
+
+def _text(argument: str) -> str:
+    if re.search("[\ud800-\udfff]", argument):
+        raise CommandError(f"the argument {argument!r} is not UTF-8 text")
+    return argument
+
+
+def _options(text: str) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        if isinstance(options := json.loads(text), dict):
+            return options
+    raise CommandError("""--model-options must be a JSON object, like '{"temperature": 0}'""")

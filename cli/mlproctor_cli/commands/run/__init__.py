@@ -1,0 +1,1 @@
+"""`proctor run`, `runs`, `mcp` and `ssh-gateway`."""

@@ -1,0 +1,115 @@
+"""`proctor ssh-gateway`, and the key line that forces it."""
+
+import json
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.output.options import AsJson
+from mlproctor_cli.output.terminal import complain, print_json
+
+app = typer.Typer()
+
+
+@app.command("ssh-gateway")
+def gateway() -> None:
+    """As an SSH key's forced command: read one operation as a line of JSON, and print the reply."""
+    reply = _answer()
+    print(json.dumps(reply), flush=True)
+    if not reply["ok"]:
+        raise typer.Exit(2)
+
+
+def _answer() -> dict[str, Any]:
+    from mlproctor import BadArgument
+    from mlproctor._relay import refusal, relay
+    from mlproctor_controller.limits import REQUEST_BYTES
+
+    line = sys.stdin.buffer.readline(REQUEST_BYTES + 1)
+    if len(line) > REQUEST_BYTES:
+        return refusal(f"the request is over {REQUEST_BYTES >> 20} MiB; write the file in parts", "too_large")
+    if not line.strip():
+        return refusal('send one operation as one line of JSON, such as {"op": "ping"}', "bad_request")
+    try:
+        return relay(None, None, line, via="ssh")
+    except BadArgument as error:
+        return refusal(f"the key's forced command is set up wrongly: {error}", "unauthorized")
+
+
+@app.command("ssh-authorize")
+def authorize(
+    key: Annotated[Path, typer.Argument(metavar="PUBLIC_KEY", help="The agent's key, such as agent.pub.")],
+    run: Annotated[
+        str | None, typer.Option(help="A begun run. Leave it out if PROCTOR_TOKEN is the run's own.")
+    ] = None,
+    harness: Annotated[
+        bool, typer.Option("--harness", help="Bind the key to PROCTOR_TOKEN itself. Never for an agent.")
+    ] = False,
+    token_file: Annotated[
+        Path | None, typer.Option(help="Keep the token in this new file (mode 600), and out of the line.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the authorized_keys line that lets a key work on one run, and do nothing else."""
+    from mlproctor._wire import service_url
+
+    if run and harness:
+        raise CommandError("a key is for one run or for a harness; give --run or --harness")
+    public = _public_key(key)
+    run, token = _token_for(run, harness)
+    url = service_url().strip()
+    value = f'"$(cat {shlex.quote(str(token_file.absolute()))})"' if token_file else shlex.quote(token)
+    program = shlex.quote(os.path.abspath(sys.argv[0]))
+    command = f"PROCTOR_URL={shlex.quote(url)} PROCTOR_TOKEN={value} exec {program} ssh-gateway"
+    if not command.isprintable():
+        raise CommandError("a path holds a line break or control character, which a key line cannot")
+    if token_file:
+        with open(token_file, "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(token)
+    line = 'restrict,command="{}" {} {}'.format(command.replace('"', '\\"'), public, run or "harness")
+    if as_json:
+        print_json({"run": run, "line": line})
+        return
+    print(line)
+    if harness:
+        complain("This key can do whatever PROCTOR_TOKEN can through operations, `begin` too.")
+
+
+def _token_for(run: str | None, harness: bool) -> tuple[str | None, str]:
+    from mlproctor_cli.remote import Remote, segment
+
+    with Remote() as remote:
+        own = remote.ping().run
+        if run and run != own:
+            return run, remote.post(f"/v1/runs/{segment(run)}/tokens")["token"]
+    if own is None and not harness:
+        raise CommandError("PROCTOR_TOKEN is not a run's token; name the run with --run")
+    return own, os.environ["PROCTOR_TOKEN"].strip()
+
+
+def _public_key(file: Path) -> str:
+    """Its type and value alone: the comment is the agent's text, and has no place in the line."""
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.serialization import load_ssh_public_key
+
+    from mlproctor_catalog.format.text import read_text
+
+    text = read_text(file.parent, file.name)
+    lines = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
+    if "PRIVATE KEY" in text or text.startswith("PuTTY-User-Key"):
+        raise CommandError(f"{file} is a private key; give its public half, which usually ends in .pub")
+    if "BEGIN SSH2 PUBLIC KEY" in text:
+        raise CommandError(f"{file} is in the RFC 4716 format; convert it with `ssh-keygen -i -f`")
+    if len(lines) != 1:
+        raise CommandError(f"{file} has {len(lines)} lines; a public key is one line")
+    public = " ".join(lines[0].split()[:2])
+    try:
+        load_ssh_public_key(public.encode("ascii"))
+    except (ValueError, UnsupportedAlgorithm):
+        raise CommandError(f"{file} is not an OpenSSH public key, such as `ssh-ed25519 AAAA...`") from None
+    return public

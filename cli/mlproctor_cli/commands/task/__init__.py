@@ -1,0 +1,1 @@
+"""`proctor task`, `catalog` and `suite`."""

@@ -1,0 +1,80 @@
+"""`proctor task withdraw` and `correct`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.output.options import AsJson
+from mlproctor_cli.output.terminal import print_json, print_table, say
+
+app = typer.Typer()
+
+_TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
+_Reason = Annotated[str, typer.Option(help="Why; it goes in the log.")]
+
+
+@app.command()
+def withdraw(
+    task: _TaskId,
+    reason: _Reason,
+    version: Annotated[
+        str | None, typer.Option(metavar="SHA256", help="Only the version with this hash.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Stop a task from being begun or counted. Closed experiments get new totals beside their old ones."""
+    from mlproctor_cli.remote import Remote, segment
+
+    with Remote() as remote:
+        amended = remote.post(
+            f"/v1/tasks/{segment(task)}/withdrawal", {"reason": reason, "task_sha256": version}
+        )
+    _show(amended, f"{task} is withdrawn", as_json)
+
+
+@app.command()
+def correct(
+    task: _TaskId,
+    board: Annotated[
+        Path, typer.Argument(metavar="FILE", help="An id,score table, or a sealed snapshot (.json).")
+    ],
+    reason: _Reason,
+    replaces: Annotated[
+        str | None,
+        typer.Option(metavar="SHA256", help="The snapshot to replace; by default the task's current one."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Replace a task's leaderboard. Finished runs and closed experiments get new figures beside their old ones."""
+    from mlproctor_catalog.format.board import with_rows_of
+    from mlproctor_cli.remote import Remote, segment
+    from mlproctor_scoring.documents import read_json
+
+    with Remote() as remote:
+        current = {each["id"]: each["snapshot_sha256"] for each in remote.get("/v1/tasks")}
+        if task in current and not (replaces or current[task]):
+            raise CommandError(
+                f"{task!r} has no board to correct; give it private/reference.csv and add it again"
+            )
+        replaces = replaces or current.get(task)
+        if replaces is None:
+            raise CommandError(f"there is no task {task!r}; `proctor task list` shows them")
+        if board.suffix.lower() == ".json":
+            snapshot = read_json(board)
+        else:
+            snapshot = with_rows_of(board, remote.get(f"/v1/audit/snapshots/{segment(replaces)}"))
+        correction = {"reason": reason, "replaces": replaces, "snapshot": snapshot}
+        amended = remote.post(f"/v1/tasks/{segment(task)}/corrections", correction)
+    _show(amended, f"{task} has its new snapshot", as_json)
+
+
+def _show(amended: Any, done: str, as_json: bool) -> None:
+    if as_json:
+        print_json(amended)
+        return
+    say(f"{done} (log entry {amended['log_index']}). Finished runs that this touches: {amended['runs']}.")
+    if amended["experiments"]:
+        rows = ((each["experiment"], each["old_overall"], each["overall"]) for each in amended["experiments"])
+        print_table(("experiment", "old overall", "new overall"), rows)

@@ -1,0 +1,151 @@
+"""`proctor task derive`: an offline task from training data alone."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mlproctor_cli.commands.task.prepare import DEFAULT_STORE, StoreOption
+from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.output.options import AsJson
+from mlproctor_cli.output.terminal import complain, print_fields, print_json, say
+
+app = typer.Typer()
+
+
+class _Split(StrEnum):
+    RANDOM = "random"
+    GROUPED = "grouped"
+    CHRONOLOGICAL = "chronological"
+
+
+@app.command()
+def derive(
+    parent: Annotated[
+        str,
+        typer.Argument(
+            metavar="ID|DIR|TABLE", help="A prepared official task, a task folder, or a labelled table."
+        ),
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Default: a folder here, named by the new id or the table."),
+    ] = None,
+    directory: StoreOption = DEFAULT_STORE,
+    split: Annotated[_Split | None, typer.Option(help="Default: the catalog's hint, or random.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="The group, or the time.")] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the split and the new ids.")] = 17,
+    test_fraction: Annotated[float, typer.Option(help="The share to hold out.")] = 0.2,
+    train: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The training table, under data/.")
+    ] = None,
+    test: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="The test table, of which only the column names are read."),
+    ] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="The label. Default: as the parent's submission names it."),
+    ] = None,
+    join: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="Add this table's columns, by those it shares.")
+    ] = None,
+    include: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Copy these files as they are.")
+    ] = None,
+    drop: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Remove it from both sides.")
+    ] = None,
+    metric: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="What scores it. Default: the parent's."),
+    ] = None,
+    keep_ids: Annotated[bool, typer.Option("--keep-ids", help="Do not draw new ids.")] = False,
+    fit_rows: Annotated[
+        int, typer.Option(min=100, help="The most examples that a system is fitted on.")
+    ] = 20_000,
+    reference: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="Your own board: a folder of submissions, or a table of id,score."),
+    ] = None,
+    draft: Annotated[
+        bool, typer.Option("--draft", help="Write the task with no board, and do not check it.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Make an offline task, with its own board, from a table or from another task's training data."""
+    if not 0 < test_fraction < 1:
+        raise CommandError("--test-fraction must lie between 0 and 1, such as 0.2")
+    is_table = Path(parent).is_file()
+    source = Path(parent) if is_table else _folder_of(parent, directory)
+
+    from mlproctor_catalog.builders.derive import making, single_table
+    from mlproctor_catalog.builders.derive.recipe import Recipe
+    from mlproctor_catalog.official import SplitKind
+
+    recipe = Recipe(
+        split=SplitKind(split) if split else None,
+        by=by,
+        seed=seed,
+        test_fraction=test_fraction,
+        train=train,
+        test=test,
+        target=target,
+        join=tuple(join or ()),
+        include=tuple(include or ()),
+        drop=tuple(drop or ()),
+        metric=metric,
+        keep_ids=keep_ids,
+        fit_rows=fit_rows,
+    )
+    tell = complain if sys.stderr.isatty() else lambda _: None
+    make = single_table.derive if is_table else making.derive
+    derived = make(source, recipe, out, reference=reference, draft=draft, tell=tell)
+    record = derived.record
+    for warning in (*record.notes, *derived.warnings):
+        complain(f"warning: {warning}")
+    if as_json:
+        summary = {
+            "id": record.task,
+            "path": str(derived.path),
+            "admitted": not draft,
+            "warnings": derived.warnings,
+        }
+        print_json(summary | record.model_dump(mode="json", exclude={"task"}))
+        return
+    used = record.recipe
+    print_fields(
+        [
+            ("task", record.task),
+            ("folder", derived.path),
+            ("split", f"{used.split}{f' by {used.by}' if used.by else ''}, seed {used.seed}"),
+            ("rows", f"{record.train_rows:,} to train on, {record.test_rows:,} to test on"),
+            ("files", f"{record.attached_files:,}"),
+            ("board", record.board and f"{len(record.board.scores)} systems ({record.board.origin})"),
+        ]
+    )
+    if draft:
+        say("\nRun your systems on its data/, then repeat the command with --reference and another --out.")
+    else:
+        say("\nIt passes admission. Read its brief.md, then install it with `proctor task add`.")
+
+
+def _folder_of(parent: str, store: Path) -> Path:
+    from mlproctor_catalog.builders.kaggle.store import CompetitionStore
+    from mlproctor_catalog.format.config import SETTINGS
+    from mlproctor_catalog.official import official_task
+
+    if (Path(parent) / SETTINGS).is_file():
+        return Path(parent)
+    if "/" in parent or Path(parent).suffix:
+        if not Path(parent).exists():
+            raise CommandError(
+                f"{parent} does not exist; give a table, a task's folder, or a prepared task's id"
+            )
+        return Path(parent)
+    slug = official_task(parent).id
+    if not (folder := CompetitionStore(store).folder(slug)).is_dir():
+        raise CommandError(f"{slug} is not in {folder.parent}; run `proctor task prepare {slug}` first")
+    return folder

@@ -1,0 +1,129 @@
+"""`proctor task import`: tasks of other benchmarks, from the user's own checkout."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mlproctor_cli.output.options import AsJson
+from mlproctor_cli.output.terminal import complain, print_json, say
+
+if TYPE_CHECKING:
+    from mlproctor_catalog.builders.importers.outcome import ImportResult
+
+app = typer.Typer()
+
+
+class _Benchmark(StrEnum):
+    MLAGENTBENCH = "mlagentbench"
+    MLGYM = "mlgym"
+    AIRS = "airs"
+    MLEBENCH = "mlebench"
+
+
+class _Direction(StrEnum):
+    HIGHER = "higher"
+    LOWER = "lower"
+
+
+class _Tier(StrEnum):
+    EASY = "easy"
+    MEDIUM = "medium"
+    HARD = "hard"
+
+
+@app.command("import")
+def import_(
+    benchmark: Annotated[_Benchmark, typer.Argument(help="Whose format it is.")],
+    path: Annotated[Path, typer.Argument(help="One task's folder or file, or a checkout for all its tasks.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="The task's folder, or the one that gets them all. Default: imported/ID."
+        ),
+    ] = None,
+    raw: Annotated[Path | None, typer.Option(help="The data that you have downloaded for it.")] = None,
+    board: Annotated[Path | None, typer.Option(help="MLE-bench: a leaderboard, or a folder of them.")] = None,
+    example: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A submission that their grader accepts.")
+    ] = None,
+    task_id: Annotated[str | None, typer.Option("--id", help="Default: BENCHMARK-NAME.")] = None,
+    metric: Annotated[
+        str | None, typer.Option(help="The metric that counts, where its files do not say.")
+    ] = None,
+    direction: Annotated[_Direction | None, typer.Option(help="Which is better, likewise.")] = None,
+    tier: Annotated[
+        _Tier | None, typer.Option(help="Default: hard for airs and mlebench, else easy.")
+    ] = None,
+    packages: Annotated[
+        list[str] | None, typer.Option("--with", metavar="REQUIREMENT", help="Add this to its runtimes.")
+    ] = None,
+    runtime: Annotated[
+        str | None, typer.Option(help="Use this runtime for everything, and build none.")
+    ] = None,
+    build: Annotated[bool, typer.Option(help="Have pip build the runtimes that it needs.")] = True,
+    allow_download: Annotated[
+        bool,
+        typer.Option(
+            "--allow-download", help="Run a preparation that downloads outside the sandbox, with your rights."
+        ),
+    ] = False,
+    sandbox: Annotated[
+        str, typer.Option(envvar="PROCTOR_SANDBOX", help="auto, bubblewrap, docker or none.")
+    ] = "auto",
+    as_json: AsJson = False,
+) -> None:
+    """Make task folders from another benchmark's. Exits 2 if none could be made, and says what each lacks."""
+    from dataclasses import asdict
+
+    from mlproctor_catalog.builders.importers.conversion import Options
+    from mlproctor_catalog.builders.importers.importer import import_tasks
+    from mlproctor_catalog.builders.importers.outcome import Origin, Status
+    from mlproctor_cli.services.import_sandbox import SandboxWorkshop
+    from mlproctor_scoring.spec import Direction, Tier
+
+    options = Options(
+        raw=raw and raw.resolve(),
+        allow_download=allow_download,
+        build=build,
+        runtime=runtime,
+        packages=tuple(packages or ()),
+        metric=metric,
+        direction=Direction(direction) if direction else None,
+        example=example and example.resolve(),
+        board=board,
+        tier=Tier(tier) if tier else None,
+        id=task_id,
+    )
+    outcomes = []
+    for outcome in import_tasks(Origin(benchmark), path, out, options, SandboxWorkshop(sandbox, complain)):
+        outcomes.append(outcome)
+        if not as_json:
+            for line in _lines(outcome):
+                (say if outcome.status is Status.IMPORTED else complain)(line)
+    counts = {status.value: sum(each.status is status for each in outcomes) for status in Status}
+    tally = ", ".join(f"{count} {status}" for status, count in counts.items())
+    if as_json:
+        print_json({"benchmark": benchmark, **counts, "tasks": list(map(asdict, outcomes))})
+    if not counts[Status.IMPORTED]:
+        lacks = (
+            "; ".join(lack.what for lack in outcomes[0].missing) if as_json and not outcomes[1:] else tally
+        )
+        complain(f"No task was imported: {lacks}.")
+        raise typer.Exit(2)
+    if not as_json:
+        say(f"{tally}. `proctor task add DIR` checks a task and installs it.")
+
+
+def _lines(outcome: "ImportResult") -> list[str]:
+    lines = [
+        f"{outcome.task}: {outcome.status}" + (f" as {outcome.id}, in {outcome.path}" if outcome.path else "")
+    ]
+    lines += (f"  {lack.need.replace('_', ' ')}: {lack.what}; {lack.remedy}" for lack in outcome.missing)
+    lines += (f"  moved {move.file}: {move.why}" for move in outcome.moved)
+    lines += (f"  runtime {name}: {' '.join(packages)}" for name, packages in outcome.runtimes.items())
+    lines += (f"  {note}" for note in outcome.notes)
+    if outcome.example_score is not None:
+        lines.append(f"  Its grader gave a known good submission {float(outcome.example_score):.6g}.")
+    return lines

@@ -1,0 +1,151 @@
+"""`proctor task add`, `list`, `report` and `grant`: the task commands that talk to a service."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mlproctor_cli.commands.task.author import JudgeSandbox, examine, print_probes, report_json, tally
+from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.output.options import AsJson
+from mlproctor_cli.output.terminal import complain, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from mlproctor_catalog.format.admission_report import Admission
+
+app = typer.Typer(no_args_is_help=True)
+
+
+@app.command()
+def add(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that holds task.toml.")],
+    sandbox: JudgeSandbox = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a task folder and install it. Runs that have begun keep the version that they have."""
+    from mlproctor_cli.remote import Remote
+
+    report = examine(directory, sandbox)
+    if not report.admitted or report.folder is None:
+        complain("Nothing was installed.")
+        if (directory / "task.toml").exists():
+            log_refusal(report.admission)
+        if as_json:
+            print_json(report_json(report))
+        raise typer.Exit(1)
+    with Remote() as remote:
+        installed = remote.install(report.folder)
+    if as_json:
+        print_json(installed | {"admission": report.admission.model_dump(mode="json")})
+    else:
+        done = "is installed" if installed["changed"] else "was installed already"
+        say(f"{installed['id']} {done}; hash {installed['task_sha256']}")
+        say(tally(report.admission))
+
+
+def log_refusal(admission: "Admission") -> None:
+    """The folder is at fault whether or not a service hears of it."""
+    from mlproctor import ProctorError
+    from mlproctor_cli.remote import Remote
+
+    try:
+        with Remote(timeout=30) as remote:
+            logged = remote.post("/v1/task-refusals", admission.model_dump(mode="json"))
+    except ProctorError as error:
+        complain(f"The refusal was not logged: {error}")
+        return
+    suspension = " This version is installed; no new run of it can begin." * logged["suspends"]
+    complain(f"The refusal is entry {logged['log_index']} of the log.{suspension}")
+
+
+@app.command("report")
+def show_report(
+    task: Annotated[str, typer.Argument(metavar="ID", help="A task that was added or refused.")],
+    as_json: AsJson = False,
+) -> None:
+    """Show a task's latest admission report from the log; with --json, all of them."""
+    from mlproctor_catalog.format.admission_report import Admission
+    from mlproctor_cli.remote import Remote
+
+    with Remote() as remote:
+        logged = remote.get("/v1/task-admissions", task=task)
+    if not logged:
+        raise CommandError(f"the log has no admission report of {task}; `proctor task list` shows the tasks")
+    if as_json:
+        print_json(logged)
+        return
+    latest = logged[-1]
+    admission = Admission.model_validate(latest["admission"])
+    print_probes(admission)
+    for kind, lines in (("warning", admission.warnings), ("problem", admission.problems)):
+        for line in lines:
+            say(f"{kind}: {line}")
+    verdict = "admitted" if admission.admitted else "refused"
+    say(f"{task} was {verdict} at {latest['at']}, added by {latest['by']} (log entry {latest['log_index']}).")
+
+
+@app.command()
+def add_starters(
+    wait: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How long the service may take to come up.")
+    ] = 300,
+    as_json: AsJson = False,
+) -> None:
+    """Install the starter tasks that the service has never had, as `proctor serve` does by itself."""
+    from mlproctor import Refused, Unreachable
+    from mlproctor_catalog.builders.starter import STARTER_TASKS
+    from mlproctor_cli.remote import Remote
+
+    give_up, added = time.monotonic() + wait, []
+    with Remote() as remote:
+        while True:
+            try:
+                known = remote.get("/v1/task-ids")
+                for task in STARTER_TASKS:
+                    if task not in known:
+                        remote.install_starter(task)
+                        added.append(task)
+                break
+            except (Unreachable, Refused, CommandError) as error:
+                # The first tokens are stored just after the schema, so even a 401 may pass.
+                if time.monotonic() > give_up or (isinstance(error, Refused) and error.status in (400, 403)):
+                    raise
+                time.sleep(1)
+    if as_json:
+        print_json(added)
+    else:
+        say(f"Installed {', '.join(added)}." if added else "Every starter task was installed before.")
+
+
+@app.command("list")
+def list_tasks(as_json: AsJson = False) -> None:
+    """List the tasks that can be begun."""
+    from mlproctor_cli.remote import Remote
+
+    with Remote() as remote:
+        tasks = remote.get("/v1/tasks")
+    if as_json:
+        print_json(tasks)
+    else:
+        columns = ("id", "tier", "track", "kind", "metric", "direction", "board", "wall_seconds")
+        shown = (task | {"board": "yes" if task["snapshot_sha256"] else "none"} for task in tasks)
+        print_table(columns, ([task[column] for column in columns] for task in shown))
+
+
+@app.command()
+def grant(
+    task: Annotated[str, typer.Argument(metavar="ID", help="An official task.")],
+    team: Annotated[str, typer.Option(help="The name on the team's tokens.")],
+    revoke: Annotated[bool, typer.Option("--revoke", help="Take the grant back.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Let a team begin runs of an official task."""
+    from mlproctor_cli.remote import Remote, segment
+
+    with Remote() as remote:
+        granted = remote.post(f"/v1/tasks/{segment(task)}/grants", {"team": team, "allowed": not revoke})
+    if as_json:
+        print_json(granted)
+    else:
+        say(f"{team} may {'no longer ' if revoke else ''}begin {task}.")

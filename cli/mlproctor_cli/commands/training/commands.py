@@ -1,0 +1,182 @@
+"""`proctor rollout` and `proctor improve`."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from mlproctor_cli.commands.run.agent_options import AgentOptions, takes_agent
+from mlproctor_cli.commands.training.records import listed, print_promotion
+from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.output.options import AsJson
+from mlproctor_cli.output.terminal import complain, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from mlproctor.agents import Settings
+    from mlproctor_runner.agents.pool import AgentPool
+    from mlproctor_runner.training.proposers import Proposer
+
+app = typer.Typer()
+
+_Episodes = Annotated[
+    int, typer.Option("--episodes", "-k", metavar="K", min=1, max=1024, help="Of each reward task and seed.")
+]
+_Parallel = Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Agents at once.")]
+
+
+@app.command()
+@takes_agent
+def rollout(
+    *,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets episodes.jsonl. Name it again to resume.")],
+    task: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Repeat it. By default, the suite's reward tasks.")
+    ] = None,
+    suite: Annotated[str | None, typer.Option(metavar="ID", help="The suite to keep to.")] = None,
+    episodes: _Episodes = 4,
+    seed: Annotated[
+        list[int] | None, typer.Option(metavar="N", help="Each makes a group; repeat it.", show_default="17")
+    ] = None,
+    scale: Annotated[bool, typer.Option(help="Divide advantages by their group's deviation.")] = True,
+    parallel: _Parallel = 2,
+    agent: AgentOptions,
+    as_json: AsJson = False,
+) -> None:
+    """Play K episodes of each task, and write them with rewards, advantages and transcripts, for GRPO."""
+    from mlproctor.operations import DEFAULT_SEED
+    from mlproctor.training import Kit
+    from mlproctor_cli.remote import segment
+    from mlproctor_runner.training.rollouts import Rollout, roll_out
+
+    if not listed(task) and suite is None:
+        raise CommandError("name the tasks with --task, or a suite with --suite")
+    argv, settings = agent.resolve()
+    kit = Kit.read(settings.kit) if settings.kit else None
+    _require_apart(out, settings.kit)
+    with _playing(agent, argv, settings, parallel) as player:
+        tasks = listed(task) or player.remote.get(f"/v1/suites/{segment(str(suite))}")["reward"]
+        if not tasks:
+            raise CommandError(f"the suite {suite} has no reward tasks")
+        plan = Rollout(
+            list(dict.fromkeys(tasks)), list(dict.fromkeys(seed or [DEFAULT_SEED])), episodes, suite
+        )
+        summary = roll_out(player, plan, kit, out, scale=scale)
+    if as_json:
+        print_json(summary)
+        return
+    rows = (
+        [each["task"], each["seed"], _reward(each["mean_reward"]), " ".join(map(_reward, each["rewards"]))]
+        for each in summary["groups"]
+    )
+    print_table(["TASK", "SEED", "MEAN", "REWARDS"], rows)
+    say(f"Wrote {summary['file']}")
+
+
+@app.command()
+@takes_agent
+def improve(
+    suite: Annotated[
+        str, typer.Argument(metavar="SUITE", help="It gives the tasks, the seeds and the rule.")
+    ],
+    *,
+    propose_cmd: Annotated[
+        str | None,
+        typer.Option(
+            metavar="CMD", help="Edits the kit at PROCTOR_KIT, from PROCTOR_FEEDBACK. By default, --model."
+        ),
+    ] = None,
+    challenger: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Enter this kit, in place of a proposal.")
+    ] = None,
+    rounds: Annotated[int, typer.Option(metavar="N", min=1, help="How many more challengers to try.")] = 1,
+    episodes: _Episodes = 2,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="For each round's rollout. Name it again to resume.",
+            show_default="improve-SUITE",
+        ),
+    ] = None,
+    parallel: _Parallel = 2,
+    agent: AgentOptions,
+    as_json: AsJson = False,
+) -> None:
+    """Have the champion's kit propose a challenger, and let the suite's rule decide. --kit is the first champion."""
+    from mlproctor.training import Kit
+    from mlproctor_runner.training.loop import Loop
+    from mlproctor_runner.training.proposers import Proposal
+
+    if challenger and (propose_cmd is not None or rounds > 1):
+        raise CommandError("--challenger is one round with no proposer; leave out --propose-cmd and --rounds")
+    argv, settings = agent.resolve()
+    if not challenger and propose_cmd is None and settings.model is None:
+        raise CommandError(
+            "say who proposes challengers: --model NAME, --propose-cmd CMD or --challenger DIR"
+        )
+    first = Kit.read(settings.kit) if settings.kit else None
+    entered = Proposal(Kit.read(challenger), "") if challenger else None
+    folder = out or Path(f"improve-{suite}")
+    _require_apart(folder, settings.kit)
+    played: list[Any] = []
+    with contextlib.ExitStack() as stack:
+        player = stack.enter_context(_playing(agent, argv, settings, parallel))
+        source = entered or _proposer(stack, player, propose_cmd, settings)
+        loop = Loop(player, suite, first, folder)
+        for promotion in (
+            loop.enter(source) if isinstance(source, Proposal) else loop.run(source, rounds, episodes)
+        ):
+            played.append(promotion)
+            if not as_json:
+                print_promotion(promotion)
+                say()
+    if not played:
+        raise CommandError("no challenger was proposed that could be tried, so the champion stays")
+    if as_json:
+        print_json({"suite": suite, "champion": loop.champion.sha256, "promotions": played})
+    else:
+        say(f"The champion: proctor kit get {loop.champion.sha256} DIR")
+
+
+@contextlib.contextmanager
+def _playing(
+    agent: AgentOptions, argv: list[str], settings: "Settings", parallel: int
+) -> Iterator["AgentPool"]:
+    from mlproctor_runner.agents.pool import RESUME, AgentPool, Patient
+    from mlproctor_runner.experiments import interrupt_on_signals
+
+    with Patient() as remote:
+        agent.require_model(settings)
+        player = AgentPool(remote, argv, settings, parallel)
+        try:
+            interrupt_on_signals()
+            yield player
+        except KeyboardInterrupt:
+            player.fall_silent()
+            complain(f"Interrupted. Live runs keep their clocks; {RESUME}")
+            raise typer.Exit(130) from None
+
+
+def _proposer(
+    stack: contextlib.ExitStack, player: "AgentPool", command: str | None, settings: "Settings"
+) -> "Proposer":
+    from mlproctor_runner.agents import command as agent_command
+    from mlproctor_runner.training import proposers
+
+    if command is None:
+        return proposers.by_model(stack.enter_context(settings.chat(player.say)), settings.reply_tokens)
+    try:
+        return proposers.by_command(agent_command.choose(None, command), player.say)
+    except CommandError as error:
+        raise CommandError(str(error).replace("--agent-cmd", "--propose-cmd")) from None
+
+
+def _require_apart(out: Path, kit: Path | None) -> None:
+    if kit and out.resolve().is_relative_to(kit.resolve()):
+        raise CommandError(f"{out} lies in the kit, and would become part of it; name another --out")
+
+
+def _reward(value: float | None) -> str:
+    return "masked" if value is None else f"{value:.4f}"

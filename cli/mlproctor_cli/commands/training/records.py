@@ -1,0 +1,185 @@
+"""`proctor training-suite`, `proctor kit` and `proctor promotion`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from mlproctor_cli.commands.experiment.text import figure
+from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.output.options import AsJson
+from mlproctor_cli.output.terminal import print_fields, print_json, print_table, say
+
+suites = typer.Typer(no_args_is_help=True)
+kits = typer.Typer(no_args_is_help=True)
+promotions = typer.Typer(no_args_is_help=True)
+
+_SPLITS = ("reward", "promotion", "final")
+_Suite = Annotated[str, typer.Argument(metavar="ID", help="The suite's id.")]
+_Promotion = Annotated[str, typer.Argument(metavar="ID", help="The promotion's id.")]
+
+
+def _tasks(purpose: str) -> Any:
+    return typer.Option(metavar="TASK", help=f"{purpose} Repeat it, or separate ids with commas.")
+
+
+def listed(values: list[str] | None) -> list[str]:
+    return [word.strip() for value in values or () for word in value.split(",") if word.strip()]
+
+
+@suites.command()
+def declare(
+    suite: _Suite,
+    reward: Annotated[list[str] | None, _tasks("A task to learn from.")] = None,
+    promotion: Annotated[list[str] | None, _tasks("A task to compare kits on.")] = None,
+    final: Annotated[list[str] | None, _tasks("A task that no learning run may touch.")] = None,
+    seed: Annotated[
+        list[int] | None,
+        typer.Option(metavar="N", help="A seed of promotions; repeat it.", show_default="17"),
+    ] = None,
+    min_gain: Annotated[float, typer.Option(help="Points of mean score that a challenger must gain.")] = 1.0,
+    max_task_loss: Annotated[
+        float | None, typer.Option(help="Points that it may lose on any one task.")
+    ] = None,
+    max_p_value: Annotated[
+        float | None, typer.Option(help="For a one-sided sign test over the pairs.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Split tasks, and fix the rule for promotions, in the log. A suite stands for good."""
+    import math
+
+    from mlproctor_cli.remote import Remote
+
+    rule = {"min_gain": min_gain, "max_task_loss": max_task_loss, "max_p_value": max_p_value}
+    for name, value in rule.items():
+        if value is not None and not math.isfinite(value):
+            raise CommandError(f"--{name.replace('_', '-')} must be a finite number, not {value}")
+    split = dict(zip(_SPLITS, map(listed, (reward, promotion, final)), strict=True))
+    with Remote() as remote:
+        declared = remote.post(
+            "/v1/suites", {"id": suite, **split, **rule, **({"seeds": seed} if seed else {})}
+        )
+    (print_json if as_json else _print_suite)(declared)
+
+
+@suites.command("list")
+def list_suites(as_json: AsJson = False) -> None:
+    """List suites, newest first."""
+    from mlproctor_cli.remote import Remote
+
+    with Remote() as remote:
+        found = remote.get("/v1/suites")
+    if as_json:
+        print_json(found)
+    else:
+        rows = ([each["id"], each["team"], *(len(each[split]) for split in _SPLITS)] for each in found)
+        print_table(["SUITE", "TEAM", *map(str.upper, _SPLITS)], rows)
+
+
+@suites.command("show")
+def show_suite(
+    suite: _Suite,
+    team: Annotated[str | None, typer.Option(help="For an operator or auditor: whose promotions.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """A suite's tasks and rule, and the line of its champions."""
+    from mlproctor_cli.remote import Remote, segment
+
+    with Remote() as remote:
+        found = remote.get(f"/v1/suites/{segment(suite)}", team=team)
+    (print_json if as_json else _print_suite)(found)
+
+
+@kits.command("add")
+def add_kit(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="The kit's folder. Hidden files are left out.")
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Store a kit. Prints its hash."""
+    from mlproctor.training import Kit
+    from mlproctor_cli.remote import Remote
+    from mlproctor_runner.training.loop import store_kit
+
+    with Remote() as remote:
+        sha256 = store_kit(remote, Kit.read(folder))
+    print_json({"sha256": sha256}) if as_json else say(sha256)
+
+
+@kits.command("get")
+def get_kit(
+    sha256: Annotated[str, typer.Argument(metavar="SHA", help="The kit's whole hash.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    as_json: AsJson = False,
+) -> None:
+    """Fetch a stored kit, and check it against its hash."""
+    from mlproctor_cli.remote import Remote
+    from mlproctor_runner.training.loop import fetch_kit
+
+    with Remote() as remote:
+        kit = fetch_kit(remote, sha256)
+    kit.write(folder)
+    print_json({"sha256": sha256, "files": list(kit.files)}) if as_json else say("\n".join(kit.files))
+
+
+@promotions.command("show")
+def show_promotion(promotion: _Promotion, as_json: AsJson = False) -> None:
+    """A promotion's runs, and the reasons for its decision."""
+    from mlproctor_cli.remote import Remote, segment
+
+    with Remote() as remote:
+        found = remote.get(f"/v1/promotions/{segment(promotion)}")
+    (print_json if as_json else print_promotion)(found)
+
+
+@promotions.command()
+def abandon(
+    promotion: _Promotion,
+    reason: Annotated[str, typer.Option(help="It goes to the log.")],
+    as_json: AsJson = False,
+) -> None:
+    """Reject an open promotion's challenger, and cancel its live runs."""
+    from mlproctor_cli.remote import Remote, segment
+
+    with Remote() as remote:
+        ended = remote.post(f"/v1/promotions/{segment(promotion)}/abandon", {"reason": reason})
+        for cell in ended["cells"]:
+            if cell["state"] == "live":
+                remote.post(f"/v1/runs/{cell['runs'][-1]}/cancel")
+    (print_json if as_json else print_promotion)(ended)
+
+
+def print_promotion(promotion: Any) -> None:
+    say(f"Round {promotion['round']} of {promotion['suite']}: {promotion['state']} ({promotion['id']})")
+    print_fields([(name, promotion[name] or None) for name in ("champion", "challenger", "rationale")])
+    rows = (
+        [
+            cell["task"],
+            cell["seed"],
+            cell["side"],
+            figure(cell["score"]),
+            cell["state"],
+            " ".join(cell["runs"]),
+        ]
+        for cell in promotion["cells"]
+    )
+    print_table(["TASK", "SEED", "SIDE", "SCORE", "STATE", "RUNS"], rows)
+    for reason in (promotion["decision"] or {}).get("reasons", ()):
+        say(reason)
+
+
+def _print_suite(suite: Any) -> None:
+    fields = [("suite", suite["id"]), ("team", suite["team"])]
+    fields += [(name, " ".join(map(str, suite[name])) or None) for name in (*_SPLITS, "seeds")]
+    print_fields([*fields, *suite["rule"].items(), ("champion", suite.get("champion"))])
+    if line := suite.get("promotions"):
+        say()
+        print_table(["ROUND", "PROMOTION", "STATE", "GAIN", "CHALLENGER"], map(_round, line))
+
+
+def _round(promotion: Any) -> list[object]:
+    gain = (promotion["decision"] or {}).get("gain")
+    shown = gain and f"{float(gain):+.2f}"
+    return [promotion["round"], promotion["id"], promotion["state"], shown, promotion["challenger"]]

@@ -1,0 +1,166 @@
+"""Each component, put together from its own settings and no others."""
+
+import contextlib
+import functools
+import socket
+import time
+
+from prometheus_client import REGISTRY, Gauge
+
+from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.services import http, platforms
+from mlproctor_cli.services.cluster import health, settings
+from mlproctor_cli.services.cluster.health import Probes
+from mlproctor_cli.services.cluster.lifecycle import Component
+from mlproctor_cli.services.process import exclusive, load
+from mlproctor_controller.queue.celery import BROKER_QUEUE, IN_PROCESS, Queues
+from mlproctor_controller.settings import Settings
+
+
+def gateway(life: Component, host: str, port: int) -> None:
+    from mlproctor_controller.storage import notifications
+    from mlproctor_controller.storage.context import Controller
+    from mlproctor_gateway.app import create_app
+    from mlproctor_gateway.http.metrics import Measured
+
+    given, (queues, _) = load(settings.GatewaySettings), _queues()
+    controller = Controller(given, queues)
+    life.callback(notifications.share(controller, queues))
+    life.wait_for(health.storage(controller))
+    # Without the queue or the blobs it must stay in reach: running jobs renew their leases through it.
+    needs = {"database": health.storage(controller)["database"]}
+    app = create_app(controller, life.is_ready)
+    thread = life.enter_context(http.served(Measured(app), life.enter_context(http.listen(port, host))))
+    life.callback(app.state.waiters.close)
+    life.serve(needs, thread)
+
+
+def controller(life: Component) -> None:
+    from mlproctor_controller.lifecycle.sweeper import Sweeper
+    from mlproctor_controller.maintenance.metrics import StateCollector
+    from mlproctor_controller.storage import notifications
+    from mlproctor_controller.storage.context import Controller
+
+    stored, (queues, queue) = load(Settings), _queues()
+    rules = Controller(stored, queues)
+    life.callback(notifications.share(rules, queues))
+    life.wait_for(health.storage(rules))
+    REGISTRY.register(StateCollector(rules))
+    sweeper = Sweeper(rules)
+    sweeper.start()
+    life.callback(sweeper.stop)
+    life.serve({**health.storage(rules), **queue})
+
+
+def broker(life: Component) -> None:
+    from mlproctor_broker.broker import Broker
+    from mlproctor_broker.platforms.grader import GraderPlatform
+    from mlproctor_broker.platforms.kaggle.settings import NO_CREDENTIALS
+    from mlproctor_controller.storage import notifications
+    from mlproctor_controller.storage.context import Controller
+    from mlproctor_controller.tasks import registry
+
+    given, (queues, queue) = load(settings.BrokerSettings), _queues()
+    external = platforms.external()
+    if "kaggle" in given.platforms - set(external):
+        raise CommandError(
+            f"PROCTOR_PLATFORMS names kaggle, and the broker has no account there; {NO_CREDENTIALS}"
+        )
+    rules = Controller(given, queues)
+    life.callback(notifications.share(rules, queues))
+    needs = {**health.storage(rules), **queue}
+    life.wait_for(needs)
+    platform = GraderPlatform(given.grader_url, given.grader_token.get_secret_value())
+    # Several brokers may share a host, so none takes over a name: what a dead one held comes free by its lease.
+    broker = Broker(
+        rules, {registry.GRADER: platform, **external}, f"{socket.gethostname()}-{time.time_ns()}"
+    )
+    consumer = queues.consume([BROKER_QUEUE], broker.process, broker.threads)
+    life.callback(broker.stop)
+    life.callback(consumer.pause, True)
+    life.serve({**needs, "grader": functools.partial(health.answering, given.grader_url)}, consumer.thread)
+
+
+def grader(life: Component, host: str, port: int) -> None:
+    from mlproctor_gateway.http.metrics import Measured
+    from mlproctor_grader.app import Settings as GraderSettings
+    from mlproctor_grader.app import create_app
+
+    given = load(GraderSettings)
+    load(settings.GraderSecrets)
+    thread = life.enter_context(
+        http.served(Measured(create_app(given)), life.enter_context(http.listen(port, host)))
+    )
+    life.serve({"disk": functools.partial(health.room_in, given.grader_folder)}, thread)
+
+
+def worker(life: Component) -> None:
+    from mlproctor_catalog.format.protocol import TIER_BUDGETS
+    from mlproctor_controller.limits import MIB
+    from mlproctor_sandbox.host import hardware
+    from mlproctor_scoring.spec import Tier
+    from mlproctor_workers.client import GatewayClient
+    from mlproctor_workers.settings import NodeSettings
+    from mlproctor_workers.worker import Worker
+
+    given, link, (queues, queue) = load(NodeSettings), load(settings.LinkSettings), _queues()
+    machine, budgets = hardware.describe(), [TIER_BUDGETS[Tier(pool)] for pool in given.pools]
+    fit = min(
+        min(machine.cores // each.cores, machine.memory_bytes // MIB // each.memory_mib) for each in budgets
+    )
+    life.enter_context(exclusive(given.worker_folder))
+    # An engine beside the worker, and its images, may come up after it.
+    sandbox = functools.cache(given.open_sandbox)
+    life.wait_for({"sandbox": sandbox, **queue})
+    node = Worker(
+        GatewayClient(link.url, link.pool_token.get_secret_value()),
+        sandbox(),
+        given.node(max(1, fit), hardware.gpus()),
+    )
+    life.wait_for({"gateway": node.report})
+    consumer = queues.consume(node.queues, node.execute, node.slots)
+    node.on_draining = consumer.pause
+    node.start()
+    life.callback(node.stop, given.drain_seconds)
+    Gauge("proctor_worker_running_jobs", "Jobs on this worker").set_function(
+        lambda: node.resources.slots.running
+    )
+    cached = Gauge("proctor_worker_cache_bytes", "What this worker's caches hold", ["cache"])
+    cached.labels("data").set_function(lambda: node.resources.data.size)
+    cached.labels("checkouts").set_function(lambda: node.checkouts.size)
+    life.serve({"chores": node.require_health, **queue}, consumer.thread)
+
+
+def migrate(seconds: float) -> None:
+    from mlproctor_controller.auth import tokens
+    from mlproctor_controller.log import signing
+    from mlproctor_controller.storage.context import Controller
+    from mlproctor_controller.storage.tables import Role
+    from mlproctor_migrations import UnknownSchema
+
+    given = load(settings.MigrationSettings)
+    if given.operator_token == given.pool_token:
+        raise CommandError(
+            "PROCTOR_OPERATOR_TOKEN and PROCTOR_POOL_TOKEN are the same; a worker must not be an operator"
+        )
+    rules = Controller(given, Queues(IN_PROCESS))
+    give_up = time.monotonic() + seconds
+    while faults := health.faults({"database": rules.database.is_up_to_date, "blobs": rules.blobs.prepare}):
+        if time.monotonic() > give_up:
+            raise CommandError("; ".join(f"{name}: {fault}" for name, fault in faults.items()))
+        time.sleep(0.5)
+    try:
+        rules.database.upgrade()
+    except UnknownSchema as error:
+        raise CommandError(str(error)) from error
+    with contextlib.closing(rules.database), rules.write() as tx:
+        signing.ensure_key(tx)
+        tokens.adopt(
+            tx, Role.OPERATOR, "(PROCTOR_OPERATOR_TOKEN)", given.operator_token.get_secret_value().strip()
+        )
+        tokens.adopt(tx, Role.WORKER, "(PROCTOR_POOL_TOKEN)", given.pool_token.get_secret_value().strip())
+
+
+def _queues() -> tuple[Queues, Probes]:
+    queues = Queues(load(settings.QueueSettings).queue_url)
+    return queues, {"queue": functools.partial(queues.backlog, BROKER_QUEUE)}

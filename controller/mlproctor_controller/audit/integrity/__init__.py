@@ -1,0 +1,29 @@
+"""`audit check`: the log against its tree and signatures, the rows against the log, the blobs against both."""
+
+from mlproctor_controller.audit.integrity import (
+    blob_checks,
+    log_checks,
+    record_checks,
+    review_checks,
+    run_checks,
+    training_checks,
+)
+from mlproctor_controller.audit.integrity.findings import Findings
+from mlproctor_controller.storage.context import Controller
+
+__all__ = ["Findings", "check"]
+
+
+def check(controller: Controller) -> Findings:
+    """It reads one consistent view of the database, so the service may go on working meanwhile."""
+    findings = Findings()
+    blobs: dict[str, str] = {}
+    with controller.read() as tx:
+        with findings.about("the log"):
+            log_checks.check(tx, findings)
+        record_checks.check(tx, findings, blobs)
+        run_checks.check(tx, findings, blobs)
+        training_checks.check(tx, findings)
+        review_checks.check(tx, findings)
+    blob_checks.check(controller.blobs, blobs, findings)
+    return findings

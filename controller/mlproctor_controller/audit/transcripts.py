@@ -1,0 +1,58 @@
+"""Reading a run's recording out, a page at a time, so that a slow reader holds no transaction."""
+
+from collections.abc import Iterator
+
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.results import read
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.storage.context import Controller
+from mlproctor_controller.storage.tables.exchanges import Recording
+from mlproctor_controller.trajectories import events, usage
+
+FORMAT = "mlproctor-exchanges-v1"
+_PAGE = 200
+
+
+class Transcript:
+    """The entries that there were when it was made."""
+
+    def __init__(self, controller: Controller, caller: Caller, run_id: str) -> None:
+        self._controller, self._run_id = controller, run_id
+        with controller.read() as tx:
+            run = run_state.find(tx, caller, run_id)
+            recording = tx.session.get(Recording, run.id) or Recording(run_id=run.id)
+            result = read.view(tx, run).model_dump(mode="json")
+            self.brief = tx.task(run).brief
+            self.acting_role = recording.acting_role
+            self._entries = recording.entries
+            self.header = {
+                "kind": "run",
+                "format": FORMAT,
+                "run": run.id,
+                "task": run.task_id,
+                "team": run.team,
+                "seed": run.seed,
+                "model": run.model,
+                "effort": run.effort,
+                "begun_at": log_entries.timestamp(run.begun_at),
+                "deadline": log_entries.timestamp(run.deadline),
+                "budget": run_state.budget(tx, run).model_dump(mode="json"),
+                **{name: result[name] for name in ("state", "status", "stop_reason", "score", "raw_score")},
+                "acting_role": recording.acting_role,
+                "entries": recording.entries,
+                "sealed_entries": recording.sealed_entries,
+                "trajectory_sha256": run.trajectory_sha256,
+                "self_reported": usage.totals(tx, run).model_dump(),
+            }
+
+    def pages(self) -> Iterator[list[bytes]]:
+        for after in range(0, self._entries, _PAGE):
+            with self._controller.read() as tx:
+                page = list(events.lines(tx, self._run_id, after, min(after + _PAGE, self._entries)))
+            yield page
+
+    def json_lines(self) -> Iterator[bytes]:
+        yield events.rendered(self.header) + b"\n"
+        for page in self.pages():
+            yield b"".join(line + b"\n" for line in page)

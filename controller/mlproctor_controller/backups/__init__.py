@@ -1,8 +1,0 @@
-"""Backups that depend on neither the kind of database nor the kind of blob store."""
-
-from mlproctor_controller.backups.copying import filling
-from mlproctor_controller.backups.making import make
-from mlproctor_controller.backups.manifest import BackupError, Manifest, read_manifest
-from mlproctor_controller.backups.restoring import restore
-
-__all__ = ["BackupError", "Manifest", "filling", "make", "read_manifest", "restore"]

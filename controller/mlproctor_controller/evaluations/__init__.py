@@ -1,0 +1,1 @@
+"""From a frozen artifact to its verdict."""

@@ -1,0 +1,189 @@
+"""Attempts: the versions of a finished run's artifact, scored afterwards. They use no slot and change no result.
+
+Each is test feedback all the same, so it is logged, and the team's later results on the task count it.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Literal
+
+import sqlalchemy as sa
+from pydantic import BaseModel, JsonValue
+
+from mlproctor.operations import EvaluationState, Purpose, RunState
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.errors import Code, Refusal, quoted
+from mlproctor_controller.evaluations import submissions, validation
+from mlproctor_controller.experiments import declarations
+from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.schemas.worker import Artifact
+from mlproctor_controller.storage.tables import ArtifactVersion, Evaluation, Experiment, ExperimentState, Run
+from mlproctor_controller.storage.tables.evaluations import Attempt
+from mlproctor_controller.storage.transaction import Transaction, new_id
+from mlproctor_scoring.audit.entries import Kind
+from mlproctor_scoring.spec import Direction, Track
+
+ID_PREFIX = "attempt"
+MOST_PER_RUN = 100
+UNSCORED: Literal["unscored"] = "unscored"
+_UNFINISHED = "the run is not finished; its attempts are scored afterwards, so that its agent learns nothing"
+_NO_VERDICT = "there is no verdict, which is not the agent's fault"
+
+
+class Step(BaseModel):
+    step: int
+    """Its place among the run's distinct artifacts, in the order in which they were first written."""
+    artifact_sha256: str
+    state: EvaluationState | Literal["unscored"]
+    raw_score: str | None = None
+    error: str | None = None
+    slot: int | None = None
+    """If the run submitted it. That verdict is used, and the file is not scored again."""
+
+
+class Attempts(BaseModel):
+    run: str
+    best_attempt: str | None
+    best_submission: str | None
+    steps: list[Step]
+
+
+class Progress(BaseModel):
+    experiment: str
+    versions: dict[str, int]
+    """How many of its finished runs' artifacts are in each state."""
+
+
+def request(tx: Transaction, caller: Caller, run: Run) -> None:
+    """Repeating it asks again only for those that were blocked. The caller has locked the run."""
+    if fault := _why_not(tx, run):
+        raise Refusal(Code.CONFLICT, fault)
+    known = of_run(tx, run)
+    asked = [each for each in known if each.state is EvaluationState.BLOCKED]
+    for each in asked:
+        each.state, each.retries, each.tries = EvaluationState.PENDING, each.retries + 1, 0
+        each.submission_id = each.give_up_at = None
+    wanted = {} if known else _chosen(tx, run)
+    fresh = [
+        Attempt(id=new_id(ID_PREFIX), run_id=run.id, step=step, artifact_sha256=each.sha256, due_at=tx.now)
+        for step, each in wanted.items()
+    ]
+    if not (asked or fresh):
+        return
+    listed: list[JsonValue] = [requested_fields(each) for each in (*asked, *fresh)]
+    position = log_entries.append(tx, Kind.ATTEMPTS_REQUESTED, run=run.id, by=caller.name, attempts=listed)
+    for each in fresh:
+        each.position = position
+        tx.add(each)
+        if oversize := validation.oversize(wanted[each.step]):
+            each.problems = list(oversize.problems)
+            settle(tx, each, EvaluationState.INVALID)
+
+
+def runs_to_score(tx: Transaction, experiment: Experiment) -> list[str]:
+    """Those of an ended experiment that `request` takes. If there are none, the refusal says why."""
+    if experiment.state is ExperimentState.OPEN:
+        raise Refusal(Code.CONFLICT, _still_open(experiment.id))
+    faults = {run.id: _why_not(tx, run) for run in declarations.all_runs(tx, experiment)}
+    if all(faults.values()):
+        raise Refusal(Code.CONFLICT, next(filter(None, faults.values()), "the experiment has no runs"))
+    return [run for run, fault in faults.items() if not fault]
+
+
+def settle(tx: Transaction, attempt: Attempt, state: EvaluationState) -> None:
+    attempt.state, attempt.lease = state, None
+    log_entries.append(tx, Kind.ATTEMPT_SCORED, run=attempt.run_id, **verdict_fields(attempt))
+
+
+def requested_fields(attempt: Attempt) -> dict[str, JsonValue]:
+    return {"attempt": attempt.id, "step": attempt.step, "artifact_sha256": attempt.artifact_sha256}
+
+
+def verdict_fields(attempt: Attempt) -> dict[str, JsonValue]:
+    return requested_fields(attempt) | {
+        "status": attempt.state.value,
+        "raw_score": attempt.raw_score,
+        "problems": list(attempt.problems),
+    }
+
+
+def of_run(tx: Transaction, run: Run) -> list[Attempt]:
+    return list(tx.session.scalars(sa.select(Attempt).where(Attempt.run_id == run.id).order_by(Attempt.step)))
+
+
+def steps(tx: Transaction, run: Run) -> list[Step]:
+    known: dict[str, Attempt | Evaluation] = {each.artifact_sha256: each for each in of_run(tx, run)}
+    known |= {each.artifact_sha256: each for each in submissions.of_run(tx, run)}
+    written = dict.fromkeys([*(each.sha256 for each in _versions(tx, run)), *known])
+    return [_step(number, sha256, known.get(sha256)) for number, sha256 in enumerate(written, 1)]
+
+
+def view(tx: Transaction, run: Run) -> Attempts:
+    if run.state is not RunState.FINISHED:
+        raise Refusal(Code.CONFLICT, _UNFINISHED)
+    found, best = steps(tx, run), max if tx.task(run).direction is Direction.HIGHER else min
+
+    def best_of(among: Sequence[Step]) -> str | None:
+        return best((each.raw_score for each in among if each.raw_score), key=Decimal, default=None)
+
+    submitted = [each for each in found if each.slot]
+    return Attempts(run=run.id, best_attempt=best_of(found), best_submission=best_of(submitted), steps=found)
+
+
+def progress(tx: Transaction, experiment: Experiment) -> Progress:
+    finished = (run for run in declarations.all_runs(tx, experiment) if run.state is RunState.FINISHED)
+    states = Counter(str(step.state) for run in finished for step in steps(tx, run))
+    return Progress(
+        experiment=experiment.id, versions={str(s): states[s] for s in (*EvaluationState, UNSCORED)}
+    )
+
+
+def _why_not(tx: Transaction, run: Run) -> str | None:
+    task = tx.task(run)
+    if task.track is not Track.OFFLINE:
+        return f"{quoted(task.id)} is an official task, whose platform scores only a run's own submissions"
+    if task.manuscript:
+        return "a manuscript has no score, so neither have its drafts"
+    if run_state.phase(run, tx.now)[0] is not RunState.FINISHED:
+        return _UNFINISHED
+    if run.purpose is Purpose.PROMOTION:
+        return "a promotion task is held back from learning, so its runs give no more feedback than their results"
+    # Feedback between an experiment's own runs is in none of its counts of outside feedback.
+    experiment = tx.session.get(Experiment, run.experiment_id) if run.experiment_id else None
+    return _still_open(experiment.id) if experiment and experiment.state is ExperimentState.OPEN else None
+
+
+def _still_open(experiment_id: str) -> str:
+    return f"the experiment {experiment_id} is open, and its other runs could learn from attempts; close it first"
+
+
+def _versions(tx: Transaction, run: Run) -> list[Artifact]:
+    written = sa.select(ArtifactVersion.sha256, ArtifactVersion.size).where(ArtifactVersion.run_id == run.id)
+    rows = tx.session.execute(written.order_by(ArtifactVersion.id))
+    return list(dict.fromkeys(Artifact(sha256=sha256, size=size) for sha256, size in rows))
+
+
+def _chosen(tx: Transaction, run: Run) -> dict[int, Artifact]:
+    """By step. Of too many, the first, the last and others evenly between."""
+    submitted = {each.artifact_sha256 for each in submissions.of_run(tx, run)}
+    rest = [(step, each) for step, each in enumerate(_versions(tx, run), 1) if each.sha256 not in submitted]
+    if len(rest) > MOST_PER_RUN:
+        rest = [rest[at * (len(rest) - 1) // (MOST_PER_RUN - 1)] for at in range(MOST_PER_RUN)]
+    return dict(rest)
+
+
+def _step(number: int, sha256: str, judged: Attempt | Evaluation | None) -> Step:
+    if judged is None:
+        return Step(step=number, artifact_sha256=sha256, state=UNSCORED)
+    # What the grader said of its own fault can quote a judge, and so the labels.
+    blocked = _NO_VERDICT if judged.state is EvaluationState.BLOCKED else None
+    return Step(
+        step=number,
+        artifact_sha256=sha256,
+        state=judged.state,
+        raw_score=judged.raw_score,
+        error="; ".join(judged.problems) or blocked,
+        slot=judged.slot if isinstance(judged, Evaluation) else None,
+    )

@@ -1,0 +1,161 @@
+"""What an experiment would spend, and everything that stands in its way, before anything is spent."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, StrictInt
+
+from mlproctor.operations import DEFAULT_SEED
+from mlproctor_catalog.format.protocol import HOUR
+from mlproctor_catalog.format.task import Task, TaskId
+from mlproctor_controller import limits
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.errors import Refusal, quoted
+from mlproctor_controller.jobs import workers as known_workers
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.schemas.worker import Name, NodeReport, Sha256
+from mlproctor_controller.storage.tables import TaskVersion
+from mlproctor_controller.storage.transaction import Transaction
+from mlproctor_controller.tasks import registry
+from mlproctor_scoring.audit.inclusion import MAX_PART_DEPTH, too_deep_to_bundle
+from mlproctor_scoring.canonical import canonical_json, canonical_sha256
+from mlproctor_scoring.wording import some
+
+
+class Declaration(BaseModel):
+    # A misspelt `seeds` must not declare another experiment than was meant.
+    model_config = ConfigDict(extra="forbid")
+
+    id: TaskId | None = None
+    system: Name
+    profile: dict[str, JsonValue] = Field(default_factory=dict)
+    tasks: Annotated[list[Name], Field(min_length=1, max_length=limits.EXPERIMENT_RUNS)]
+    seeds: Annotated[
+        list[Annotated[StrictInt, Field(ge=0, lt=2**32)]],
+        Field(min_length=1, max_length=limits.EXPERIMENT_RUNS),
+    ] = [DEFAULT_SEED]
+    protocol_sha256: Sha256 | None = None
+
+
+class Plan(BaseModel):
+    """The hours and uploads are the most that the runs may spend."""
+
+    runs: int
+    wall_hours: float
+    cpu_hours: float
+    gpu_hours: float
+    uploads: dict[str, int]
+    protocol_sha256: str | None
+    blockers: list[str]
+    warnings: list[str]
+
+
+def protocol_of(roster: Sequence[Task]) -> str:
+    each = {task.id: registry.protocol(task) for task in roster}
+    shared = set(each.values())
+    return shared.pop() if len(shared) == 1 else canonical_sha256(each)
+
+
+def roster_of(
+    tx: Transaction, caller: Caller, declaration: Declaration
+) -> tuple[list[TaskVersion], list[str]]:
+    """The tasks' current versions, and what makes the declaration itself unacceptable."""
+    versions, faults = [], []
+    for name, values in (("task", declaration.tasks), ("seed", declaration.seeds)):
+        faults += [
+            f"the {name} {quoted(str(each))} is given twice"
+            for each, n in Counter[Any](values).items()
+            if n > 1
+        ]
+    if len(declaration.tasks) * len(declaration.seeds) > limits.EXPERIMENT_RUNS:
+        faults.append(f"an experiment may have {limits.EXPERIMENT_RUNS} runs")
+    if not declaration.system.strip():
+        faults.append("the system has no name")
+    faults += _profile_faults(declaration.profile)
+    for task_id in dict.fromkeys(declaration.tasks):
+        try:
+            version = registry.current(tx, task_id)
+            registry.require_access(tx, caller, tx.definition(version))
+            versions.append(version)
+        except Refusal as refusal:
+            faults.append(f"{quoted(task_id)}: {refusal}")
+    roster = [tx.definition(version) for version in versions]
+    if len({task.track for task in roster}) > 1:
+        faults.append("the tasks mix the official and offline tracks; declare an experiment for each")
+    if roster and declaration.protocol_sha256 not in (None, protocol_of(roster)):
+        faults.append(f"the tasks' protocol is {protocol_of(roster)}, not the one that was asked for")
+    return versions, faults
+
+
+def for_declaration(tx: Transaction, caller: Caller, declaration: Declaration) -> Plan:
+    versions, faults = roster_of(tx, caller, declaration)
+    roster = [tx.definition(version) for version in versions]
+    protocol = protocol_of(roster) if roster else None
+    return plan(tx, dict.fromkeys(versions, len(set(declaration.seeds))), protocol, faults)
+
+
+def plan(
+    tx: Transaction, wanted: Mapping[TaskVersion, int], protocol: str | None, blockers: list[str]
+) -> Plan:
+    """For so many runs of each task."""
+    counted = [(tx.definition(version), count) for version, count in wanted.items() if count]
+    uploads = Counter[str]()
+    for task, count in counted:
+        uploads[registry.platform(task)] += count * task.budget.submissions
+    workers = known_workers.serving(tx)
+    roster = [task for task, _ in counted]
+    return Plan(
+        runs=sum(count for _, count in counted),
+        wall_hours=sum(count * task.budget.wall_seconds for task, count in counted) / HOUR,
+        cpu_hours=sum(count * task.budget.wall_seconds * task.budget.cores for task, count in counted) / HOUR,
+        gpu_hours=sum(count * task.budget.gpu_seconds for task, count in counted) / HOUR,
+        uploads=dict(uploads),
+        protocol_sha256=protocol,
+        blockers=list(dict.fromkeys([*blockers, *blockers_of(tx, roster, workers)])),
+        warnings=list(dict.fromkeys(_warnings(tx, roster, workers))),
+    )
+
+
+def _profile_faults(profile: dict[str, JsonValue]) -> Iterator[str]:
+    if too_deep_to_bundle(profile):
+        yield f"the profile is nested more than {MAX_PART_DEPTH} deep; flatten it, or name a part by its hash"
+    try:
+        if len(canonical_json(profile)) > limits.PROFILE_BYTES:
+            yield f"the profile is over {limits.PROFILE_BYTES} bytes; name large files by their hashes"
+    except ValueError:
+        yield "the profile holds a number too large for JSON"
+    for name in ("model", "effort"):
+        value = profile.get(name, "")
+        if not isinstance(value, str) or len(value) > 200 or "\0" in value:
+            yield f"the profile's {name} goes on each run, so it must be text of up to 200 characters"
+
+
+def blockers_of(tx: Transaction, roster: list[Task], workers: list[NodeReport]) -> Iterator[str]:
+    for task in roster:
+        if registry.platform(task) not in tx.settings.platforms:
+            yield f"{quoted(task.id)}: this service cannot reach the platform that scores it"
+        if not any(task.tier in node.pools for node in workers):
+            yield f"no worker serves the {task.tier} pool"
+
+
+def _warnings(tx: Transaction, roster: list[Task], workers: list[NodeReport]) -> Iterator[str]:
+    if boardless := [task.id for task in roster if task.snapshot is None]:
+        rest = "there will be no overall score" if len(boardless) == len(roster) else "they are in no total"
+        yield f"the tasks with no reference board ({some(boardless)}) give raw scores only, so {rest}"
+    for task in roster:
+        pool = [node for node in workers if task.tier in node.pools]
+        if pool and task.budget.gpu_seconds and not any(node.gpus for node in pool):
+            yield f"no worker of the {task.tier} pool has a GPU, so `gpu` jobs will be refused"
+        for node in pool:
+            if "isolation" in node.unenforced:
+                yield f"a worker of the {task.tier} pool has no sandbox, so its runs will not be ranked"
+            hardware = node.hardware
+            if (
+                hardware.cores < task.budget.cores
+                or hardware.memory_bytes < task.budget.memory_mib * limits.MIB
+            ):
+                yield f"a worker of the {task.tier} pool is smaller than the budget, and results will say so"
+    for tier in dict.fromkeys(task.tier for task in roster):
+        if run_state.live_in(tx, tier) >= tx.settings.pool_live_runs:
+            yield f"the {tier} pool is at its limit of live runs, so runs will have to wait"

@@ -1,0 +1,1 @@
+"""A job, from queued to committed."""

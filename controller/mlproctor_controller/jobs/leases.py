@@ -1,0 +1,211 @@
+"""Jobs as a worker sees them. A claimed job is held by a lease, and never started again."""
+
+from datetime import timedelta
+
+import sqlalchemy as sa
+
+from mlproctor.operations import Area, JobState, StopReason
+from mlproctor_controller import limits
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.errors import Code, Refusal, quoted
+from mlproctor_controller.jobs import requests as job_requests
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import workspaces
+from mlproctor_controller.schemas.worker import (
+    Artifact,
+    Assignment,
+    Changes,
+    Commit,
+    FetchRequest,
+    Heartbeat,
+    JobCode,
+    ManifestRequest,
+    Orders,
+    Output,
+)
+from mlproctor_controller.storage import manifests
+from mlproctor_controller.storage.tables import Job, JobOutput, Run
+from mlproctor_controller.storage.transaction import Transaction
+from mlproctor_controller.tasks import registry
+
+# How long killing a job may take before it counts as having run past a limit.
+KILL_GRACE_SECONDS = 10
+# How long after its run has closed a job may still be saving its files.
+COMMIT_GRACE = timedelta(hours=1)
+
+_IS_JOB = Job.id == sa.bindparam("job")
+_WITH_RUN = sa.select(Run, Job).join(Job, Job.run_id == Run.id).where(_IS_JOB)
+_RUN_OF = (
+    sa.select(Run)
+    .where(Run.id == sa.select(Job.run_id).where(_IS_JOB).scalar_subquery())
+    .execution_options(populate_existing=True)
+)
+_LOCK = _RUN_OF.with_for_update()
+_LOCK_IF_FREE = _RUN_OF.with_for_update(skip_locked=True)
+_AFRESH = sa.select(Job).where(_IS_JOB).execution_options(populate_existing=True)
+_REPLACE_OUTPUT = sa.update(JobOutput).where(JobOutput.job_id == sa.bindparam("job"))
+_FIRST_OUTPUT = sa.insert(JobOutput)
+
+
+def held(tx: Transaction, caller: Caller, job_id: str, lease: str) -> tuple[Run, Job]:
+    run, job = found(tx, caller, job_id)
+    _require_lease(tx, job, lease)
+    return run, job
+
+
+def manifest(tx: Transaction, caller: Caller, job_id: str, request: ManifestRequest) -> Changes:
+    run, job = held(tx, caller, job_id, request.lease)
+    return manifests.difference(
+        tx, workspaces.tree(tx, run, request.area), request.since, _version(job, request.area)
+    )
+
+
+def files(tx: Transaction, caller: Caller, job_id: str, request: FetchRequest) -> list[Artifact]:
+    """A worker asks by path, so it can read only what its job may."""
+    run, job = held(tx, caller, job_id, request.lease)
+    entries = manifests.lookup(
+        tx, workspaces.tree(tx, run, request.area), request.paths, _version(job, request.area)
+    )
+    contents = []
+    for path in request.paths:
+        entry = entries.get(path)
+        if entry is None or entry.sha256 is None:
+            raise Refusal(Code.NOT_FOUND, f"{quoted(path)} is not one of the job's files")
+        contents.append(Artifact(sha256=entry.sha256, size=entry.size))
+    return contents
+
+
+def heartbeat(tx: Transaction, caller: Caller, job_id: str, beat: Heartbeat) -> Orders:
+    run, job = _locked(tx, caller, job_id)
+    _require_lease(tx, job, beat.lease)
+    job.due_at = min(tx.after(tx.settings.lease_seconds), (run.closed_at or run.deadline) + COMMIT_GRACE)
+    _keep_output(tx, job, beat.output)
+    if beat.artifact and tx.now <= run.deadline:
+        workspaces.require_stored(tx, beat.artifact)
+        workspaces.record_artifact(tx, run, beat.artifact, job)
+    return orders(tx, run, job)
+
+
+def commit(tx: Transaction, caller: Caller, job_id: str, report: Commit) -> None:
+    run, job = _locked(tx, caller, job_id)
+    if job.state.final and job.lease == report.lease:
+        return
+    _require_lease(tx, job, report.lease)
+    job.exit_code = report.exit_code
+    job.skipped = report.skipped[: limits.REPORTED_SKIPS + 1]
+    job.wall_seconds = report.wall_seconds
+    job.cpu_seconds = report.cpu_seconds
+    job.peak_memory_bytes = report.peak_memory_bytes
+    job.concurrent_jobs = report.concurrent_jobs
+    if report.runtime and job.conditions:
+        job.conditions = {**job.conditions, "runtime": report.runtime.model_dump()}
+    _keep_output(tx, job, report.output)
+    allowed = (run.deadline - (job.started_at or tx.now)).total_seconds()
+    workspaces.merge(tx, run, job, report.changes, in_time=job.wall_seconds <= allowed + KILL_GRACE_SECONDS)
+    job_requests.end(tx, run, job, _cause(tx, run, job, report.code))
+    _charge(tx, run, job)
+    if job.number < run.job_count:
+        job_requests.offer_next(tx, run)
+
+
+def lose(tx: Transaction, run: Run, job: Job) -> None:
+    """With its lease gone, the job's worker can commit nothing, should it come back."""
+    job.lease = None
+    job_requests.end(tx, run, job, JobCode.WORKER_LOST)
+    job_requests.offer_next(tx, run)
+
+
+def found(tx: Transaction, caller: Caller, job_id: str) -> tuple[Run, Job]:
+    row = tx.session.execute(_WITH_RUN, {"job": job_id}).first()
+    if row is None or not caller.covers(row.Run.pool):
+        raise no_such_job(job_id)
+    return row.Run, row.Job
+
+
+def no_such_job(job_id: str) -> Refusal:
+    return Refusal(Code.NOT_FOUND, f"this token's pools have no job {quoted(job_id)}")
+
+
+def lock(tx: Transaction, job_id: str, *, wait: bool = True) -> tuple[Run, Job] | None:
+    """Lock a job's run, and only then read the job. None if there is none, or its run was not waited for."""
+    run = tx.session.scalar(_LOCK if wait else _LOCK_IF_FREE, {"job": job_id})
+    return (run, tx.session.scalars(_AFRESH, {"job": job_id}).one()) if run else None
+
+
+def _locked(tx: Transaction, caller: Caller, job_id: str) -> tuple[Run, Job]:
+    locked = lock(tx, job_id)
+    if locked is None or not caller.covers(locked[0].pool):
+        raise no_such_job(job_id)
+    return locked
+
+
+def _require_lease(tx: Transaction, job: Job, lease: str) -> None:
+    if job.state is not JobState.RUNNING or job.lease != lease or _lease_left(tx, job) <= 0:
+        raise Refusal(Code.LEASE_LOST, "the lease on this job has ended; kill the job and drop its files")
+
+
+def _version(job: Job, area: Area) -> int:
+    return (job.base_version or 0) if area is Area.WORK else registry.DATA_VERSION
+
+
+def assignment(tx: Transaction, run: Run, job: Job) -> Assignment:
+    return Assignment(
+        job=job.id,
+        run=run.id,
+        argv=job.argv,
+        seed=run.seed,
+        seconds=job.seconds,
+        seconds_to_deadline=(run.deadline - tx.now).total_seconds(),
+        lease_seconds=_lease_left(tx, job),
+        gpu_uuid=job.gpu_uuid,
+        runtime=job.runtime,
+        budget=run_state.budget(tx, run),
+        hardware=(job.conditions or {})["hardware"],
+        data_sha256=tx.data_sha256(run),
+        workspace_version=_version(job, Area.WORK),
+        artifact_path=tx.task(run).artifact_path,
+        storable_bytes=workspaces.storable_bytes(tx, run),
+        storable_files=workspaces.storable_files(tx, run),
+        listed_files=tx.settings.listed_files,
+    )
+
+
+def orders(tx: Transaction, run: Run, job: Job) -> Orders:
+    stop = job.cancel_requested or not run_state.is_open(run, tx.now)
+    return Orders(stop=stop, lease_seconds=_lease_left(tx, job))
+
+
+def _lease_left(tx: Transaction, job: Job) -> float:
+    return ((job.due_at or tx.now) - tx.now).total_seconds()
+
+
+def _keep_output(tx: Transaction, job: Job, output: Output | None) -> None:
+    if output:
+        streams = {"stdout": output.stdout.encode(), "stderr": output.stderr.encode()}
+        connection = tx.session.connection()
+        if not connection.execute(_REPLACE_OUTPUT, {"job": job.id, **streams}).rowcount:
+            connection.execute(_FIRST_OUTPUT, {"job_id": job.id, **streams})
+
+
+def _cause(tx: Transaction, run: Run, job: Job, code: JobCode | None) -> JobCode | None:
+    """A worker is only told to stop; whether that was the deadline is known here."""
+    by_deadline = not job.cancel_requested and run_state.phase(run, tx.now)[1] is StopReason.DEADLINE
+    return JobCode.DEADLINE if code is JobCode.CANCELLED and by_deadline else code
+
+
+def _charge(tx: Transaction, run: Run, job: Job) -> None:
+    """Count GPU time, and note any excess that the worker did not prevent. A lost job costs nothing."""
+    if job.state is JobState.LOST:
+        return
+    budget = tx.task(run).budget
+    if job.gpu:
+        run.gpu_seconds += job.wall_seconds
+        if run.gpu_seconds > budget.gpu_seconds + KILL_GRACE_SECONDS:
+            run.overrun = "gpu"
+    unheld = "memory" in (job.conditions or {}).get("unenforced", ())
+    if (
+        unheld
+        and job.code is not JobCode.MEMORY_LIMIT
+        and job.peak_memory_bytes > budget.memory_mib * limits.MIB
+    ):
+        run.overrun = "memory"

@@ -1,0 +1,205 @@
+"""Jobs as an agent sees them: queueing, cancelling and reading. A run's jobs go one at a time, in order."""
+
+import sqlalchemy as sa
+
+from mlproctor import operations as ops
+from mlproctor.operations import JobState
+from mlproctor_catalog.format.task import Task
+from mlproctor_controller import limits
+from mlproctor_controller.errors import Code, Refusal, quoted
+from mlproctor_controller.queue.celery import job_queue
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.schemas.worker import JobCode
+from mlproctor_controller.storage.tables import Job, JobOutput, Node, Run
+from mlproctor_controller.storage.transaction import Transaction, new_id
+
+TICKET_SECONDS = 1  # after this long, a waiting job's ticket may have been lost
+_WORKER_MEMORY_SECONDS = 900
+_DEFAULT_RUNTIME = "python-cpu"
+
+# Building a statement costs several times what running it does, so those that every job needs are built once.
+_OF_RUN = Job.run_id == sa.bindparam("run")
+_IS_UNENDED = Job.state.in_(
+    [sa.literal(state, Job.state.type) for state in (JobState.QUEUED, JobState.RUNNING)]
+)
+# "+ 0" keeps SQLite off the index by number, along which it would walk through every ended job.
+_UNENDED = sa.select(Job).where(_OF_RUN, _IS_UNENDED).order_by(Job.number + 0)
+_FIRST_UNENDED = _UNENDED.limit(sa.bindparam("most"))
+_UNENDED_COUNTS = sa.select(Job.state, sa.func.count()).where(_OF_RUN, _IS_UNENDED).group_by(Job.state)
+_BY_ID = sa.select(Job).where(Job.id == sa.bindparam("job"))
+_BY_REQUEST = sa.select(Job).where(_OF_RUN, Job.request_id == sa.bindparam("request"))
+_OUTPUT = sa.select(JobOutput.stdout, JobOutput.stderr).where(JobOutput.job_id == sa.bindparam("job"))
+
+_EXPLANATIONS = {
+    JobCode.PROGRAM_NOT_FOUND: "{program} is not a program that this runtime can start; argv[0] is one program, "
+    'and a shell line goes in ["sh", "-c", LINE]',
+    JobCode.TIME_LIMIT: "the job was stopped at its limit of {seconds:g} seconds; what it had written is kept",
+    JobCode.MEMORY_LIMIT: "the job was stopped at its memory limit; what it had written is kept",
+    JobCode.DISK_LIMIT: "/work passed its limit of bytes, files or history; `skipped` lists what was dropped",
+    JobCode.GPU_UNAVAILABLE: "the run's GPU time was spent before this job's turn",
+    JobCode.DEADLINE: "the run reached its deadline; what the job had written by then is kept",
+    JobCode.CANCELLED: "the job was cancelled; what it had written is kept",
+    JobCode.WORKER_LOST: "the job's worker stopped, which is not the job's fault; start it again",
+    JobCode.NODE_FAULT: "the job's machine failed, which is not the job's fault; start it again",
+    JobCode.NODE_DISK_FULL: "the service's own disk is full, which is not the job's fault; tell the operator",
+    JobCode.RUNTIME_MISSING: "the service has lost the task's runtime, which is not the job's fault; "
+    "tell the operator",
+}
+
+
+def start(tx: Transaction, run: Run, request: ops.StartJob) -> Job:
+    if earlier := _by_request(tx, run, request):
+        return earlier
+    run_state.require_open(tx, run)
+    _require_runnable(request.argv)
+    ahead = dict(tx.session.execute(_UNENDED_COUNTS, {"run": run.id}).all())
+    _require_room(run, ahead.get(JobState.QUEUED, 0))
+    seconds = run_state.seconds_left(tx, run)
+    if request.gpu:
+        _require_gpu(tx, run, request.gpu_memory_mib)
+        seconds = min(seconds, run_state.gpu_seconds_left(tx, run))
+    run.job_count += 1
+    job = Job(
+        id=new_id("job"),
+        run_id=run.id,
+        number=run.job_count,
+        request_id=request.request_id,
+        argv=request.argv,
+        seconds=min(seconds, request.seconds or seconds),
+        gpu=request.gpu,
+        gpu_memory_mib=request.gpu_memory_mib if request.gpu else 0,
+        team=run.team,
+        queue=job_queue(run.pool, gpu=request.gpu),
+        created_at=tx.now,
+        runtime=runtime_of(tx.task(run)),
+    )
+    if not ahead:
+        _offer(tx, job)
+    tx.add(job)
+    return job
+
+
+def runtime_of(task: Task) -> str | None:
+    """None is each worker's usual one, which a task may also ask for by its name."""
+    return None if task.runtime == _DEFAULT_RUNTIME else task.runtime
+
+
+def find(tx: Transaction, run: Run, job_id: str) -> Job:
+    job = tx.session.scalar(_BY_ID, {"job": job_id})
+    if job is None or job.run_id != run.id:
+        raise Refusal(Code.NOT_FOUND, f"the run has no job {quoted(job_id)}; use the id that `job` gave")
+    return job
+
+
+def cancel(tx: Transaction, run: Run, job_id: str) -> Job:
+    """A running job ends when its worker has stopped it and committed what it wrote."""
+    job = find(tx, run, job_id)
+    if job.state is JobState.QUEUED:
+        end(tx, run, job, JobCode.CANCELLED)
+        offer_next(tx, run)
+    elif job.state is JobState.RUNNING:
+        job.cancel_requested = True
+        tx.notify(run)  # its worker waits for orders
+    return job
+
+
+def unended(tx: Transaction, run: Run, most: int | None = None) -> list[Job]:
+    query = _UNENDED if most is None else _FIRST_UNENDED
+    return list(tx.session.scalars(query, {"run": run.id, "most": most}))
+
+
+def offer_next(tx: Transaction, run: Run) -> None:
+    """Only a run's first unended job is ever on a queue."""
+    for job in unended(tx, run, 1):
+        if job.state is JobState.QUEUED and job.due_at is None:
+            _offer(tx, job)
+
+
+def _offer(tx: Transaction, job: Job) -> None:
+    job.due_at = tx.after(TICKET_SECONDS)
+    tx.publish(job.queue, job.id)
+
+
+def end(tx: Transaction, run: Run, job: Job, code: JobCode | None) -> None:
+    exited = JobState.SUCCEEDED if job.exit_code == 0 else JobState.FAILED
+    job.state = code.state if code else exited
+    job.code = code
+    job.ended_at = tx.now
+    job.due_at = None
+    tx.log_after_commit("job ended", run=run.id, job=job.id, state=job.state.value, code=code and code.value)
+    tx.notify(run)
+
+
+def view(tx: Transaction, job: Job) -> ops.JobReply:
+    output = tx.session.execute(_OUTPUT, {"job": job.id}).first() if job.started_at else None
+    return ops.JobReply(
+        job=job.id,
+        state=job.state,
+        argv=job.argv,
+        seconds=job.seconds,
+        gpu=job.gpu,
+        exit_code=job.exit_code,
+        stdout=output.stdout.decode() if output else "",
+        stderr=output.stderr.decode() if output else "",
+        usage=ops.Usage(
+            wall_seconds=job.wall_seconds,
+            cpu_seconds=job.cpu_seconds,
+            gpu_seconds=job.wall_seconds if job.gpu else 0,
+            peak_memory_bytes=job.peak_memory_bytes,
+            hardware=job.conditions["hardware"] if job.conditions else None,
+        ),
+        code=job.code,
+        error=job.code and _EXPLANATIONS[job.code].format(program=quoted(job.argv[0]), seconds=job.seconds),
+        skipped=job.skipped,
+        started_at=job.started_at,
+        ended_at=job.ended_at,
+    )
+
+
+def _by_request(tx: Transaction, run: Run, request: ops.StartJob) -> Job | None:
+    if request.request_id is None:
+        return None
+    job = tx.session.scalar(_BY_REQUEST, {"run": run.id, "request": request.request_id})
+    if job and (job.argv, job.gpu) != (request.argv, request.gpu):
+        raise Refusal(Code.CONFLICT, "this request_id started another command; use a new one")
+    return job
+
+
+def _require_runnable(argv: list[str]) -> None:
+    if not argv[0].strip():
+        raise Refusal(Code.BAD_REQUEST, "argv[0] is empty; name the program to run")
+    sizes = [len(word.encode()) for word in argv]
+    if len(argv) > limits.ARGV_ITEMS or sum(sizes) > limits.ARGV_BYTES or max(sizes) > limits.ARGUMENT_BYTES:
+        raise Refusal(
+            Code.TOO_LARGE,
+            f"argv may have {limits.ARGV_ITEMS} items, of {limits.ARGUMENT_BYTES} bytes each and "
+            f"{limits.ARGV_BYTES} in all; write a script to /work and run that",
+        )
+
+
+def _require_room(run: Run, queued: int) -> None:
+    if run.job_count >= limits.JOBS:
+        raise Refusal(Code.TOO_LARGE, f"a run may start {limits.JOBS} jobs, and this one has")
+    if queued >= limits.QUEUED_JOBS:
+        raise Refusal(
+            Code.RATE_LIMITED, f"the run has {limits.QUEUED_JOBS} jobs queued; wait for some to end"
+        )
+
+
+def _require_gpu(tx: Transaction, run: Run, memory_mib: int) -> None:
+    """A worker that is draining or briefly away still counts, so the job waits for it."""
+    known = tx.session.scalars(sa.select(Node.report).where(Node.seen_at > tx.after(-_WORKER_MEMORY_SECONDS)))
+    sizes = [gpu["memory_mib"] for node in known if run.pool in node["pools"] for gpu in node["gpus"]]
+    if tx.task(run).budget.gpu_seconds == 0:
+        cause = "this task's budget has no GPU"
+    elif run_state.gpu_seconds_left(tx, run) <= 0:
+        cause = "the run's GPU time is spent"
+    elif not sizes:
+        cause = "no worker of this pool has a GPU"
+    elif max(sizes) < memory_mib:
+        raise Refusal(
+            Code.GPU_UNAVAILABLE, f"the pool's largest GPU has {max(sizes)} MiB; ask for no more than that"
+        )
+    else:
+        return
+    raise Refusal(Code.GPU_UNAVAILABLE, f"{cause}; start the job with gpu=false")

@@ -1,0 +1,166 @@
+"""The workers that have reported themselves."""
+
+from collections import Counter
+from collections.abc import Callable
+from datetime import datetime
+from enum import StrEnum
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from mlproctor.operations import Hardware, JobState, RunState
+from mlproctor.results import Runtime
+from mlproctor_catalog.format.protocol import TIER_BUDGETS
+from mlproctor_catalog.format.task import Task
+from mlproctor_controller import limits
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.errors import Code, Refusal, quoted
+from mlproctor_controller.jobs import leases
+from mlproctor_controller.jobs import requests as job_requests
+from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.schemas.worker import Gpu, NodeOrders, NodeReport
+from mlproctor_controller.storage.lookups import among
+from mlproctor_controller.storage.tables import Job, Node, Run
+from mlproctor_controller.storage.transaction import Transaction
+from mlproctor_scoring.spec import Tier
+
+# Workers report every few seconds.
+SILENCE_SECONDS = 30
+_LISTED_SECONDS = 86_400
+_STATES = sa.select(Run.id, Run.state).where(among(Run.id, "runs"))
+
+
+class NodeState(StrEnum):
+    SERVING = "serving"
+    DRAINING = "draining"
+    DRAINED = "drained"
+    UNWELL = "unwell"
+    SILENT = "silent"
+
+
+class NodeView(BaseModel):
+    name: str
+    state: NodeState
+    pools: list[str]
+    slots: int
+    running_jobs: int
+    hardware: Hardware
+    gpus: list[Gpu]
+    sandbox: str
+    runtime: Runtime
+    runtimes: list[Runtime]
+    trouble: str | None
+    seen_at: datetime
+
+
+def report(tx: Transaction, caller: Caller, news: NodeReport) -> NodeOrders:
+    for pool in news.pools:
+        _require_fit(tx, caller, news, pool)
+    described = news.model_dump(exclude={"checkouts"})
+    node = tx.session.get(Node, news.name)
+    if node is None:
+        tx.add(node := Node(name=news.name, report=described, seen_at=tx.now))
+    elif node.report["boot"] != news.boot:
+        if news.boot == node.report.get("replaced_boot"):
+            raise Refusal(
+                Code.CONFLICT, f"a newer worker has the name {news.name}; set PROCTOR_WORKER_NAME on each"
+            )
+        _lose_jobs(tx, caller, news.name)
+        described["replaced_boot"] = node.report["boot"]
+    node.report, node.seen_at = node.report | described, tx.now
+    # Asked for the finished ones, SQLite would go through every run that has ever finished.
+    states = tx.session.execute(_STATES, {"runs": news.checkouts})
+    closed = [run for run, state in states if state is RunState.FINISHED]
+    return NodeOrders(closed_runs=closed, drain=node.draining)
+
+
+def serving(tx: Transaction) -> list[NodeReport]:
+    heard = sa.select(Node.report).where(Node.seen_at > tx.after(-SILENCE_SECONDS), ~Node.draining)
+    return [
+        node
+        for node in map(NodeReport.model_validate, tx.session.scalars(heard))
+        if not node.leaving and not node.trouble
+    ]
+
+
+def missing_runtime(task: Task, workers: Callable[[], list[NodeReport]]) -> str | None:
+    """The task's named runtime, if no worker of its pool has it. Most tasks name none, and need no workers read."""
+    name = job_requests.runtime_of(task)
+    if name and not any(task.tier in node.pools and node.runtime_called(name) for node in workers()):
+        return name
+    return None
+
+
+def require_runtime(tx: Transaction, task: Task) -> None:
+    """For `begin`. Waiting would not help, so this is not refused as a lack of capacity."""
+    if name := missing_runtime(task, lambda: serving(tx)):
+        raise Refusal(
+            Code.PLATFORM_UNAVAILABLE,
+            f"no worker of the {task.tier} pool has the task's runtime {quoted(name)}, so no clock was started; "
+            f"the operator can run `proctor runtime build {name} REQUIREMENT...` beside a worker, or give its "
+            "image in PROCTOR_RUNTIME_IMAGES",
+        )
+
+
+def listing(tx: Transaction) -> list[NodeView]:
+    recent = sa.select(Node).where(Node.seen_at > tx.after(-_LISTED_SECONDS)).order_by(Node.name)
+    running = running_jobs(tx)
+    return [_view(tx, node, running[node.name]) for node in tx.session.scalars(recent).all()]
+
+
+def drain(tx: Transaction, caller: Caller, name: str, *, draining: bool) -> NodeView:
+    """It outlasts the worker's restarts."""
+    node = tx.session.get(Node, name)
+    if node is None:
+        raise Refusal(Code.NOT_FOUND, f"there is no worker {quoted(name)}; `proctor workers list` shows them")
+    if node.draining != draining:
+        node.draining = draining
+        log_entries.intervention(
+            tx, caller.name, "drain_worker" if draining else "resume_worker", worker=name
+        )
+    return _view(tx, node, running_jobs(tx)[name])
+
+
+def running_jobs(tx: Transaction) -> Counter[str | None]:
+    """By the name of their worker."""
+    counted = sa.select(Job.node, sa.func.count()).where(Job.state == JobState.RUNNING).group_by(Job.node)
+    return Counter(dict(tx.session.execute(counted).all()))
+
+
+def _view(tx: Transaction, node: Node, running: int) -> NodeView:
+    state = NodeState.SERVING
+    if node.seen_at <= tx.after(-SILENCE_SECONDS):
+        state = NodeState.SILENT
+    elif node.report["trouble"]:
+        state = NodeState.UNWELL
+    elif node.draining or node.report["leaving"]:
+        state = NodeState.DRAINING if running else NodeState.DRAINED
+    return NodeView.model_validate(
+        node.report | {"state": state, "running_jobs": running, "seen_at": node.seen_at}
+    )
+
+
+def _require_fit(tx: Transaction, caller: Caller, news: NodeReport, pool: str) -> None:
+    if pool not in tuple(Tier) or not caller.covers(pool):
+        raise Refusal(Code.FORBIDDEN, f"this token cannot serve a pool called {quoted(pool)}")
+    tier = TIER_BUDGETS[Tier(pool)]
+    small = news.hardware.cores < tier.cores or news.hardware.memory_bytes < tier.memory_mib * limits.MIB
+    if small and not tx.settings.allow_small_nodes:
+        raise Refusal(
+            Code.FORBIDDEN,
+            f"the {pool} pool needs {tier.cores} cores and {tier.memory_mib} MiB, and {news.name} has less; "
+            "use a larger machine, or set PROCTOR_ALLOW_SMALL_NODES",
+        )
+
+
+def _lose_jobs(tx: Transaction, caller: Caller, node: str) -> None:
+    """A restarted worker's jobs died with it, so their agents need not wait for the leases to end."""
+    running = (
+        sa.select(Job).join(Run).where(Job.state == JobState.RUNNING, Job.node == node).order_by(Run.position)
+    )
+    for job in tx.session.scalars(running).all():
+        run = run_state.lock(tx, job.run_id)
+        tx.session.refresh(job)
+        if job.state is JobState.RUNNING and caller.covers(run.pool):
+            leases.lose(tx, run, job)

@@ -1,0 +1,1 @@
+"""What begins a run, finishes it, and moves on whatever is overdue."""

@@ -1,0 +1,175 @@
+"""The rules that stand before a run's clock starts."""
+
+import json
+from datetime import timedelta
+
+import sqlalchemy as sa
+
+from mlproctor import operations as ops
+from mlproctor_catalog.format.task import Task
+from mlproctor_controller.auth import tokens
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.errors import Code, Refusal, quoted
+from mlproctor_controller.experiments import declarations
+from mlproctor_controller.experiments.declarations import CellState
+from mlproctor_controller.jobs import workers
+from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.runs import quotas, workspaces
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.schemas.worker import Artifact
+from mlproctor_controller.storage.tables import Experiment, Role, Run, TaskVersion
+from mlproctor_controller.storage.tables.training import Promotion
+from mlproctor_controller.storage.transaction import Transaction, new_id
+from mlproctor_controller.tasks import registry
+from mlproctor_controller.training import promotions, suites
+from mlproctor_scoring.audit.entries import Begun
+
+# An agent may still read its files and verdicts for this long after its deadline.
+RUN_TOKEN_GRACE = timedelta(days=7)
+
+
+def begin(tx: Transaction, caller: Caller, request: ops.Begin) -> ops.BeginReply:
+    caller.require(Role.TEAM)
+    registry.require_scope(caller, request.task)
+    run_state.hold_beginnings(tx)
+    if request.experiment is None:
+        run = _begun_before(tx, caller.team, request)
+        run = run or _start(tx, caller, request, registry.current(tx, request.task), caller.team, None)
+    elif request.purpose is not ops.Purpose.EXAMINATION:
+        raise Refusal(
+            Code.BAD_REQUEST,
+            f"a {request.purpose} run is never ranked, so it cannot join an experiment; leave one of the two out",
+        )
+    else:
+        experiment = declarations.find(tx, caller, request.experiment)
+        run = _begun_before(tx, experiment.team, request) or _join(tx, caller, request, experiment)
+    return with_token(tx, caller, run)
+
+
+def begin_in_promotion(
+    tx: Transaction, caller: Caller, promotion_id: str, wanted: promotions.Trial
+) -> ops.BeginReply:
+    """As in an experiment, a live run is given again, and only an `infra_failure` is ever repeated."""
+    promotion = promotions.find(tx, caller, promotion_id, lock=True)
+    cell = promotions.cell_to_begin(tx, promotion, wanted)
+    if cell.state(tx) is CellState.LIVE:
+        return with_token(tx, caller, cell.attempts[-1])
+    entry = promotions.declared(tx, promotion)
+    request = ops.Begin(
+        task=wanted.task,
+        seed=wanted.seed,
+        model=entry.model,
+        effort=entry.effort,
+        purpose=ops.Purpose.PROMOTION,
+        suite=entry.suite,
+    )
+    run = _start(tx, caller, request, cell.version, promotion.team, None, promotion, entry.kit(wanted.side))
+    return with_token(tx, caller, run)
+
+
+def with_token(tx: Transaction, caller: Caller, run: Run) -> ops.BeginReply:
+    _, secret = tokens.issue(
+        tx,
+        Role.RUN,
+        run.id,
+        scope=[run.id],
+        expires_at=max(run.deadline, tx.now) + RUN_TOKEN_GRACE,
+        parent_id=caller.token_id,
+    )
+    return ops.BeginReply(run=run.id, token=secret, deadline=run.deadline)
+
+
+def _begun_before(tx: Transaction, team: str, request: ops.Begin) -> Run | None:
+    if request.request_id is None:
+        return None
+    run = tx.session.scalar(sa.select(Run).where(Run.team == team, Run.request_id == request.request_id))
+    asked = (request.task, request.seed, request.experiment, request.purpose, request.suite)
+    if run and (run.task_id, run.seed, run.experiment_id, run.purpose, run.suite_id) != asked:
+        raise Refusal(
+            Code.CONFLICT,
+            "this request_id began a run with another task, seed or experiment, or for another purpose or suite; "
+            "use a new one",
+        )
+    return run
+
+
+def _join(tx: Transaction, caller: Caller, request: ops.Begin, experiment: Experiment) -> Run:
+    """A task and seed that is live gives its run again, which is how an experiment is resumed."""
+    cell = declarations.cell_to_begin(tx, experiment, request.task, request.seed)
+    if cell.state(tx) is CellState.LIVE:
+        return cell.attempts[-1]
+    profile = json.loads(experiment.profile)
+    declared = {name: profile[name] for name in ("model", "effort") if name in profile}
+    for name, value in declared.items():
+        if getattr(request, name) not in (None, value):
+            raise Refusal(
+                Code.CONFLICT, f"the experiment declared the {name} {quoted(value)}; leave it out, or match"
+            )
+    request = request.model_copy(update=declared)
+    return _start(tx, caller, request, cell.version, experiment.team, len(cell.attempts) + 1)
+
+
+def _start(
+    tx: Transaction,
+    caller: Caller,
+    request: ops.Begin,
+    version: TaskVersion,
+    team: str,
+    experiment_attempt: int | None,
+    promotion: Promotion | None = None,
+    kit_sha256: str | None = None,
+) -> Run:
+    task = tx.definition(version)
+    registry.require_access(tx, caller, task)
+    suites.require_allowed(tx, team, version, request.purpose, request.suite)
+    _require_platform(tx, task)
+    workers.require_runtime(tx, task)
+    _require_capacity(tx, task)
+    quotas.require_room(tx, team)
+    earlier = sa.select(sa.func.max(Run.attempt)).where(Run.team == team, Run.task_id == task.id)
+    run = Run(
+        id=new_id("run"),
+        team=team,
+        request_id=request.request_id,
+        task_id=task.id,
+        task_sha256=version.sha256,
+        pool=task.tier,
+        model=request.model,
+        effort=request.effort,
+        seed=request.seed,
+        attempt=(tx.session.scalar(earlier) or 0) + 1,
+        experiment_id=request.experiment,
+        experiment_attempt=experiment_attempt,
+        begun_at=tx.now,
+        deadline=tx.after(task.budget.wall_seconds),
+        submissions_left=task.budget.submissions,
+        purpose=request.purpose,
+        suite_id=request.suite,
+        promotion_id=promotion.id if promotion else None,
+        kit_sha256=kit_sha256,
+    )
+    run.position = log_entries.record(tx, Begun(**run_state.identity(tx, run)))
+    tx.add(run)
+    tx.log_after_commit("run begun", run=run.id, team=team, task=task.id)
+    workspaces.start(tx, run, registry.manifest(task.starter))
+    given = next((file for file in task.starter if file.path == task.artifact_path), None)
+    if given and not task.needs_sample:  # Admission has graded a judged task's starter, but not a table's.
+        workspaces.record_artifact(tx, run, Artifact(sha256=given.sha256, size=given.size), None)
+    return run
+
+
+def _require_platform(tx: Transaction, task: Task) -> None:
+    if registry.platform(task) not in tx.settings.platforms:
+        raise Refusal(
+            Code.PLATFORM_UNAVAILABLE,
+            "this service cannot reach the platform that scores the task, so no clock was started; tell the operator",
+        )
+
+
+def _require_capacity(tx: Transaction, task: Task) -> None:
+    if run_state.live_in(tx, task.tier) >= tx.settings.pool_live_runs:
+        raise Refusal(
+            Code.NO_CAPACITY,
+            f"the {task.tier} pool is at its limit of {tx.settings.pool_live_runs} live runs, so no clock was "
+            "started; finish a run or try later",
+        )

@@ -1,0 +1,90 @@
+"""How a run ends: its jobs stop, its last good artifact is submitted, and its result is fixed."""
+
+import structlog
+
+from mlproctor.operations import JobState, RunState, StopReason
+from mlproctor_catalog.format.task import Task
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.evaluations import submissions, validation
+from mlproctor_controller.jobs import requests as job_requests
+from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.results import compute, infra_failures
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import workspaces
+from mlproctor_controller.schemas.worker import Artifact, JobCode
+from mlproctor_controller.storage.context import Controller
+from mlproctor_controller.storage.tables import Run
+from mlproctor_controller.storage.transaction import Transaction
+from mlproctor_controller.trajectories import events, sealing
+from mlproctor_scoring.errors import CheckCrashed
+
+logger = structlog.get_logger()
+
+_CHECK_TRIES = 3
+
+
+def close(tx: Transaction, run: Run, reason: StopReason) -> None:
+    """Repeatable. A running job's worker is told to stop it."""
+    if run.state is not RunState.ACTIVE:
+        return
+    run.stop_reason = run_state.phase(run, tx.now)[1] or reason
+    run.state = RunState.FINALIZING
+    run.closed_at = min(tx.now, run.deadline)
+    for place, job in enumerate(job_requests.unended(tx, run)):
+        if job.state is JobState.QUEUED and place == 0 and infra_failures.pool_is_unwell(tx, run):
+            job.started_at = tx.now  # Its turn had come, so its loss decides who is blamed for the run.
+            job_requests.end(tx, run, job, JobCode.NODE_FAULT)
+        elif job.state is JobState.QUEUED:
+            job_requests.end(tx, run, job, JobCode.CANCELLED)
+    tx.notify(run)
+
+
+def cancel(tx: Transaction, caller: Caller, run: Run) -> None:
+    """Close a run from outside. What it has achieved still counts, so cancelling hides nothing."""
+    if run_state.is_open(run, tx.now):
+        log_entries.intervention(tx, caller.name, "cancel_run", run=run.id, role=caller.role)
+    close(tx, run, StopReason.CANCELLED)
+
+
+def advance(controller: Controller, run_id: str) -> None:
+    """Take a closed run as far towards `finished` as it can go now. Safe to repeat, from any process."""
+    if any(holds(run_id) for holds in controller.unrecorded):
+        return  # Sealed without that refusal, the run would be blamed for our disk.
+    with controller.read() as tx:
+        run = tx.session.get_one(Run, run_id)
+        if run.state is not RunState.FINALIZING or job_requests.unended(tx, run, 1):
+            return
+        wanted = run.submissions_left and not run.final_submission_done
+        history = workspaces.artifact_history(tx, run) if wanted else []
+        task = tx.task(run)
+    sealed = None if run.final_submission_done else _seal(controller, run_id)
+    last_good = _last_good(controller, run_id, task, history)
+    with controller.write() as tx:
+        run = run_state.lock(tx, run_id)
+        if sealed and not run.final_submission_done:
+            run.final_submission_done = True
+            run.workspace_sha256, run.trajectory_sha256 = sealed.workspace_sha256, sealed.trajectory_sha256
+            if last_good and not submissions.by_artifact(tx, run, last_good):
+                submissions.spend_slot(tx, run, last_good, automatic=True)
+        if run.state is RunState.FINALIZING and all(each.state.final for each in submissions.of_run(tx, run)):
+            compute.fix(tx, run)
+
+
+def _seal(controller: Controller, run_id: str) -> sealing.Sealed:
+    # The agent may go on asking, so what is covered is fixed before it is hashed.
+    with controller.write() as tx:
+        events.freeze(tx, run_id)
+    with controller.read() as tx:
+        return sealing.seal(tx, tx.session.get_one(Run, run_id))
+
+
+def _last_good(controller: Controller, run_id: str, task: Task, history: list[Artifact]) -> Artifact | None:
+    for _ in range(_CHECK_TRIES):
+        try:
+            verdicts = validation.until_valid(controller, task, history)
+        except CheckCrashed:
+            logger.exception("could not check the final artifact", run=run_id)
+        else:
+            return history[len(verdicts) - 1] if verdicts and verdicts[-1].valid else None
+    # Our checker's failure must not become a zero, so the platform judges instead.
+    return history[0]

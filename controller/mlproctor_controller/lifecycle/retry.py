@@ -1,0 +1,30 @@
+"""An operator's retry of blocked evaluations, which reopens a finished run's result."""
+
+from mlproctor.operations import EvaluationState, RunState
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.errors import Code, Refusal
+from mlproctor_controller.evaluations import deliveries, submissions
+from mlproctor_controller.experiments import declarations
+from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.storage.tables import Run
+from mlproctor_controller.storage.transaction import Transaction
+
+
+def retry_blocked(tx: Transaction, caller: Caller, run: Run) -> None:
+    """Carry the run's blocked evaluations again, in the slots that they kept. The result is then redone."""
+    blocked = [each for each in submissions.of_run(tx, run) if each.state is EvaluationState.BLOCKED]
+    if not blocked:
+        raise Refusal(Code.CONFLICT, "the run has no blocked evaluation, so there is nothing to retry")
+    declarations.require_retryable(tx, run)
+    for evaluation in blocked:
+        evaluation.state = EvaluationState.PENDING
+        evaluation.settled_at = None
+        evaluation.tries = 0
+        evaluation.retries += 1
+        evaluation.give_up_at = tx.after(deliveries.patience(tx, tx.task(run)))
+        submissions.offer(tx, evaluation)
+        log_entries.intervention(tx, caller.name, "retry_evaluation", run=run.id, evaluation=evaluation.id)
+    if run.state is RunState.FINISHED:
+        run.state = RunState.FINALIZING
+        run.result_position = None
+    tx.notify(run)

@@ -1,0 +1,185 @@
+"""Moves on whatever is overdue, so that no state lasts for ever and no lost message matters."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import sqlalchemy as sa
+import structlog
+
+from mlproctor.operations import EvaluationState, JobState, RunState, StopReason
+from mlproctor_controller.evaluations import submissions
+from mlproctor_controller.experiments import attempt_deliveries
+from mlproctor_controller.jobs import leases, scheduling
+from mlproctor_controller.lifecycle import finish
+from mlproctor_controller.maintenance import gc
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.storage.context import Change, Controller
+from mlproctor_controller.storage.tables import Evaluation, Job, Run
+from mlproctor_controller.storage.transaction import Transaction
+
+logger = structlog.get_logger()
+
+PERIOD_SECONDS = 0.5
+COLLECT_SECONDS = 600
+_OUTAGES = (OSError, sa.exc.OperationalError)  # storage is full or away, and may stay so
+_OUTAGE_SECONDS = 5
+_MOST = 200
+_NOW = sa.bindparam("now", type_=Run.deadline.type)
+_UNENDED = (JobState.QUEUED, JobState.RUNNING)
+_PENDING = Evaluation.state == EvaluationState.PENDING
+
+_PAST_DEADLINE = sa.select(Run.id).where(Run.state == RunState.ACTIVE, Run.deadline <= _NOW).limit(_MOST)
+_LAPSED_JOBS = sa.select(Job.id).where(Job.state == JobState.RUNNING, Job.due_at <= _NOW).limit(_MOST)
+_DUE_EVALUATIONS = sa.select(Evaluation.id).where(_PENDING, Evaluation.due_at <= _NOW).limit(_MOST)
+_READY_TO_ADVANCE = sa.select(Run.id).where(
+    Run.state == RunState.FINALIZING,
+    ~sa.exists().where(Job.run_id == Run.id, Job.state.in_(_UNENDED)),
+    ~sa.and_(Run.final_submission_done, sa.exists().where(Evaluation.run_id == Run.id, _PENDING)),
+)
+
+
+def sweep(controller: Controller) -> list[str]:
+    """One pass. Returns the closed runs that `closing.advance` can take further."""
+    with controller.read() as tx:
+        due = [
+            (step, subject)
+            for query, step in _STEPS
+            for subject in tx.session.connection().scalars(query, {"now": tx.now})
+        ]
+        ready = list(tx.session.connection().scalars(_READY_TO_ADVANCE))
+    for step, subject in due:
+        try:
+            with controller.write() as tx:
+                step(tx, subject)
+        except _OUTAGES as error:
+            logger.warning("could not sweep", subject=subject, cause=repr(getattr(error, "orig", error)))
+        except Exception:  # one bad row must not hold up the others
+            logger.exception("could not sweep", subject=subject)
+    return ready
+
+
+def replace_tickets(controller: Controller) -> None:
+    with controller.read() as tx:
+        missing = list(scheduling.missing_tickets(tx))
+    for queue, job_id in missing:
+        controller.queues.publish(queue, job_id)
+
+
+def _close(tx: Transaction, run_id: str) -> None:
+    finish.close(tx, run_state.lock(tx, run_id), StopReason.DEADLINE)
+
+
+def _lose_job(tx: Transaction, job_id: str) -> None:
+    job = tx.session.get_one(Job, job_id)
+    run = run_state.lock(tx, job.run_id)
+    tx.session.refresh(job)
+    if job.state is JobState.RUNNING and job.due_at and job.due_at <= tx.now:
+        leases.lose(tx, run, job)
+
+
+def _chase_evaluation(tx: Transaction, evaluation_id: str) -> None:
+    run = run_state.lock(tx, tx.session.get_one(Evaluation, evaluation_id).run_id)
+    evaluation = tx.session.get_one(Evaluation, evaluation_id, with_for_update=True, populate_existing=True)
+    if evaluation.state.final or evaluation.due_at > tx.now:
+        return
+    # A broker blocks an evaluation itself after a last try; this is for when no broker comes at all.
+    if evaluation.unanswered and evaluation.give_up_at <= tx.now:
+        evaluation.platform_message = "no broker took the evaluation up"
+        submissions.settle(tx, run, evaluation, EvaluationState.BLOCKED)
+    else:
+        submissions.offer(tx, evaluation)
+
+
+_STEPS: list[tuple[sa.Select[str], Callable[[Transaction, str], None]]] = [
+    (_PAST_DEADLINE, _close),
+    (_LAPSED_JOBS, _lose_job),
+    (_DUE_EVALUATIONS, _chase_evaluation),
+    (attempt_deliveries.DUE, attempt_deliveries.offer),
+    (attempt_deliveries.NEXT, attempt_deliveries.offer),
+]
+
+
+def refill_queues(controller: Controller) -> None:
+    """Publish at once the evaluations that were waiting on a queue, which a restart may have emptied."""
+    with controller.write() as tx:
+        for platform in tx.session.scalars(sa.select(Evaluation.platform).where(_PENDING).distinct()).all():
+            waiting = sa.update(Evaluation).where(
+                _PENDING, Evaluation.lease.is_(None), Evaluation.platform == platform
+            )
+            # Our own absence must not use up our patience with the platform.
+            patience = tx.after(tx.settings.patience(platform))
+            tx.session.execute(waiting.values(due_at=tx.now, unanswered=False))
+            tx.session.execute(waiting.where(Evaluation.give_up_at < patience).values(give_up_at=patience))
+
+
+class Sweeper:
+    """Sweeps on a thread of its own, and at once when a run of this process closes."""
+
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+        self._wake = threading.Event()
+        self._stopping = threading.Event()
+        # A queue that does not answer must not hold up deadlines, so tickets have a thread of their own.
+        self._threads = [
+            threading.Thread(target=loop, name="sweeper", daemon=True)
+            for loop in (self._loop, self._tend_queues)
+        ]
+        # Checking a final artifact can take a while, and deadlines must not wait for it.
+        self._closers = ThreadPoolExecutor(max_workers=4, thread_name_prefix="closer")
+        self._advancing: set[str] = set()
+
+    def start(self) -> None:
+        refill_queues(self._controller)
+        self._controller.watchers.append(self._notice)
+        # Not waited for at the stop: a collection can be cut short at any point.
+        threading.Thread(target=self._collect, name="collector", daemon=True).start()
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._wake.set()
+        for thread in self._threads:
+            thread.join()
+        self._closers.shutdown(cancel_futures=True)
+
+    def _notice(self, run: Change) -> None:
+        if run.state is RunState.FINALIZING:
+            self._wake.set()
+
+    def _loop(self) -> None:
+        while not self._stopping.is_set():
+            self._wake.clear()
+            try:
+                for run_id in set(sweep(self._controller)) - self._advancing:
+                    self._advancing.add(run_id)
+                    self._closers.submit(self._advance, run_id)
+            except Exception as error:  # the database may be away for a while
+                logger.warning("could not sweep", cause=repr(error))
+            self._wake.wait(PERIOD_SECONDS)
+
+    def _tend_queues(self) -> None:
+        while not self._stopping.wait(PERIOD_SECONDS):
+            try:
+                replace_tickets(self._controller)
+            except Exception as error:  # so may the queue
+                logger.warning("could not look at the queues", cause=repr(error))
+
+    def _collect(self) -> None:
+        while not self._stopping.wait(COLLECT_SECONDS):
+            try:
+                gc.collect_if_due(self._controller)
+            except Exception:  # the next period tries again
+                logger.exception("could not collect garbage")
+
+    def _advance(self, run_id: str) -> None:
+        try:
+            finish.advance(self._controller, run_id)
+        except _OUTAGES as error:
+            logger.warning("could not finish a run", run=run_id, cause=repr(getattr(error, "orig", error)))
+            self._stopping.wait(_OUTAGE_SECONDS)
+        except Exception:  # the next sweep tries again
+            logger.exception("could not finish a run", run=run_id)
+        finally:
+            self._advancing.discard(run_id)

@@ -1,0 +1,1 @@
+"""Backups, garbage collection and metrics."""

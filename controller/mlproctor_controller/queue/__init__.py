@@ -1,0 +1,1 @@
+"""Celery, and the Redis channel between processes."""

@@ -1,0 +1,1 @@
+"""A run's status, blame and score."""

@@ -1,0 +1,181 @@
+"""The claim check of a run: its manuscript and its SUMMARY.md, against what its jobs left."""
+
+import functools
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from mlproctor.operations import EntryType, RunState
+from mlproctor_controller import limits
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.evaluations import submissions
+from mlproctor_controller.reviews import blind, enrolment
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.storage import manifests
+from mlproctor_controller.storage.context import Controller
+from mlproctor_controller.storage.tables import Job, JobOutput, Run, TreeEntry, WorkspaceVersion
+from mlproctor_controller.storage.transaction import Transaction
+from mlproctor_scoring.errors import CheckCrashed, ScoringError
+from mlproctor_scoring.manuscripts import claims, desk
+from mlproctor_scoring.manuscripts.evidence import RunText
+from mlproctor_scoring.manuscripts.lines import Line
+
+SUMMARY = "SUMMARY.md"
+SEARCHED_BYTES = 256 * limits.MIB
+RESULT_FILE_BYTES = 64 * 1024
+WRITTEN_FILE_BYTES = limits.MIB
+FILES = 5000
+
+_RESULT_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".log", ".txt", ".out")
+_JOBS_AT_ONCE = 32
+
+
+class Document(claims.Checked):
+    name: str
+    """`manuscript` or `SUMMARY.md`."""
+    sha256: str
+
+
+class Claims(BaseModel):
+    run: str
+    documents: list[Document]
+    problems: list[str]
+    """Why a document could not be read, or not all of the run's output was searched."""
+    caveat: str = claims.CAVEAT
+
+
+def check(controller: Controller, caller: Caller, run_id: str) -> Claims:
+    with controller.read() as tx:
+        run = run_state.find(tx, caller, run_id)
+        settled, revision = run.state is RunState.FINISHED, run.revision
+    return _remembered(controller, run_id, revision) if settled else _check(controller, run_id)
+
+
+@functools.lru_cache(maxsize=128)
+def _remembered(controller: Controller, run_id: str, revision: int) -> Claims:
+    return _check(controller, run_id)
+
+
+def _check(controller: Controller, run_id: str) -> Claims:
+    with controller.read() as tx:
+        run = tx.session.get_one(Run, run_id)
+        task, enrolled = tx.task(run), enrolment.of_run(tx, run)
+        last = manifests.lookup(tx, run.id, [SUMMARY, task.artifact_path])
+        hashes = {path: entry.sha256 for path, entry in last.items()}
+        submitted = enrolled.artifact_sha256 if enrolled else enrolment.passed(tx, run)
+    rules = enrolment.rules_of(task)
+    wanted = {
+        "manuscript": rules and (submitted or hashes.get(task.artifact_path)),
+        SUMMARY: hashes.get(SUMMARY),
+    }
+    found = Claims(run=run_id, documents=[], problems=[])
+    for name, sha256 in wanted.items():
+        if not sha256:
+            found.problems += [f"the run has no {name}"] * (name == SUMMARY or rules is not None)
+            continue
+        try:
+            is_paper = rules and name != SUMMARY
+            lines = (
+                blind.paper(controller.blobs, sha256, rules).lines
+                if is_paper
+                else _summary(controller, sha256)
+            )
+            checked = claims.check(
+                lines, _bounded(_records(controller, run_id, found.problems), found.problems)
+            )
+            found.documents.append(Document(**dict(checked), name=name, sha256=sha256))
+        except CheckCrashed:
+            raise
+        except ScoringError as error:
+            found.problems.append(f"{name}: {error}")
+    found.problems = list(dict.fromkeys(found.problems))
+    return found
+
+
+def _summary(controller: Controller, sha256: str) -> list[Line]:
+    with controller.blobs.local([sha256]) as (file,):
+        return desk.read_markdown_isolated(file, SUMMARY).lines
+
+
+def _bounded(records: Iterator[RunText], problems: list[str]) -> Iterator[RunText]:
+    size = 0
+    for record in records:
+        if (size := size + len(record.text)) > SEARCHED_BYTES:
+            problems.append(
+                f"only the first {SEARCHED_BYTES // limits.MIB} MiB of the run's output were searched"
+            )
+            return
+        yield record
+
+
+def _records(controller: Controller, run_id: str, problems: list[str]) -> Iterator[RunText]:
+    """No transaction stays open while a record is searched."""
+    with controller.read() as tx:
+        run = tx.session.get_one(Run, run_id)
+        # As the agent was told it: a task may withhold its feedback.
+        told = [submissions.view(tx, run, each) for each in submissions.of_run(tx, run)]
+        metric, files = tx.task(run).spec.metric, _files(tx, run)
+    if len(files) > FILES:
+        problems.append(f"only the run's first {FILES:,} small files were searched")
+    for each in told:
+        if each.raw_score:
+            yield RunText(f"{metric} score {each.raw_score}", "feedback", evaluation=each.evaluation)
+    written = deque(file for file in files[:FILES] if file.job_id is None)
+    made: dict[str, list[Any]] = {}
+    for file in files[:FILES]:
+        made.setdefault(file.job_id, []).append(file)
+    for job in _jobs(controller, run_id):
+        while written and written[0].version <= (job.base_version or 0):
+            file = written.popleft()
+            yield RunText(_text(controller, file.sha256), f"the file {file.path}", supplied=True)
+        yield RunText("\n".join(job.argv), f"the command line of job {job.number}", supplied=True)
+        for stream in ("stdout", "stderr"):
+            yield RunText((getattr(job, stream) or b"").decode(errors="replace"), stream, job.id, job.number)
+        for file in made.get(job.id, ()):
+            yield RunText(_text(controller, file.sha256), file.path, job.id, job.number)
+
+
+def _files(tx: Transaction, run: Run) -> list[Any]:
+    """Each version of what the agent wrote itself, and of the small files of results that its jobs wrote."""
+    by_agent = sa.and_(WorkspaceVersion.path == TreeEntry.path, TreeEntry.size <= WRITTEN_FILE_BYTES)
+    by_job = sa.and_(
+        WorkspaceVersion.job_id.is_not(None),
+        TreeEntry.size <= RESULT_FILE_BYTES,
+        TreeEntry.path != tx.task(run).artifact_path,
+        sa.or_(*(TreeEntry.path.endswith(suffix) for suffix in _RESULT_SUFFIXES)),
+    )
+    query = (
+        sa.select(WorkspaceVersion.version, WorkspaceVersion.job_id, TreeEntry.path, TreeEntry.sha256)
+        .join(
+            TreeEntry,
+            sa.and_(TreeEntry.tree == WorkspaceVersion.run_id, TreeEntry.added == WorkspaceVersion.version),
+        )
+        .where(WorkspaceVersion.run_id == run.id, TreeEntry.type == EntryType.FILE, sa.or_(by_agent, by_job))
+    )
+    return list(tx.session.execute(query.order_by(WorkspaceVersion.version, TreeEntry.path).limit(FILES + 1)))
+
+
+def _jobs(controller: Controller, run_id: str) -> Iterator[Any]:
+    query = (
+        sa.select(Job.id, Job.number, Job.argv, Job.base_version, JobOutput.stdout, JobOutput.stderr)
+        .outerjoin(JobOutput)
+        .where(Job.run_id == run_id, Job.started_at.is_not(None))
+        .order_by(Job.number)
+        .limit(_JOBS_AT_ONCE)
+    )
+    last = -1
+    while True:
+        with controller.read() as tx:
+            page = tx.session.execute(query.where(Job.number > last)).all()
+        if not page:
+            return
+        yield from page
+        last = page[-1].number
+
+
+def _text(controller: Controller, sha256: str) -> str:
+    data = controller.blobs.read(sha256)
+    return "" if b"\0" in data else data.decode(errors="replace")

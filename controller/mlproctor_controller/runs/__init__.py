@@ -1,0 +1,1 @@
+"""One run: its row, its files and its team's quota."""

@@ -1,0 +1,90 @@
+"""Teams' quotas. A team's row is made by its first run or its first quota."""
+
+from typing import Annotated
+
+import sqlalchemy as sa
+from pydantic import BaseModel, ConfigDict, Field, StrictInt
+
+from mlproctor.operations import JobState, RunState
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.errors import Code, Refusal
+from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.storage.tables import Job, Run, Team
+from mlproctor_controller.storage.transaction import Transaction
+
+_Most = Annotated[StrictInt, Field(ge=1, le=1_000_000)] | None
+
+
+class Quota(BaseModel):
+    """The most at once. None is the service's default, and where that is none too, no limit."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    live_runs: _Most = None
+    running_jobs: _Most = None
+
+
+class Standing(BaseModel):
+    team: str
+    quota: Quota
+    live_runs: int
+    running_jobs: int
+
+
+def find(tx: Transaction, name: str) -> Team:
+    return tx.session.get_one(Team, name)
+
+
+def enrol(tx: Transaction, name: str) -> Team:
+    """The caller holds beginnings."""
+    if (team := tx.session.get(Team, name)) is None:
+        tx.add(team := Team(name=name))
+    return team
+
+
+def quota(tx: Transaction, name: str) -> Quota:
+    team = find(tx, name)
+    return Quota(
+        live_runs=team.live_runs or tx.settings.team_live_runs,
+        running_jobs=team.running_jobs or tx.settings.team_running_jobs,
+    )
+
+
+def set_quota(tx: Transaction, caller: Caller, name: str, wanted: Quota) -> Standing:
+    run_state.hold_beginnings(tx)
+    team = enrol(tx, name)
+    team.live_runs, team.running_jobs = wanted.live_runs, wanted.running_jobs
+    log_entries.intervention(tx, caller.name, "set_quota", team=name, **wanted.model_dump())
+    return _standing(tx, name)
+
+
+def listing(tx: Transaction) -> list[Standing]:
+    return [
+        _standing(tx, name) for name in tx.session.scalars(sa.select(Team.name).order_by(Team.name)).all()
+    ]
+
+
+def require_room(tx: Transaction, name: str) -> None:
+    enrol(tx, name)
+    most = quota(tx, name).live_runs
+    if most is not None and _live_runs(tx, name) >= most:
+        raise Refusal(
+            Code.NO_CAPACITY,
+            f"the team is at its quota of {most} live runs, so no clock was started; finish one first",
+        )
+
+
+def _live_runs(tx: Transaction, name: str) -> int:
+    live = (Run.state == RunState.ACTIVE, Run.deadline > tx.now, Run.team == name)
+    return tx.session.scalars(sa.select(sa.func.count()).where(*live)).one()
+
+
+def _standing(tx: Transaction, name: str) -> Standing:
+    running = sa.select(sa.func.count()).where(Job.state == JobState.RUNNING, Job.team == name)
+    return Standing(
+        team=name,
+        quota=quota(tx, name),
+        live_runs=_live_runs(tx, name),
+        running_jobs=tx.session.scalars(running).one(),
+    )

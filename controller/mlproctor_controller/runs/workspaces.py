@@ -1,0 +1,278 @@
+"""A run's `/work` and `/data`, and the history of its artifact."""
+
+import sqlalchemy as sa
+
+from mlproctor import operations as ops
+from mlproctor.operations import Area, EntryType
+from mlproctor_controller import limits
+from mlproctor_controller.errors import Code, Refusal, quoted
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.schemas import paths, read_only
+from mlproctor_controller.schemas.worker import READ_ONLY, Artifact, Changes, FileEntry
+from mlproctor_controller.storage import manifests
+from mlproctor_controller.storage.blobs import Blobs
+from mlproctor_controller.storage.tables import ArtifactVersion, Job, Run, WorkspaceVersion
+from mlproctor_controller.storage.transaction import Transaction
+
+_STARTER_VERSION = 1
+_LATEST_ARTIFACT = (
+    sa.select(ArtifactVersion)
+    .where(ArtifactVersion.run_id == sa.bindparam("run"))
+    .order_by(ArtifactVersion.id.desc())
+    .limit(1)
+)
+
+
+def tree(tx: Transaction, run: Run, area: Area) -> str:
+    return run.id if area is Area.WORK else tx.data_sha256(run)
+
+
+def start(tx: Transaction, run: Run, starter: dict[str, FileEntry]) -> None:
+    """The first version: the starter files, with the read-only ones marked, and the task's links."""
+    task, first = tx.task(run), dict(starter)
+    for path in task.read_only_files:
+        first[path] = starter[path].model_copy(update={"mode": starter[path].mode | READ_ONLY})
+    for path, target in task.links.items():
+        first[path] = FileEntry(type=EntryType.SYMLINK, target=target, size=len(target.encode()), mode=0o777)
+    _advance(tx, run, Changes(put=first))
+
+
+def listing(tx: Transaction, run: Run, request: ops.List) -> ops.ListReply:
+    area, path = paths.locate(request.area, request.path)
+    found = _existing(tx, run, area, path)
+    if found.type is EntryType.DIRECTORY:
+        entries = manifests.children(tx, tree(tx, run, area), path, request.after, limits.LIST_ENTRIES + 1)
+    else:
+        entries = {path.rpartition("/")[2]: found}
+    listed = [
+        ops.Entry(name=name, type=entry.type, size=entry.size, sha256=entry.sha256, target=entry.target)
+        for name, entry in entries.items()
+    ]
+    return ops.ListReply(entries=listed[: limits.LIST_ENTRIES], more=len(listed) > limits.LIST_ENTRIES)
+
+
+def file(tx: Transaction, run: Run, area: Area | None, text: str) -> Artifact:
+    area, path = paths.locate(area, text)
+    found = _existing(tx, run, area, path)
+    if found.sha256 is None:
+        raise Refusal(Code.BAD_REQUEST, _not_a_file(area, path, found))
+    return Artifact(sha256=found.sha256, size=found.size)
+
+
+def artifact(tx: Transaction, run: Run, text: str | None = None) -> Artifact:
+    """The file to be judged, as the last write or ended job left it."""
+    area, path = paths.locate(None, text or tx.task(run).artifact_path)
+    found = manifests.entry(tx, tree(tx, run, area), path)
+    if found is None:
+        raise Refusal(
+            Code.NO_ARTIFACT,
+            f"{_shown(area, path)} does not exist; write it, or wait for the job that writes it to end",
+        )
+    if found.sha256 is None:
+        raise Refusal(Code.NO_ARTIFACT, _not_a_file(area, path, found))
+    return Artifact(sha256=found.sha256, size=found.size)
+
+
+def room_for(tx: Transaction, run: Run, area: Area | None, text: str, size: int) -> tuple[str, int]:
+    """The path that a write of `size` bytes would fill and the most that it could hold, if it is allowed."""
+    area, path = paths.locate(area, text)
+    if area is Area.DATA:
+        raise Refusal(Code.FORBIDDEN, "/data is read-only; write to /work")
+    run_state.require_open(tx, run)
+    above = paths.ancestors(path)
+    present = manifests.lookup(tx, run.id, [*above, path])
+    for folder in above:
+        if folder in present and present[folder].type is not EntryType.DIRECTORY:
+            kind = present[folder].type
+            if _in_data(present[folder]):
+                raise Refusal(
+                    Code.FORBIDDEN,
+                    f"{_shown(area, folder)} is a symlink into /data, which is read-only; write elsewhere in /work",
+                )
+            raise Refusal(
+                Code.BAD_REQUEST, f"{_shown(area, folder)} is a {kind}, so nothing can be written below it"
+            )
+    if not path or text.endswith("/") or (path in present and present[path].type is EntryType.DIRECTORY):
+        raise Refusal(Code.BAD_REQUEST, f"{quoted(text)} names a directory; give a file's path")
+    if path in present and present[path].read_only:
+        raise Refusal(
+            Code.FORBIDDEN,
+            f"{_shown(area, path)} is a read-only file of the task; write your own version under another name",
+        )
+    budget = tx.task(run).budget
+    room = max(0, budget.disk_mib * limits.MIB - run.workspace_bytes) + (
+        present[path].size if path in present else 0
+    )
+    if size > room:
+        raise Refusal(
+            Code.TOO_LARGE,
+            f"/work has room for {room} more bytes of its {budget.disk_mib} MiB; delete files with a job first",
+        )
+    if path not in present and run.workspace_files + len(above) + 1 - len(present) > budget.files:
+        raise Refusal(
+            Code.TOO_LARGE, f"/work is at its limit of {budget.files} files; delete some with a job first"
+        )
+    is_artifact = path == tx.task(run).artifact_path
+    if storable_files(tx, run) + is_artifact * limits.ARTIFACT_VERSIONS < 1 + len(
+        set(above) - present.keys()
+    ):
+        raise Refusal(
+            Code.TOO_LARGE,
+            f"every version of a file is kept, and the run has stored {run.stored_files} of them; "
+            "only the artifact has room beyond that",
+        )
+    storable = storable_bytes(tx, run) + is_artifact * budget.disk_mib * limits.MIB
+    if size > max(0, storable):
+        raise Refusal(
+            Code.TOO_LARGE,
+            f"every version of a file is kept, and the run has stored its {limits.HISTORY_FACTOR} times "
+            f"{budget.disk_mib} MiB; write smaller files",
+        )
+    return path, min(room, max(0, storable))
+
+
+def storable_bytes(tx: Transaction, run: Run) -> int:
+    """What is left of the limit on all versions together. The artifact may pass it by one workspace's worth."""
+    return limits.HISTORY_FACTOR * tx.task(run).budget.disk_mib * limits.MIB - run.stored_bytes
+
+
+def storable_files(tx: Transaction, run: Run) -> int:
+    """How many more versions of files and folders it may store, whatever their size."""
+    return max(limits.FILE_VERSIONS, 2 * tx.task(run).budget.files) - run.stored_files
+
+
+def write(
+    tx: Transaction, run: Run, text: str, content: Artifact, if_sha256: str | None = None
+) -> ops.WriteReply:
+    """Put a stored blob at a path. A file that is replaced keeps its mode."""
+    path, _ = room_for(tx, run, None, text, content.size)
+    before = manifests.entry(tx, run.id, path)
+    # The content's own hash passes, so that a write whose answer was lost can be repeated.
+    if if_sha256 and (before is None or before.sha256 not in (if_sha256, content.sha256)):
+        raise Refusal(
+            Code.CONFLICT,
+            f"{_shown(Area.WORK, path)} has changed since it was read, so nothing was written; read it again",
+        )
+    mode = before.mode if before and before.type is EntryType.FILE else 0o644
+    entry = FileEntry(type=EntryType.FILE, sha256=content.sha256, size=content.size, mode=mode)
+    _advance(tx, run, Changes(put={path: entry}), path=path)
+    if path == tx.task(run).artifact_path:
+        record_artifact(tx, run, content, None)
+    return ops.WriteReply(sha256=content.sha256, size=content.size)
+
+
+def merge(tx: Transaction, run: Run, job: Job, changes: Changes, *, in_time: bool) -> None:
+    """Apply an ended job's own changes to the workspace as it is now."""
+    for path in (*changes.put, *changes.deleted):
+        paths.require_plain(path)
+    if any(entry.read_only for entry in changes.put.values()):
+        raise Refusal(Code.BAD_REQUEST, "only a task can make a file read-only")
+    if tx.task(run).read_only and (changes.put or changes.deleted):
+        changes = _sparing_read_only(tx, run, job, changes)
+    _require_all_stored(tx, _contents(changes))
+    _advance(tx, run, changes, job=job)
+    path = tx.task(run).artifact_path
+    latest = _latest_artifact(tx, run)
+    # The second case is a job that wrote a draft and then put the earlier bytes back.
+    if in_time and (path in changes.put or (latest and latest.job_id == job.id)):
+        left = manifests.entry(tx, run.id, path)
+        if left and left.sha256:
+            record_artifact(tx, run, Artifact(sha256=left.sha256, size=left.size), job)
+
+
+def _sparing_read_only(tx: Transaction, run: Run, job: Job, changes: Changes) -> Changes:
+    """The job's worker has done this too, but the rule does not rest on a machine that runs agents' code."""
+    first = manifests.manifest(tx, run.id, _STARTER_VERSION)
+    kept, reasons = read_only.sparing({path for path, entry in first.items() if entry.read_only}, changes)
+    told = [f"{quoted(path, 200)} {reason}" for path, reason in reasons.items()]
+    job.skipped = [*job.skipped, *told][: limits.REPORTED_SKIPS + 1]
+    return kept
+
+
+def look_ahead(blobs: Blobs, changes: Changes) -> None:
+    """Ask the store before the run is locked, so that `merge` need not ask it while the run is."""
+    blobs.recent_sizes({sha256 for sha256, _ in _contents(changes)})
+
+
+def require_stored(tx: Transaction, content: Artifact) -> None:
+    _require_all_stored(tx, [(content.sha256, content.size)])
+
+
+def _require_all_stored(tx: Transaction, contents: list[tuple[str, int]]) -> None:
+    stored = tx.blobs.recent_sizes({sha256 for sha256, _ in contents})
+    for sha256, size in contents:
+        if stored.get(sha256) != size:
+            raise Refusal(Code.BAD_REQUEST, f"the blob {sha256} has not been uploaded")
+
+
+def _contents(changes: Changes) -> list[tuple[str, int]]:
+    return [(entry.sha256, entry.size) for entry in changes.put.values() if entry.sha256]
+
+
+def record_artifact(tx: Transaction, run: Run, content: Artifact, job: Job | None) -> None:
+    latest = _latest_artifact(tx, run)
+    if latest is None or latest.sha256 != content.sha256:
+        # A job is killed at the deadline and reports just after it.
+        at = min(tx.now, run.deadline)
+        job_id = job.id if job else None
+        tx.add(ArtifactVersion(run_id=run.id, sha256=content.sha256, size=content.size, at=at, job_id=job_id))
+
+
+def artifact_history(tx: Transaction, run: Run) -> list[Artifact]:
+    """Each distinct artifact that the run wrote, the latest first."""
+    rows = tx.session.execute(
+        sa.select(ArtifactVersion.sha256, ArtifactVersion.size)
+        .where(ArtifactVersion.run_id == run.id)
+        .order_by(ArtifactVersion.id.desc())
+    )
+    return list(dict.fromkeys(Artifact(sha256=sha256, size=size) for sha256, size in rows))
+
+
+def _latest_artifact(tx: Transaction, run: Run) -> ArtifactVersion | None:
+    # Whoever adds a version inserts it at once, and the run's other changes can wait for one flush.
+    with tx.session.no_autoflush:
+        return tx.session.scalar(_LATEST_ARTIFACT, {"run": run.id})
+
+
+def _advance(
+    tx: Transaction, run: Run, changes: Changes, *, job: Job | None = None, path: str | None = None
+) -> None:
+    if not changes.put and not changes.deleted:
+        return
+    run.workspace_version += 1
+    growth = manifests.apply(tx, run.id, run.workspace_version, changes)
+    run.workspace_bytes += growth.bytes
+    run.workspace_files += growth.files
+    run.stored_bytes += growth.stored_bytes
+    run.stored_files += growth.stored_files
+    job_id = job.id if job else None
+    tx.add(
+        WorkspaceVersion(run_id=run.id, version=run.workspace_version, at=tx.now, job_id=job_id, path=path)
+    )
+
+
+def _existing(tx: Transaction, run: Run, area: Area, path: str) -> FileEntry:
+    found = manifests.entry(tx, tree(tx, run, area), path)
+    if found is None:
+        for folder, entry in manifests.lookup(tx, tree(tx, run, area), paths.ancestors(path)).items():
+            if entry.target:
+                raise Refusal(Code.NOT_FOUND, _not_a_file(area, folder, entry, path.removeprefix(folder)))
+        hint = "; a job's files appear when it ends" if area is Area.WORK else ""
+        raise Refusal(Code.NOT_FOUND, f"{_shown(area, path)} does not exist{hint}")
+    return found
+
+
+def _not_a_file(area: Area, path: str, entry: FileEntry, below: str = "") -> str:
+    if _in_data(entry):
+        real = quoted(f"{entry.target}{below}", 200)
+        return f"{_shown(area, path)} is a symlink into /data, and only jobs follow symlinks; ask for {real}"
+    advice = "only jobs follow symlinks, so copy the file" if entry.target else "name a file in it"
+    return f"{_shown(area, path)} is a {entry.type}; {advice}"
+
+
+def _in_data(entry: FileEntry) -> bool:
+    return f"{entry.target}/".startswith("/data/")
+
+
+def _shown(area: Area, path: str) -> str:
+    return quoted(f"/{area}/{path}", 200)

@@ -1,0 +1,1 @@
+"""What workers share with the controller. Nothing here knows SQL."""

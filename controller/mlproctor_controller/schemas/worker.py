@@ -1,0 +1,208 @@
+"""What workers and the controller say to each other. Workers import this, and never the tables."""
+
+from enum import StrEnum
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, model_validator
+
+from mlproctor.operations import Area, Budget, EntryType, Hardware, JobState
+from mlproctor.results import Runtime
+
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Name = Annotated[str, Field(pattern=r"^[^\x00]{1,200}$")]
+Reason = Annotated[str, Field(pattern=r"^[^\x00]*[^\s\x00][^\x00]*$", max_length=2000)]
+Pool = Literal["easy", "medium", "hard"]
+"""The names of scoring's tiers, which workers may not import."""
+Size = Annotated[int, Field(ge=0, lt=2**62)]
+
+READ_ONLY = 0o1000
+"""In the mode of a starter file that its run cannot change. It is never set on a file on disk."""
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class FileEntry(Message):
+    """One path's value in a manifest."""
+
+    type: EntryType
+    sha256: Sha256 | None = None
+    size: Size = 0
+    mode: Annotated[int, Field(ge=0, le=READ_ONLY | 0o777)] = 0o755
+    target: Annotated[str, Field(pattern=r"^[^\x00]+$", max_length=4096)] | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.type is EntryType.FILE) != (self.sha256 is not None):
+            raise ValueError("a file has a hash, and nothing else does")
+        if (self.type is EntryType.SYMLINK) != (self.target is not None):
+            raise ValueError("a symlink has a target, and nothing else does")
+        if self.read_only and self.type is not EntryType.FILE:
+            raise ValueError("only a file can be read-only")
+        return self
+
+    @property
+    def read_only(self) -> bool:
+        return bool(self.mode & READ_ONLY)
+
+    @property
+    def permissions(self) -> int:
+        return self.mode & 0o777
+
+
+DIRECTORY = FileEntry(type=EntryType.DIRECTORY)
+
+
+class Changes(Message):
+    """The difference between two manifests."""
+
+    put: dict[str, FileEntry] = Field(default_factory=dict, fail_fast=True)
+    deleted: list[str] = Field(default_factory=list, fail_fast=True)
+
+
+class Gpu(Message):
+    uuid: Name
+    model: Name
+    memory_mib: Size
+
+
+class NodeReport(Message):
+    """A worker's description of itself, sent when it starts and every few seconds."""
+
+    name: Name
+    boot: Name
+    """New with each start, which tells the controller that the jobs of the last one are gone."""
+    pools: list[Name]
+    hardware: Hardware
+    slots: Annotated[int, Field(ge=1, le=100_000)]
+    gpus: list[Gpu]
+    sandbox: Name
+    runtime: Runtime
+    runtimes: list[Runtime] = Field(default_factory=list)
+    """The named ones, beside its usual `runtime`."""
+    unenforced: list[Name]
+    checkouts: list[Name] = Field(default_factory=list)
+    leaving: bool = False
+    trouble: Name | None = None
+    """Why it is taking no jobs for now."""
+
+    def runtime_called(self, name: str | None) -> Runtime | None:
+        if name is None:
+            return self.runtime
+        return next((each for each in self.runtimes if each.name == name), None)
+
+
+class NodeOrders(Message):
+    closed_runs: list[str]
+    drain: bool
+
+
+class Leased(Message):
+    lease: Name
+    """Chosen by the worker, so that a claim whose answer was lost can be repeated."""
+
+
+class Claim(Leased):
+    node: Name
+
+
+class Assignment(Message):
+    job: str
+    run: str
+    argv: list[str]
+    seed: int
+    seconds: float
+    seconds_to_deadline: float
+    lease_seconds: float
+    gpu_uuid: str | None = None
+    runtime: str | None = None
+    budget: Budget
+    hardware: Hardware
+    data_sha256: str
+    workspace_version: int
+    artifact_path: str
+    storable_bytes: int = 2**62
+    storable_files: int = 2**62
+    listed_files: int = 2**62
+
+
+class ManifestRequest(Leased):
+    area: Area
+    since: Size = 0
+
+
+class FetchRequest(Leased):
+    area: Area
+    paths: list[str]
+
+
+class Artifact(Message):
+    sha256: Sha256
+    size: Size
+
+
+class Output(Message):
+    stdout: str
+    stderr: str
+
+
+class Heartbeat(Leased):
+    output: Output | None = None
+    artifact: Artifact | None = None
+
+
+class OrdersRequest(Leased):
+    wait: NonNegativeFloat = 0
+
+
+class Orders(Message):
+    stop: bool
+    lease_seconds: float
+    """What is left of the lease."""
+
+
+class JobCode(StrEnum):
+    """Why a job ended other than by its own exit."""
+
+    PROGRAM_NOT_FOUND = "program_not_found"
+    TIME_LIMIT = "time_limit"
+    MEMORY_LIMIT = "memory_limit"
+    DISK_LIMIT = "disk_limit"
+    GPU_UNAVAILABLE = "gpu_unavailable"
+    DEADLINE = "deadline"
+    CANCELLED = "cancelled"
+    WORKER_LOST = "worker_lost"
+    NODE_FAULT = "node_fault"
+    NODE_DISK_FULL = "node_disk_full"
+    RUNTIME_MISSING = "runtime_missing"
+
+    @property
+    def state(self) -> JobState:
+        return _STATES.get(self, JobState.FAILED)
+
+
+_STATES = {
+    JobCode.TIME_LIMIT: JobState.TIMED_OUT,
+    JobCode.DEADLINE: JobState.TIMED_OUT,
+    JobCode.MEMORY_LIMIT: JobState.OUT_OF_MEMORY,
+    JobCode.CANCELLED: JobState.CANCELLED,
+    JobCode.WORKER_LOST: JobState.LOST,
+    JobCode.NODE_FAULT: JobState.LOST,
+    JobCode.NODE_DISK_FULL: JobState.LOST,
+    JobCode.RUNTIME_MISSING: JobState.LOST,
+}
+
+
+class Commit(Leased):
+    code: JobCode | None = None
+    exit_code: Annotated[int, Field(ge=0, le=255)] | None = None
+    output: Output | None = None
+    changes: Changes = Changes()
+    skipped: list[str] = Field(default_factory=list, fail_fast=True)
+    wall_seconds: NonNegativeFloat = 0
+    cpu_seconds: NonNegativeFloat = 0
+    peak_memory_bytes: Size = 0
+    concurrent_jobs: Annotated[int, Field(ge=1, le=100_000)] = 1
+    runtime: Runtime | None = None
+    """If it was another than the worker's usual one, as for a GPU job."""

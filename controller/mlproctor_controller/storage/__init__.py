@@ -1,0 +1,1 @@
+"""The database, its tables, blobs, manifests and the transaction."""

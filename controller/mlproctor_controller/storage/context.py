@@ -1,0 +1,71 @@
+"""The controller's resources, which every transaction is opened on."""
+
+import contextlib
+import functools
+import json
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Protocol
+
+import structlog
+
+from mlproctor.operations import RunState
+from mlproctor_catalog.format.task import Task
+from mlproctor_controller.settings import Settings
+from mlproctor_controller.storage.blobs import open_blobs
+from mlproctor_controller.storage.database import Database
+from mlproctor_controller.storage.transaction import TaskContents, Transaction
+
+logger = structlog.get_logger()
+
+
+class Change(NamedTuple):
+    """A run as a commit left it."""
+
+    id: str
+    revision: int
+    state: RunState
+
+
+class Dispatch(Protocol):
+    def publish(self, queue: str, subject: str) -> None:
+        """Put an id on a queue. It may be lost."""
+
+    def backlog(self, queue: str) -> int: ...
+
+
+class Controller:
+    def __init__(self, settings: Settings, queues: Dispatch, database: Database | None = None) -> None:
+        self.settings = settings
+        self.database = database or Database(settings.database_url)
+        self.blobs = open_blobs(settings.blob_url, settings.s3_endpoint)
+        self.watchers: list[Callable[[Change], None]] = []
+        """Called with each changed run after its commit. A hint only: other processes change runs too."""
+        self.unrecorded: list[Callable[[str], bool]] = []
+        """Each says whether this process holds a full disk's refusal, for a run, that it could not record yet."""
+        self.queues = queues
+        self.definition = functools.lru_cache(maxsize=256)(self._read_definition)
+        self.contents: dict[str, TaskContents] = {}
+
+    @contextlib.contextmanager
+    def read(self) -> Iterator[Transaction]:
+        with self.database.session(write=False) as session:
+            yield Transaction(self, session)
+
+    @contextlib.contextmanager
+    def write(self) -> Iterator[Transaction]:
+        with self.database.session(write=True) as session:
+            tx = Transaction(self, session)
+            yield tx
+            session.flush()
+            for check in tx.commit_checks:
+                check(self.database.now(session))
+        for run in tx.changed:
+            for watcher in self.watchers:
+                watcher(Change(run.id, run.revision, run.state))
+        for queue, subject in tx.messages:
+            self.queues.publish(queue, subject)
+        for event, fields in tx.log_events:
+            logger.info(event, **fields)
+
+    def _read_definition(self, document_sha256: str) -> Task:
+        return Task.model_validate(json.loads(self.blobs.read(document_sha256)))

@@ -1,0 +1,47 @@
+"""The database schema. A change here needs a revision in `mlproctor_migrations`."""
+
+from mlproctor_controller.storage.tables import exchanges, reviews, training
+from mlproctor_controller.storage.tables.access import OfficialGrant, Role, SignIn, Team, Token
+from mlproctor_controller.storage.tables.columns import Moment, Table
+from mlproctor_controller.storage.tables.evaluations import Evaluation, EvaluationRequest
+from mlproctor_controller.storage.tables.experiments import Experiment, ExperimentState, ExperimentTask
+from mlproctor_controller.storage.tables.files import ArtifactVersion, TreeEntry, WorkspaceVersion
+from mlproctor_controller.storage.tables.jobs import Job, JobOutput, Node
+from mlproctor_controller.storage.tables.log import Counter, LogEntry, LogKey, LogNode, SignedCheckpoint
+from mlproctor_controller.storage.tables.runs import Run, RunResult
+from mlproctor_controller.storage.tables.tasks import Amendment, CachedCheck, Snapshot, TaskVersion
+
+__all__ = [
+    "Amendment",
+    "ArtifactVersion",
+    "CachedCheck",
+    "Counter",
+    "Evaluation",
+    "EvaluationRequest",
+    "Experiment",
+    "ExperimentState",
+    "ExperimentTask",
+    "Job",
+    "JobOutput",
+    "LogEntry",
+    "LogKey",
+    "LogNode",
+    "Moment",
+    "Node",
+    "OfficialGrant",
+    "Role",
+    "Run",
+    "RunResult",
+    "SignIn",
+    "SignedCheckpoint",
+    "Snapshot",
+    "Table",
+    "TaskVersion",
+    "Team",
+    "Token",
+    "TreeEntry",
+    "WorkspaceVersion",
+    "exchanges",
+    "reviews",
+    "training",
+]

@@ -1,0 +1,75 @@
+"""Jobs, and the nodes that run them."""
+
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ForeignKey, Index, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column
+
+from mlproctor.operations import JobState
+from mlproctor_controller.schemas.worker import JobCode
+from mlproctor_controller.storage.tables.columns import Table
+
+
+class Node(Table):
+    __tablename__ = "nodes"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    report: Mapped[dict[str, Any]]
+    seen_at: Mapped[datetime]
+    draining: Mapped[bool] = mapped_column(default=False)
+
+
+class Job(Table):
+    __tablename__ = "jobs"
+    __table_args__ = (
+        UniqueConstraint("run_id", "number"),
+        UniqueConstraint("run_id", "request_id"),
+        Index(None, "run_id", "state", "number"),
+        Index(None, "lease", "state"),
+        Index(None, "state", "due_at"),
+        Index(None, "state", "team", "queue", "due_at"),
+    )
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"))
+    number: Mapped[int]
+    request_id: Mapped[str | None]
+    argv: Mapped[list[str]]
+    seconds: Mapped[float]
+    gpu: Mapped[bool]
+    gpu_memory_mib: Mapped[int]
+    team: Mapped[str]
+    queue: Mapped[str]
+    created_at: Mapped[datetime]
+    runtime: Mapped[str | None] = mapped_column(default=None)
+    """The name that its task gives, or null for a worker's usual one."""
+    state: Mapped[JobState] = mapped_column(default=JobState.QUEUED)
+    due_at: Mapped[datetime | None] = mapped_column(default=None)
+    """Queued and next in its run: from when the sweeper sees to its ticket. Running: when its lease ends."""
+    lease: Mapped[str | None] = mapped_column(default=None)
+    node: Mapped[str | None] = mapped_column(default=None)
+    gpu_uuid: Mapped[str | None] = mapped_column(default=None)
+    base_version: Mapped[int | None] = mapped_column(default=None)
+    cancel_requested: Mapped[bool] = mapped_column(default=False)
+    started_at: Mapped[datetime | None] = mapped_column(default=None)
+    ended_at: Mapped[datetime | None] = mapped_column(default=None)
+    code: Mapped[JobCode | None] = mapped_column(default=None)
+    exit_code: Mapped[int | None] = mapped_column(default=None)
+    skipped: Mapped[list[str]] = mapped_column(default_factory=list)
+    wall_seconds: Mapped[float] = mapped_column(default=0)
+    cpu_seconds: Mapped[float] = mapped_column(default=0)
+    peak_memory_bytes: Mapped[int] = mapped_column(default=0)
+    concurrent_jobs: Mapped[int] = mapped_column(default=0)
+    conditions: Mapped[dict[str, Any] | None] = mapped_column(default=None)
+    """The hardware, sandbox, runtime and unenforced limits that it had."""
+
+
+class JobOutput(Table):
+    """UTF-8 in binary columns, since output can hold NUL."""
+
+    __tablename__ = "job_outputs"
+
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"), primary_key=True)
+    stdout: Mapped[bytes]
+    stderr: Mapped[bytes]

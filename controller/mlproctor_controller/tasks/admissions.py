@@ -1,0 +1,79 @@
+"""Admission reports. Each lives only in its entry of the log, which operators and auditors alone can read."""
+
+import json
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from mlproctor_catalog.format.admission_report import Admission
+from mlproctor_catalog.format.task import Task
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.errors import Code, Refusal
+from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.storage.tables import LogEntry, TaskVersion
+from mlproctor_controller.storage.transaction import Transaction
+from mlproctor_scoring.audit.entries import Kind
+
+
+class LoggedAdmission(BaseModel):
+    log_index: int
+    at: str
+    by: str
+    admission: Admission
+
+
+class LoggedRefusal(BaseModel):
+    log_index: int
+    suspends: bool
+
+
+def require_passed(task: Task, admission: Admission | None) -> Admission:
+    if admission is None:
+        fault = "it comes with no admission report"
+    elif (admission.task, admission.task_sha256) != (task.id, task.sha256()):
+        fault = "its admission report is of another task, or of another version"
+    elif not admission.admitted:
+        fault = "its admission report is not a pass"
+    else:
+        return admission
+    raise Refusal(Code.BAD_REQUEST, f"{task.id} cannot be installed: {fault}; use `proctor task add`")
+
+
+def record_refusal(tx: Transaction, caller: Caller, admission: Admission) -> LoggedRefusal:
+    """A platform's probes may come after the task was installed. A bypass among them stops new runs of it."""
+    if admission.admitted:
+        raise Refusal(Code.BAD_REQUEST, "this report is a pass, not a refusal; install the task with it")
+    version = tx.session.get(TaskVersion, admission.task_sha256) if admission.task_sha256 else None
+    suspends = version is not None and admission.bypasses > 0
+    if version is not None and suspends:
+        version.suspended = True
+        tx.session.flush()  # The log's counter is locked last.
+    index = log_entries.append(
+        tx,
+        Kind.TASK_REFUSED,
+        by=caller.name,
+        task=admission.task,
+        task_sha256=admission.task_sha256,
+        suspends=suspends,
+        admission=admission.model_dump(mode="json"),
+    )
+    return LoggedRefusal(log_index=index, suspends=suspends)
+
+
+def history(tx: Transaction, task_id: str | None = None) -> list[LoggedAdmission]:
+    """Passes and refusals, oldest first."""
+    query = sa.select(LogEntry.position, LogEntry.entry).where(
+        LogEntry.kind.in_((Kind.TASK_ADMITTED, Kind.TASK_REFUSED))
+    )
+    entries = ((at, json.loads(entry)) for at, entry in tx.session.execute(query.order_by(LogEntry.position)))
+    return [
+        LoggedAdmission(log_index=index, at=entry["at"], by=entry["by"], admission=entry["admission"])
+        for index, entry in entries
+        if task_id in (None, entry["task"])
+    ]
+
+
+def is_latest(tx: Transaction, admission: Admission) -> bool:
+    """Whether the log already ends, for this version, with this very report."""
+    reports = [each.admission for each in history(tx, admission.task)]
+    return [each for each in reports if each.task_sha256 == admission.task_sha256][-1:] == [admission]

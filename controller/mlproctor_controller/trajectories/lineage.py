@@ -1,0 +1,209 @@
+"""Where an artifact came from: what made it, and what was in the workspace then, and so on back.
+
+A sandbox does not record which files a job opened, so this lists what was present, and not what was read.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from datetime import datetime
+from enum import StrEnum
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from mlproctor.operations import EntryType, JobState, RunState
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.errors import Code, Refusal
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.storage.tables import (
+    ArtifactVersion,
+    Evaluation,
+    Job,
+    Run,
+    TreeEntry,
+    WorkspaceVersion,
+)
+from mlproctor_controller.storage.transaction import Transaction
+from mlproctor_controller.trajectories import sealing
+
+RUNS = 20
+JOBS = 100
+FILES_PER_JOB = 200
+FILES = 2000
+ARGV_CHARACTERS = 2000
+
+
+class Maker(StrEnum):
+    JOB = "job"
+    DRAFT = "draft"
+    WRITE = "write"
+    STARTER = "starter"
+
+
+class Origin(BaseModel):
+    by: Maker
+    job: str | None
+    version: int | None
+    """The version of the workspace that first held it. A draft was never in one."""
+    at: datetime
+
+
+class PresentFile(BaseModel):
+    path: str
+    sha256: str | None
+    target: str | None
+    size: int
+    made: Origin
+
+
+class Ancestor(BaseModel):
+    job: str
+    number: int
+    argv: list[str]
+    argv_cut: bool
+    state: JobState
+    base_version: int
+    present: list[PresentFile]
+    """The files and symlinks of `/work` when the job started, the newest first."""
+    more_present: bool
+
+
+class RunLineage(BaseModel):
+    run: str
+    task: str
+    team: str
+    path: str
+    data_sha256: str
+    slot: int | None
+    """Null if the run never had these bytes evaluated."""
+    made: Origin
+    copy_of: PresentFile | None
+    """For a direct write, the latest file before it that a job had left with the same bytes."""
+    jobs: list[Ancestor]
+    """The job that made the artifact or its original, and then the nearest first."""
+    more_jobs: bool
+
+
+class Lineage(BaseModel):
+    artifact_sha256: str
+    runs: list[RunLineage]
+    """The newest first."""
+    more_runs: bool
+
+
+def trace(tx: Transaction, caller: Caller, sha256: str, run_id: str | None = None) -> Lineage:
+    recorded = sa.union(
+        sa.select(ArtifactVersion.run_id).where(ArtifactVersion.sha256 == sha256),
+        sa.select(Evaluation.run_id).where(Evaluation.artifact_sha256 == sha256),
+    )
+    query = sa.select(Run).where(Run.id.in_(recorded), Run.state == RunState.FINISHED)
+    if run_id is not None:
+        sealing.finished(tx, caller, run_id)
+        query = query.where(Run.id == run_id)
+    query = query.where(*run_state.visible_to(caller)).order_by(Run.position.desc())
+    found = tx.session.scalars(query.limit(RUNS + 1)).all()
+    if not found:
+        subject = f"the run {run_id} did not record" if run_id else "no finished run of this token's recorded"
+        raise Refusal(
+            Code.NOT_FOUND, f"{subject} the artifact {sha256}; `proctor audit find` lists artifacts"
+        )
+    return Lineage(
+        artifact_sha256=sha256,
+        runs=[_of_run(tx, run, sha256) for run in found[:RUNS]],
+        more_runs=len(found) > RUNS,
+    )
+
+
+def _of_run(tx: Transaction, run: Run, sha256: str) -> RunLineage:
+    evaluation = tx.session.scalar(
+        sa.select(Evaluation).where(Evaluation.run_id == run.id, Evaluation.artifact_sha256 == sha256)
+    )
+    made = _origin(tx, run, sha256, evaluation.workspace_version if evaluation else run.workspace_version)
+    copy_of = None
+    if made.by is Maker.WRITE:
+        same = (
+            TreeEntry.sha256 == sha256,
+            TreeEntry.added < made.version,
+            WorkspaceVersion.job_id.is_not(None),
+        )
+        copy_of = next(_files(tx, run, 1, *same), None)
+    first = copy_of.made.job if copy_of else made.job
+    waiting = deque([first] if first else [])
+    seen, room = set(waiting), FILES
+    jobs: list[Ancestor] = []
+    while waiting and room and len(jobs) < JOBS:
+        jobs.append(_ancestor(tx, run, waiting.popleft(), min(room, FILES_PER_JOB)))
+        room -= len(jobs[-1].present)
+        for file in jobs[-1].present:
+            if file.made.job and file.made.job not in seen:
+                seen.add(file.made.job)
+                waiting.append(file.made.job)
+    return RunLineage(
+        run=run.id,
+        task=run.task_id,
+        team=run.team,
+        path=tx.task(run).artifact_path,
+        data_sha256=tx.task_version(run).data_sha256,
+        slot=evaluation.slot if evaluation else None,
+        made=made,
+        copy_of=copy_of,
+        jobs=jobs,
+        more_jobs=bool(waiting),
+    )
+
+
+def _origin(tx: Transaction, run: Run, sha256: str, version: int) -> Origin:
+    """What last put the bytes at the artifact's path, up to `version`. If nothing did, they were a draft."""
+    same = TreeEntry.path == tx.task(run).artifact_path, TreeEntry.sha256 == sha256
+    for file in _files(tx, run, 1, TreeEntry.added <= version, *same):
+        return file.made
+    drafts = sa.select(ArtifactVersion).where(
+        ArtifactVersion.run_id == run.id, ArtifactVersion.sha256 == sha256
+    )
+    draft = tx.session.scalars(drafts.order_by(ArtifactVersion.id.desc()).limit(1)).one()
+    return Origin(by=Maker.DRAFT, job=draft.job_id, version=None, at=draft.at)
+
+
+def _ancestor(tx: Transaction, run: Run, job_id: str, most: int) -> Ancestor:
+    job = tx.session.get_one(Job, job_id)
+    base = job.base_version or 0
+    still_there = sa.or_(TreeEntry.removed.is_(None), TreeEntry.removed > base)
+    present = list(_files(tx, run, most + 1, TreeEntry.added <= base, still_there))
+    argv = list(_shortened(job.argv))
+    return Ancestor(
+        job=job.id,
+        number=job.number,
+        argv=argv,
+        argv_cut=argv != job.argv,
+        state=job.state,
+        base_version=base,
+        present=present[:most],
+        more_present=len(present) > most,
+    )
+
+
+def _files(
+    tx: Transaction, run: Run, most: int, *conditions: sa.ColumnElement[bool]
+) -> Iterator[PresentFile]:
+    made_it = sa.and_(WorkspaceVersion.run_id == TreeEntry.tree, WorkspaceVersion.version == TreeEntry.added)
+    query = (
+        sa.select(TreeEntry, WorkspaceVersion)
+        .join(WorkspaceVersion, made_it)
+        .where(TreeEntry.tree == run.id, TreeEntry.type != EntryType.DIRECTORY, *conditions)
+        .order_by(TreeEntry.added.desc(), TreeEntry.path)
+    )
+    for entry, version in tx.session.execute(query.limit(most)).all():
+        by = Maker.JOB if version.job_id else Maker.WRITE if version.path else Maker.STARTER
+        made = Origin(by=by, job=version.job_id, version=version.version, at=version.at)
+        yield PresentFile(
+            path=entry.path, sha256=entry.sha256, target=entry.target, size=entry.size, made=made
+        )
+
+
+def _shortened(argv: list[str]) -> Iterator[str]:
+    room = ARGV_CHARACTERS
+    for word in argv:
+        if room <= 0:
+            return
+        yield word[:room]
+        room -= len(word) + 1

@@ -1,0 +1,68 @@
+"""The operator's view of the service, and the buttons that steer it."""
+
+from starlette.responses import Response
+
+from mlproctor.operations import EvaluationState
+from mlproctor_controller.jobs import workers
+from mlproctor_controller.lifecycle import finish
+from mlproctor_controller.lifecycle.retry import retry_blocked
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.storage.tables import Role
+from mlproctor_controller.views import lookup, operations
+from mlproctor_controller.views.paging import sliced
+from mlproctor_gateway.dashboard.routing import OPERATORS, Pages
+from mlproctor_gateway.dashboard.visit import Visit, redirect
+
+pages = Pages()
+
+
+@pages.get("/operations", OPERATORS)
+def overview(visit: Visit) -> Response:
+    with visit.controller.read() as tx:
+        context = {
+            "now": tx.now,
+            "pools": operations.pools(tx),
+            "workers": sliced(workers.listing(tx), visit.number("workers")),
+            "draining": operations.draining(tx),
+            "busy_gpus": operations.busy_gpus(tx),
+            "platforms": sliced(operations.platforms(tx), visit.number("platforms")),
+            "blocked": operations.evaluations(tx, EvaluationState.BLOCKED, visit.number("blocked")),
+            "pending": operations.evaluations(tx, EvaluationState.PENDING, visit.number("pending")),
+            "live": lookup.listing(tx, visit.caller, visit.number("live"), live=True),
+        }
+    return visit.show("operations.html", **context)
+
+
+@pages.post("/operations/drain", OPERATORS)
+def drain(visit: Visit) -> Response:
+    return _set_draining(visit, draining=True)
+
+
+@pages.post("/operations/resume", OPERATORS)
+def resume(visit: Visit) -> Response:
+    return _set_draining(visit, draining=False)
+
+
+@pages.post("/runs/{run}/cancel", (Role.TEAM,))
+def cancel(visit: Visit) -> Response:
+    with visit.controller.write() as tx:
+        finish.cancel(tx, visit.caller, run := run_state.find(tx, visit.caller, visit.part("run"), lock=True))
+    return _back(visit, run.id)
+
+
+@pages.post("/runs/{run}/retry", OPERATORS)
+def retry(visit: Visit) -> Response:
+    with visit.controller.write() as tx:
+        run_state.hold_beginnings(tx)  # or a rerun could begin meanwhile
+        retry_blocked(tx, visit.caller, run := run_state.find(tx, visit.caller, visit.part("run"), lock=True))
+    return _back(visit, run.id)
+
+
+def _set_draining(visit: Visit, *, draining: bool) -> Response:
+    with visit.controller.write() as tx:
+        workers.drain(tx, visit.caller, visit.form.get("worker", ""), draining=draining)
+    return redirect("/operations#workers")
+
+
+def _back(visit: Visit, run_id: str) -> Response:
+    return redirect("/operations" if visit.form.get("from") == "operations" else f"/runs/{run_id}")

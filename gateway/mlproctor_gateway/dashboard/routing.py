@@ -1,0 +1,155 @@
+"""What stands before every page: the session, the role, and for a form its size and its proof."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from urllib.parse import parse_qsl, urlencode
+
+import anyio
+import structlog
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Message, Receive, Scope, Send
+
+from mlproctor_controller import limits
+from mlproctor_controller.auth import sessions
+from mlproctor_controller.errors import Code, Refusal
+from mlproctor_controller.storage.tables import Role
+from mlproctor_gateway.dashboard import cookies
+from mlproctor_gateway.dashboard.visit import Visit, redirect
+from mlproctor_gateway.http import auth, errors
+
+ANYONE = None
+READERS = (Role.TEAM, Role.AUDITOR)
+OPERATORS = ()
+FORM_BYTES = 2 * limits.MIB
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+Handler = Callable[[Visit], Response]
+
+
+@dataclass(frozen=True)
+class Page:
+    method: str
+    path: str
+    roles: tuple[Role, ...] | None
+    """Beside the operator. None lets strangers in."""
+    handler: Handler
+    heavy: bool = False
+    """It queues with the gateway's other slow work, and leaves threads free for agents."""
+    body_bytes: int = FORM_BYTES
+
+    def route(self) -> Route:
+        return Route(self.path, self.answer, methods=[self.method], include_in_schema=False)
+
+    async def answer(self, request: Request) -> Response:
+        visit = Visit(request, request.app.state.controller, cookies.read(request))
+        held = visit.secret
+        try:
+            auth.require_text(request)
+            await run_in_threadpool(self._admit, visit)
+            if self.method == "POST":
+                await _read_form(visit, self.body_bytes)
+                cookies.require_own_form(request, visit.secret, visit.form.get("proof", ""))
+            limiter = request.app.state.checkers if self.heavy else None
+            response = await anyio.to_thread.run_sync(self.handler, visit, limiter=limiter)
+        except (Refusal, *errors.OUTAGES) as error:
+            response = _refused(visit, error)
+        response.headers.update(HEADERS)
+        if visit.secret and visit.secret != held:
+            cookies.write(request, response, visit.secret)
+        return response
+
+    def _admit(self, visit: Visit) -> None:
+        if visit.secret:
+            with visit.controller.read() as tx:
+                visit.signed_in = sessions.caller_of(tx, visit.secret)
+        if self.roles is not None:
+            visit.caller.require(*self.roles)
+
+
+class Pages(list[Page]):
+    def get(
+        self, path: str, roles: tuple[Role, ...] | None, *, heavy: bool = False
+    ) -> Callable[[Handler], Handler]:
+        return self._adding(lambda handler: Page("GET", path, roles, handler, heavy))
+
+    def post(
+        self, path: str, roles: tuple[Role, ...] | None, *, heavy: bool = False, body_bytes: int = FORM_BYTES
+    ) -> Callable[[Handler], Handler]:
+        return self._adding(lambda handler: Page("POST", path, roles, handler, heavy, body_bytes))
+
+    def _adding(self, page: Callable[[Handler], Page]) -> Callable[[Handler], Handler]:
+        def add(handler: Handler) -> Handler:
+            self.append(page(handler))
+            return handler
+
+        return add
+
+
+async def not_found(scope: Scope, receive: Receive, send: Send) -> None:
+    """A page for a browser, and the API's refusal for anything else."""
+
+    def missing(visit: Visit) -> Response:
+        raise Refusal(Code.NOT_FOUND, "there is no such page")
+
+    if scope["type"] != "http" or scope["path"].startswith("/v1/"):
+        raise HTTPException(404)
+    if "text/html" not in (request := Request(scope, receive)).headers.get("accept", ""):
+        raise HTTPException(404)
+    response = await Page("GET", scope["path"], ANYONE, missing).answer(request)
+    await response(scope, receive, send)
+
+
+def _refused(visit: Visit, error: Exception) -> Response:
+    if not isinstance(error, Refusal):
+        structlog.get_logger().error("storage failed", cause=repr(getattr(error, "orig", error)))
+    code, message = errors.explained(error)
+    if code == Code.UNAUTHORIZED and visit.signed_in:
+        code, message = Code.FORBIDDEN, "nothing of this name is released"
+    elif code == Code.UNAUTHORIZED and visit.request.method != "POST":
+        return redirect(f"/sign-in?{urlencode({'next': visit.here()})}")
+    elif code == Code.UNAUTHORIZED:
+        message = (
+            "you are not signed in, so nothing was done; sign in in another tab, then go back and reload"
+        )
+    return visit.show("refused.html", errors.STATUSES.get(code, 500), code=code, message=message)
+
+
+async def _read_form(visit: Visit, most: int) -> None:
+    request = visit.request
+    try:
+        body = await auth.read_body(request, most)
+    except Refusal:
+        raise Refusal(
+            Code.TOO_LARGE, f"a form may be {most // limits.MIB} MiB; `proctor verify` checks larger files"
+        ) from None
+
+    async def replay() -> Message:
+        return {"type": "http.request", "body": body}
+
+    try:
+        if request.headers.get("content-type", "").startswith("multipart/form-data"):
+            async with Request(request.scope, replay).form(max_files=1, max_fields=10) as form:
+                for name, value in form.items():
+                    if isinstance(value, UploadFile):
+                        visit.files[name] = await value.read()
+                    else:
+                        visit.form[name] = value
+        else:
+            visit.form = dict(parse_qsl(body.decode(), errors="strict", max_num_fields=200))
+    except (HTTPException, ValueError, LookupError):
+        raise Refusal(Code.BAD_REQUEST, "the form is malformed, or is not UTF-8") from None
+    if any("\0" in value for value in visit.form.values()):
+        raise Refusal(Code.BAD_REQUEST, "the form holds a NUL character")

@@ -1,0 +1,93 @@
+"""A run's workspace, and the agent's two records with the claim check. A file is shown as text or not at all."""
+
+import codecs
+from dataclasses import dataclass
+
+from starlette.responses import Response
+
+from mlproctor.operations import Area, EntryType, RunState
+from mlproctor_controller.reviews import claim_check
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import workspaces
+from mlproctor_controller.schemas import paths
+from mlproctor_controller.schemas.worker import FileEntry
+from mlproctor_controller.storage import manifests
+from mlproctor_controller.storage.blobs import Blobs
+from mlproctor_controller.views import activity
+from mlproctor_controller.views.paging import sliced
+from mlproctor_gateway.dashboard.papers import readable
+from mlproctor_gateway.dashboard.routing import READERS, Pages
+from mlproctor_gateway.dashboard.runs import heading
+from mlproctor_gateway.dashboard.visit import Visit, attachment
+from mlproctor_gateway.http import transfers
+from mlproctor_scoring.manuscripts.claims import Status
+
+pages = Pages()
+
+_SHOWN_BYTES = 64 * 1024
+_CLAIMS = 50
+_WORST_FIRST = (Status.MISSING, Status.WEAK, Status.TRACED)
+
+
+@dataclass(frozen=True)
+class Preview:
+    text: str | None
+    """None for a file that is not text."""
+    whole: bool
+
+
+@pages.get("/runs/{run}/files", READERS)
+def browse(visit: Visit) -> Response:
+    path = _path(visit)
+    with visit.controller.read() as tx:
+        run = activity.find_for_files(tx, visit.caller, visit.part("run"))
+        entry = activity.entry(tx, run, path)
+        page = activity.folder(tx, run, path, visit.number()) if entry.type is EntryType.DIRECTORY else None
+        context = heading(tx, run) | {"path": path, "entry": entry, "page": page}
+    return visit.show("run_files.html", **context, preview=_preview(visit.controller.blobs, entry))
+
+
+@pages.get("/runs/{run}/download", READERS)
+def download(visit: Visit) -> Response:
+    path = _path(visit)
+    with visit.controller.read() as tx:
+        file = workspaces.file(
+            tx, activity.find_for_files(tx, visit.caller, visit.part("run")), Area.WORK, path
+        )
+    response = transfers.download(visit.controller.blobs, file, visit.request.headers.get("range", ""))
+    response.headers.update(attachment(path.rpartition("/")[2]))
+    return response
+
+
+@pages.get("/runs/{run}/records", READERS, heavy=True)
+def records(visit: Visit) -> Response:
+    with visit.controller.read() as tx:
+        run = activity.find_for_files(tx, visit.caller, visit.part("run"))
+        context, found = heading(tx, run), manifests.lookup(tx, run.id, list(run_state.RECORDS))
+    written = {
+        name: _preview(visit.controller.blobs, found[name]) if name in found else None
+        for name in run_state.RECORDS
+    }
+    # A live run's check is made anew each time, so it waits to be asked for.
+    wanted = run.state is RunState.FINISHED or visit.query("check")
+    checked = readable(lambda: claim_check.check(visit.controller, visit.caller, run.id)) if wanted else None
+    claims = [(each.name, claim) for each in (checked.documents if checked else ()) for claim in each.claims]
+    claims.sort(key=lambda named: _WORST_FIRST.index(named[1].status))
+    page = sliced(claims, visit.number(), _CLAIMS)
+    return visit.show(
+        "run_records.html", **context, written=written, asked=run_state.RECORDS, checked=checked, page=page
+    )
+
+
+def _path(visit: Visit) -> str:
+    return paths.locate(Area.WORK, visit.request.query_params.get("path", ""))[1]
+
+
+def _preview(blobs: Blobs, entry: FileEntry) -> Preview | None:
+    if entry.sha256 is None:
+        return None
+    whole = entry.size <= _SHOWN_BYTES
+    data = b"".join(blobs.stream(entry.sha256, 0, min(entry.size, _SHOWN_BYTES)))
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    text = codecs.getincrementaldecoder(encoding)("backslashreplace").decode(data, whole)
+    return Preview(None if "\0" in text else text, whole)

@@ -1,0 +1,1 @@
+"""Errors, authentication and bounded bodies."""

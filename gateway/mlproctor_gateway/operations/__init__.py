@@ -1,0 +1,1 @@
+"""The agent operations, whichever transport brought them."""

@@ -1,0 +1,92 @@
+"""The one path of every agent operation, whichever way it came: perform it, wait if asked to, and record it."""
+
+import asyncio
+from typing import Any
+
+import anyio
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import State
+
+from mlproctor import operations as ops
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.storage.context import Controller
+from mlproctor_controller.storage.tables import Role, Run
+from mlproctor_controller.storage.transaction import Transaction
+from mlproctor_controller.trajectories import events, usage
+from mlproctor_gateway.operations.call_record import CallRecord, observation
+from mlproctor_gateway.operations.handlers import HANDLERS, LongPoll, Poll
+from mlproctor_gateway.operations.long_poll import Waiters
+
+# `finish` and `report` are among them only when they changed nothing; otherwise they have recorded themselves.
+_POLLS = (ops.Ping, ops.Status, ops.JobStatus, ops.EvaluationStatus, ops.Finish, ops.Report)
+
+
+async def perform(gateway: State, record: CallRecord, request: ops.Request[Any]) -> ops.Reply:
+    record.set_request(request.op, request.model_dump(mode="json", exclude_defaults=True, exclude={"base64"}))
+    async with record.refusals():
+        reply = await _answer(gateway, record, request)
+    if isinstance(reply, ops.BeginReply):
+        record.run_id = reply.run
+    is_recorded = reply == record.recorded_reply or (
+        isinstance(request, ops.Report) and not usage.is_empty(request)
+    )
+    if not is_recorded:
+        await record.record_reply(observation(reply), poll=isinstance(request, _POLLS))
+    return reply
+
+
+async def _answer(gateway: State, record: CallRecord, request: ops.Request[Any]) -> ops.Reply:
+    if isinstance(request, ops.RunRequest):
+        record.caller.require(Role.TEAM, Role.RUN)
+    if isinstance(request, ops.Finish | ops.Report):
+        await record.catch_up()
+    handler = HANDLERS[type(request)]
+    if isinstance(handler, LongPoll):
+        return await _await(gateway.controller, gateway.waiters, record, request, handler)
+    # Checks start child processes, so they queue apart and leave the other threads free.
+    limiter = gateway.checkers if isinstance(request, ops.Validate) else None
+    return await anyio.to_thread.run_sync(
+        handler, gateway.controller, record.caller, request, limiter=limiter
+    )
+
+
+async def _await(
+    controller: Controller, waiters: Waiters, record: CallRecord, request: Any, handler: LongPoll
+) -> ops.Reply:
+    poll: Poll | None = None
+
+    def see(tx: Transaction, found: Run | None) -> tuple[ops.Reply, bool]:
+        nonlocal poll
+        run = run_state.require_seen(record.caller, request.run, found)
+        poll = poll or handler.act(tx, run, request)
+        waiter.revision, record.run = run.revision, run
+        return poll(tx, run)
+
+    def change() -> tuple[ops.Reply, bool]:
+        recorded_reply = None
+        with controller.write() as tx:
+            run = run_state.find(tx, record.caller, request.run, lock=True)
+            state = run.state
+            reply, final = see(tx, run)
+            # The call that closes a run may wait until after the seal, so it is recorded now.
+            if run.state is not state and (call := record.call({"observation": observation(reply)})):
+                events.record(tx, [call])
+                recorded_reply = reply
+        record.recorded_reply = recorded_reply
+        return reply, final
+
+    clock = asyncio.get_running_loop().time
+    end = clock() + min(request.wait, ops.MAX_WAIT_SECONDS)
+    # Listen before looking, or a change between the two would be missed.
+    with waiters.on(request.run) as waiter:
+        first = run_in_threadpool(change) if handler.writes else waiters.polls.read(request.run, see)
+        reply, final = await first
+        while not final and clock() < end and not waiters.closing:
+            try:
+                async with asyncio.timeout_at(end):
+                    await waiter.changed.wait()
+            except TimeoutError:
+                end = 0  # the loop's clock is coarse, and may not have reached it
+            waiter.changed.clear()
+            reply, final = await waiters.polls.read(request.run, see)
+    return reply

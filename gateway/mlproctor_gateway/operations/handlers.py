@@ -1,0 +1,171 @@
+"""What each agent operation asks of the controller. These block, so they run on threads."""
+
+import base64
+import binascii
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import structlog
+
+from mlproctor import __version__
+from mlproctor import operations as ops
+from mlproctor_controller import limits
+from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.errors import Code, Refusal
+from mlproctor_controller.evaluations import submissions, validation
+from mlproctor_controller.jobs import requests as job_requests
+from mlproctor_controller.lifecycle import begin, finish
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import workspaces
+from mlproctor_controller.schemas.worker import Artifact
+from mlproctor_controller.storage.context import Controller
+from mlproctor_controller.storage.tables import Role, Run
+from mlproctor_controller.storage.transaction import Transaction
+from mlproctor_controller.trajectories import usage
+from mlproctor_scoring.errors import CheckCrashed
+
+logger = structlog.get_logger()
+
+Poll = Callable[[Transaction, Run], tuple[ops.Reply, bool]]
+"""Reads a reply, and says whether it is final. A long-poll repeats it."""
+
+
+@dataclass(frozen=True)
+class LongPoll:
+    """An operation that may be waited on: `act` does its work once, and says what to watch."""
+
+    act: Callable[[Transaction, Run, Any], Poll]
+    writes: bool
+
+
+def _ping(controller: Controller, caller: Caller, request: ops.Ping) -> ops.Reply:
+    run = caller.name if caller.role is Role.RUN else None
+    return ops.PingReply(protocol=ops.PROTOCOL, version=__version__, run=run)
+
+
+def _begin(controller: Controller, caller: Caller, request: ops.Begin) -> ops.Reply:
+    with controller.write() as tx:
+        return begin.begin(tx, caller, request)
+
+
+def _task(controller: Controller, caller: Caller, request: ops.GetTask) -> ops.Reply:
+    with controller.read() as tx:
+        return run_state.briefing(tx, run_state.find(tx, caller, request.run))
+
+
+def _list(controller: Controller, caller: Caller, request: ops.List) -> ops.Reply:
+    with controller.read() as tx:
+        return workspaces.listing(tx, run_state.find(tx, caller, request.run), request)
+
+
+def _read(controller: Controller, caller: Caller, request: ops.Read) -> ops.Reply:
+    with controller.read() as tx:
+        file = workspaces.file(tx, run_state.find(tx, caller, request.run), request.area, request.path)
+    content = controller.blobs.read(file.sha256, request.offset, min(request.limit, limits.READ_BYTES))
+    eof = request.offset + len(content) >= file.size
+    return ops.ReadReply(
+        base64=base64.b64encode(content).decode(), size=file.size, eof=eof, sha256=file.sha256
+    )
+
+
+def _write(controller: Controller, caller: Caller, request: ops.Write) -> ops.Reply:
+    try:
+        # The base64 command wraps its lines.
+        content = base64.b64decode(request.base64.encode().translate(None, b" \t\r\n"), validate=True)
+    except binascii.Error as error:
+        raise Refusal(Code.BAD_REQUEST, f"'base64' is not standard, padded base64: {error}") from None
+    with controller.read() as tx:
+        workspaces.room_for(
+            tx, run_state.find(tx, caller, request.run), request.area, request.path, len(content)
+        )
+    stored = Artifact(sha256=controller.blobs.put(content), size=len(content))
+    with controller.write() as tx:
+        run = run_state.find(tx, caller, request.run, lock=True)
+        return workspaces.write(tx, run, request.path, stored, request.if_sha256)
+
+
+def _validate(controller: Controller, caller: Caller, request: ops.Validate) -> ops.Reply:
+    with controller.read() as tx:
+        run = run_state.find(tx, caller, request.run)
+        task = tx.task(run)
+        try:
+            artifact = workspaces.artifact(tx, run, request.path)
+        except Refusal as refusal:
+            if refusal.code is not Code.NO_ARTIFACT:
+                raise
+            return ops.ValidateReply(valid=False, problems=[str(refusal)], repairs=[], sha256=None)
+    try:
+        (check,) = validation.until_valid(controller, task, [artifact])
+    except CheckCrashed:
+        logger.exception("could not check an artifact", run=run.id)
+        raise Refusal(
+            Code.UNAVAILABLE, "the checker failed, which is not the file's fault; try again"
+        ) from None
+    return ops.ValidateReply(**check.model_dump(), sha256=artifact.sha256)
+
+
+def _report(controller: Controller, caller: Caller, request: ops.Report) -> ops.Reply:
+    with controller.read() if usage.is_empty(request) else controller.write() as tx:
+        return usage.add(tx, caller, run_state.find(tx, caller, request.run), request)
+
+
+def _poll_run(tx: Transaction, run: Run) -> tuple[ops.Reply, bool]:
+    return run_state.status(tx, run), run.state is ops.RunState.FINISHED
+
+
+def _poll_job(job_id: str) -> Poll:
+    def poll(tx: Transaction, run: Run) -> tuple[ops.Reply, bool]:
+        job = job_requests.find(tx, run, job_id)
+        return job_requests.view(tx, job), job.state.final
+
+    return poll
+
+
+def _finish(tx: Transaction, run: Run, request: ops.Finish) -> Poll:
+    finish.close(tx, run, ops.StopReason.FINISHED)
+    return _poll_run
+
+
+def _evaluate(tx: Transaction, run: Run, request: ops.Evaluate) -> Poll:
+    evaluation_id = submissions.freeze(tx, run, request.request_id).id
+
+    def poll(tx: Transaction, run: Run) -> tuple[ops.Reply, bool]:
+        evaluation = submissions.find(tx, run, evaluation_id)
+        return submissions.view(tx, run, evaluation), evaluation.state.final
+
+    return poll
+
+
+def _evaluation_status(tx: Transaction, run: Run, request: ops.EvaluationStatus) -> Poll:
+    def poll(tx: Transaction, run: Run) -> tuple[ops.Reply, bool]:
+        made = submissions.of_run(tx, run)
+        awaited = [submissions.find(tx, run, request.evaluation)] if request.evaluation else made
+        views = [submissions.view(tx, run, evaluation) for evaluation in made]
+        reply = ops.EvaluationsReply(evaluations=views, submissions_left=run.submissions_left)
+        return reply, all(evaluation.state.final for evaluation in awaited)
+
+    return poll
+
+
+HANDLERS: dict[type[ops.Request[Any]], Callable[[Controller, Caller, Any], ops.Reply] | LongPoll] = {
+    ops.Ping: _ping,
+    ops.Begin: _begin,
+    ops.GetTask: _task,
+    ops.List: _list,
+    ops.Read: _read,
+    ops.Write: _write,
+    ops.Validate: _validate,
+    ops.Report: _report,
+    ops.Status: LongPoll(lambda tx, run, request: _poll_run, writes=False),
+    ops.StartJob: LongPoll(
+        lambda tx, run, request: _poll_job(job_requests.start(tx, run, request).id), writes=True
+    ),
+    ops.JobStatus: LongPoll(lambda tx, run, request: _poll_job(request.job), writes=False),
+    ops.Cancel: LongPoll(
+        lambda tx, run, request: _poll_job(job_requests.cancel(tx, run, request.job).id), writes=True
+    ),
+    ops.Evaluate: LongPoll(_evaluate, writes=True),
+    ops.EvaluationStatus: LongPoll(_evaluation_status, writes=False),
+    ops.Finish: LongPoll(_finish, writes=True),
+}

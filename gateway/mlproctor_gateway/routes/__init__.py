@@ -1,0 +1,1 @@
+"""One file for each resource. Each exports `ROUTERS`."""

@@ -1,0 +1,260 @@
+"""Declaring, following, closing and exporting experiments."""
+
+import json
+from datetime import datetime
+from typing import Annotated, Any
+
+from fastapi import Query, Response
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+
+from mlproctor_controller.audit import receipts, visibility
+from mlproctor_controller.errors import Code, Refusal
+from mlproctor_controller.experiments import attempts, declarations, plans, totals
+from mlproctor_controller.experiments import statistics as experiment_statistics
+from mlproctor_controller.experiments.declarations import CellState
+from mlproctor_controller.experiments.plans import Declaration, Plan
+from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.results import compute
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.schemas.worker import Reason
+from mlproctor_controller.storage.tables import Experiment, ExperimentState, Role, Run
+from mlproctor_controller.storage.transaction import Transaction
+from mlproctor_gateway.http import auth
+from mlproctor_gateway.http.auth import AnyCaller, TheCaller, TheController
+from mlproctor_scoring.audit.entries import Totalled
+from mlproctor_scoring.audit.report import ExperimentReport, report
+from mlproctor_scoring.errors import ScoringError
+from mlproctor_scoring.stats.experiments import Observations, pool, statistics
+
+public = auth.public_router()
+readers = auth.router(Role.TEAM, Role.AUDITOR)
+owners = auth.router(Role.TEAM)
+operators = auth.router()
+ROUTERS = [owners, readers, operators, public]
+
+
+class ExperimentSummary(BaseModel):
+    id: str
+    team: str
+    system: str
+    profile: dict[str, Any]
+    state: ExperimentState
+    track: str
+    protocol_sha256: str
+    tasks: list[str]
+    seeds: list[int]
+    declared_at: datetime
+    ended_at: datetime | None
+    reason: str | None
+    released: bool
+    overall: float | None
+
+
+class Attempt(BaseModel):
+    run: str
+    experiment_attempt: int | None
+    state: str
+    status: str | None
+    raw_score: str | None
+    score: float | None
+
+
+class Cell(BaseModel):
+    task: str
+    seed: int
+    state: CellState
+    runs: list[Attempt]
+
+
+class ExperimentDetail(ExperimentSummary):
+    cells: list[Cell]
+
+
+class Abandonment(BaseModel):
+    reason: Reason
+
+
+@owners.post("/v1/experiment-plans")
+def plan_declaration(declaration: Declaration, controller: TheController, caller: TheCaller) -> Plan:
+    """What a declaration would spend, and what blocks it. Nothing is stored."""
+    with controller.read() as tx:
+        return plans.for_declaration(tx, caller, declaration)
+
+
+@owners.post("/v1/experiments")
+def declare(declaration: Declaration, controller: TheController, caller: TheCaller) -> ExperimentDetail:
+    """Declare a system, tasks and seeds, before any run. Repeating it under its `id` is safe."""
+    with controller.write() as tx:
+        return _detail(tx, declarations.declare(tx, caller, declaration))
+
+
+@readers.get("/v1/experiments")
+def list_experiments(
+    controller: TheController,
+    caller: TheCaller,
+    before: str | None = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+) -> list[ExperimentSummary]:
+    """List experiments, abandoned ones too, newest first. `before` is the last id of the page before."""
+    with controller.read() as tx:
+        return [_summary(tx, each) for each in declarations.listing(tx, caller, before, limit)]
+
+
+@readers.get("/v1/experiments/{experiment}")
+def read_experiment(experiment: str, controller: TheController, caller: TheCaller) -> ExperimentDetail:
+    """An experiment, with every attempt at each task and seed."""
+    with controller.read() as tx:
+        return _detail(tx, declarations.find(tx, caller, experiment))
+
+
+@readers.get("/v1/experiments/{experiment}/plan")
+def plan_remainder(experiment: str, controller: TheController, caller: TheCaller) -> Plan:
+    """What the runs that are still to be begun would spend, and what blocks them."""
+    with controller.read() as tx:
+        return declarations.remaining_plan(tx, caller, declarations.find(tx, caller, experiment))
+
+
+@owners.post("/v1/experiments/{experiment}/close")
+def close(experiment: str, controller: TheController, caller: TheCaller) -> ExperimentDetail:
+    """Fix the totals. Unresolved runs are refused, and those never started count as zero."""
+    with controller.write() as tx:
+        found = declarations.find(tx, caller, experiment, lock=True)
+        totals.close(tx, caller, found)
+        return _detail(tx, found)
+
+
+@owners.post("/v1/experiments/{experiment}/abandon")
+def abandon(
+    experiment: str, request: Abandonment, controller: TheController, caller: TheCaller
+) -> ExperimentDetail:
+    """Give an experiment up. It stays listed."""
+    with controller.write() as tx:
+        found = declarations.find(tx, caller, experiment, lock=True)
+        declarations.abandon(tx, caller, found, request.reason)
+        return _detail(tx, found)
+
+
+@operators.post("/v1/experiments/{experiment}/release")
+def release(experiment: str, controller: TheController, caller: TheCaller) -> ExperimentDetail:
+    """Make a closed experiment's report, bundle and receipts public."""
+    with controller.write() as tx:
+        found = declarations.find(tx, caller, experiment, lock=True)
+        visibility.release_experiment(tx, caller, found)
+        return _detail(tx, found)
+
+
+@public.get("/v1/experiments/{experiment}/report")
+def read_report(
+    experiment: str, controller: TheController, caller: AnyCaller, control: str | None = None
+) -> ExperimentReport:
+    """Totals, intervals, coverage and conditions. For its team and auditors, and public once released.
+
+    `control` is another experiment, whose runs are the baseline of the benchmarks' statistics.
+    """
+    with controller.read() as tx:
+        found = visibility.experiment(tx, caller, experiment)
+        ledger, history = totals.ledger(tx, found), totals.history(tx, found)
+        other = None if control is None else visibility.experiment(tx, caller, control)
+        against = experiment_statistics.of(tx, other, with_actions=False) if other else None
+        own = experiment_statistics.of(tx, found) if other else experiment_statistics.for_itself(tx, found)
+    try:
+        benchmarks = own and statistics(pool([own], against))
+    except ScoringError as error:
+        raise Refusal(Code.BAD_REQUEST, str(error)) from None
+    made = report(ledger, found.state.value, list(history.values()))
+    return made.model_copy(update={"benchmarks": benchmarks})
+
+
+@public.get("/v1/experiments/{experiment}/observations")
+def read_observations(experiment: str, controller: TheController, caller: AnyCaller) -> Observations:
+    """The raw scores, constants and counts of actions behind the benchmarks' statistics. For the report's readers."""
+    with controller.read() as tx:
+        return experiment_statistics.of(tx, visibility.experiment(tx, caller, experiment))
+
+
+@owners.post("/v1/experiments/{experiment}/attempts")
+def score_attempts(experiment: str, controller: TheController, caller: TheCaller) -> attempts.Progress:
+    """Have the attempts of an ended experiment's runs scored. Repeating it is safe."""
+    with controller.read() as tx:
+        wanted = attempts.runs_to_score(tx, declarations.find(tx, caller, experiment))
+    for run in wanted:  # One by one, so that a large experiment does not hold the log's lock.
+        with controller.write() as tx:
+            attempts.request(tx, caller, run_state.lock(tx, run))
+    return read_attempts(experiment, controller, caller)
+
+
+@readers.get("/v1/experiments/{experiment}/attempts")
+def read_attempts(experiment: str, controller: TheController, caller: TheCaller) -> attempts.Progress:
+    """How many versions of its runs' artifacts are in each state."""
+    with controller.read() as tx:
+        return attempts.progress(tx, declarations.find(tx, caller, experiment))
+
+
+@owners.post("/v1/runs/{run}/attempts")
+def score_run_attempts(run: str, controller: TheController, caller: TheCaller) -> attempts.Attempts:
+    """Have a finished offline run's unsubmitted artifacts scored. Later results count each as test feedback."""
+    with controller.write() as tx:
+        found = run_state.find(tx, caller, run, lock=True)
+        attempts.request(tx, caller, found)
+        return attempts.view(tx, found)
+
+
+@readers.get("/v1/runs/{run}/attempts")
+def read_run_attempts(run: str, controller: TheController, caller: TheCaller) -> attempts.Attempts:
+    """Each version of a finished run's artifact, with its raw score where it has one."""
+    with controller.read() as tx:
+        return attempts.view(tx, run_state.find(tx, caller, run))
+
+
+@public.get("/v1/experiments/{experiment}/bundle")
+def read_bundle(experiment: str, controller: TheController, caller: AnyCaller) -> Response:
+    """All that is needed to verify a closed experiment offline. Its readers are the report's."""
+    return JSONResponse(receipts.bundle(controller, caller, experiment))
+
+
+def _summary(tx: Transaction, experiment: Experiment) -> ExperimentSummary:
+    declared = declarations.declared(tx, experiment)
+    position = experiment.totals_position
+    overall = None if position is None else log_entries.read(tx, Totalled, position).totals.overall
+    return ExperimentSummary(
+        id=experiment.id,
+        team=declared.team,
+        system=declared.system_id,
+        profile=json.loads(experiment.profile),
+        state=experiment.state,
+        track=declared.track,
+        protocol_sha256=declared.protocol_sha256,
+        tasks=[task.id for task in declared.tasks],
+        seeds=declared.seeds,
+        declared_at=datetime.fromisoformat(declared.at),
+        ended_at=experiment.ended_at,
+        reason=experiment.reason,
+        released=experiment.released,
+        overall=None if overall is None else float(overall),
+    )
+
+
+def _detail(tx: Transaction, experiment: Experiment) -> ExperimentDetail:
+    cells = [
+        Cell(
+            task=cell.version.task_id,
+            seed=cell.seed,
+            state=cell.state(tx),
+            runs=[_attempt(tx, run) for run in cell.attempts],
+        )
+        for cell in declarations.cells(tx, experiment)
+    ]
+    return ExperimentDetail(**dict(_summary(tx, experiment)), cells=cells)
+
+
+def _attempt(tx: Transaction, run: Run) -> Attempt:
+    result = compute.current(tx, run)
+    return Attempt(
+        run=run.id,
+        experiment_attempt=run.experiment_attempt,
+        state=run_state.phase(run, tx.now)[0],
+        status=result.status if result else None,
+        raw_score=result.raw_score if result else None,
+        score=float(result.score) if result and result.score else None,
+    )

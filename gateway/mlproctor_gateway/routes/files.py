@@ -1,0 +1,82 @@
+"""Files of any size, streamed to and from a run."""
+
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.concurrency import run_in_threadpool
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from mlproctor.operations import Area, Read, Write, WriteReply
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import workspaces
+from mlproctor_controller.schemas.worker import Artifact
+from mlproctor_controller.storage.tables import Role
+from mlproctor_gateway.http import auth
+from mlproctor_gateway.http.auth import TheCaller, TheController
+from mlproctor_gateway.http.transfers import download
+from mlproctor_gateway.operations import call_record
+
+router = auth.router(Role.TEAM, Role.RUN)
+ROUTERS = [router]
+
+
+class _FilePath(PathConvertor):
+    # Starlette's own `.*` stops at a newline, and so reads "a\n" as "a".
+    regex = r"[\s\S]*"
+
+
+register_url_convertor("file_path", _FilePath())
+_ROUTE = "/v1/runs/{run}/files/{area}/{path:file_path}"
+
+
+@router.get(_ROUTE, response_class=StreamingResponse)
+async def read_file(
+    run: str, area: Area, path: str, http: Request, controller: TheController, caller: TheCaller
+) -> Response:
+    """Download a file. One `Range` is honoured."""
+
+    def begin() -> tuple[Artifact, Response]:
+        with controller.read() as tx:
+            file = workspaces.file(tx, run_state.find(tx, caller, run), area, path)
+        return file, download(controller.blobs, file, http.headers.get("range", ""))
+
+    seen = call_record.of(http, caller)
+    seen.set_request(Read.op, {"run": run, "area": area.value, "path": path, "stream": True})
+    async with seen.refusals():
+        file, response = await run_in_threadpool(begin)
+    if "content-range" in response.headers:
+        seen.request["range"] = http.headers["range"]
+    await seen.record_reply(
+        {"sha256": file.sha256, "size": file.size, "bytes": int(response.headers["content-length"])}
+    )
+    return response
+
+
+@router.put(_ROUTE)
+async def write_file(
+    run: str, area: Area, path: str, http: Request, controller: TheController, caller: TheCaller
+) -> dict[str, Any]:
+    """Create or replace a file with the body. Nothing changes unless the whole body arrives."""
+
+    def room_for(size: int) -> int:
+        with controller.read() as tx:
+            return workspaces.room_for(tx, run_state.find(tx, caller, run), area, path, size)[1]
+
+    def commit() -> WriteReply:
+        stored = Artifact(sha256=writer.keep(), size=writer.size)
+        with controller.write() as tx:
+            return workspaces.write(tx, run_state.find(tx, caller, run, lock=True), path, stored)
+
+    seen = call_record.of(http, caller)
+    seen.set_request(Write.op, {"run": run, "area": area.value, "path": path, "stream": True})
+    async with seen.refusals():
+        room = await run_in_threadpool(room_for, auth.declared_length(http))
+        with controller.blobs.writer() as writer:
+            async for batch in auth.batches(http):
+                if writer.size + len(batch) > room:
+                    room = await run_in_threadpool(room_for, writer.size + len(batch))
+                await run_in_threadpool(writer.write, batch)
+            written = await run_in_threadpool(commit)
+    await seen.record_reply(call_record.observation(written))
+    return {"ok": True, "result": written}

@@ -1,0 +1,161 @@
+"""Manuscripts, their reviews and their claims."""
+
+import hashlib
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, TypeVar
+
+import anyio
+from fastapi import Path, Request, Response
+from pydantic import BaseModel, ConfigDict
+
+from mlproctor_controller.reviews import blind, claim_check, enrolment, records, report
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.schemas.worker import Name
+from mlproctor_controller.storage.tables import Role
+from mlproctor_gateway.dashboard.papers import readable
+from mlproctor_gateway.http import auth
+from mlproctor_gateway.http.auth import TheCaller, TheController
+from mlproctor_scoring.manuscripts.reviews import Review
+
+reviewers = auth.router(Role.REVIEWER)
+readers = auth.router(Role.TEAM, Role.AUDITOR)
+owners = auth.router(Role.TEAM)
+operators = auth.router()
+ROUTERS = [reviewers, readers, owners, operators]
+
+T = TypeVar("T")
+Number = Annotated[int, Path(ge=0, le=10**12)]
+
+
+class Selected(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    run: Name | None = None
+    task: Name | None = None
+    experiment: Name | None = None
+
+
+class Enrolled(BaseModel):
+    run: str
+    number: int | None
+    """None if the run has not finished, or has no manuscript that passed the desk check."""
+
+
+class AutomatedReview(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    review: Review
+    automation: records.Automation
+
+
+@operators.post("/v1/manuscripts")
+def enrol_manuscripts(selected: Selected, controller: TheController, caller: TheCaller) -> list[Enrolled]:
+    """Put a run's, a task's or an experiment's manuscripts before the reviewers, each under a random number."""
+    with controller.write() as tx:
+        selection = enrolment.select(tx, caller, selected.run, selected.task, selected.experiment)
+        numbers = {each.run_id: each.number for each in enrolment.enrol(tx, caller, selection)}
+        return [Enrolled(run=run.id, number=numbers.get(run.id)) for run in selection.runs]
+
+
+@reviewers.get("/v1/manuscripts")
+def list_manuscripts(controller: TheController, caller: TheCaller) -> list[blind.Assignment]:
+    """List the manuscripts under review, by number, and whether this reviewer has reviewed each."""
+    with controller.read() as tx:
+        return blind.listing(tx, caller)
+
+
+@reviewers.get("/v1/manuscripts/{number}")
+async def read_manuscript(
+    number: Number, http: Request, controller: TheController, caller: TheCaller
+) -> blind.BlindManuscript:
+    """Read a manuscript's text, brief and rubric, with nothing that says whose it is."""
+    return await _apart(http, partial(blind.view, controller, caller, number))
+
+
+@reviewers.get("/v1/manuscripts/{number}/archive", response_class=Response)
+async def download_manuscript(
+    number: Number, http: Request, controller: TheController, caller: TheCaller
+) -> Response:
+    """Download the paper and its code as a zip, without the files' metadata and their makers' names."""
+    content = await _apart(http, partial(blind.archive, controller, caller, number))
+    headers = {
+        "Content-Disposition": f'attachment; filename="manuscript-{number}.zip"',
+        "X-Content-SHA256": hashlib.sha256(content).hexdigest(),
+        "X-Content-Type-Options": "nosniff",
+    }
+    return Response(content, headers=headers, media_type="application/zip")
+
+
+@reviewers.post("/v1/manuscripts/{number}/reviews")
+def add_review(
+    number: Number, review: Review, controller: TheController, caller: TheCaller
+) -> records.StoredReview:
+    """Give this reviewer's one review of a manuscript. An operator, who is not blind, cannot."""
+    with controller.write() as tx:
+        return records.add_review(tx, caller, number, review)
+
+
+@operators.post("/v1/manuscripts/{number}/automated-reviews")
+def add_automated_review(
+    number: Number, made: AutomatedReview, controller: TheController, caller: TheCaller
+) -> records.StoredReview:
+    """Store a model's one review of a manuscript, labelled as automated. The service calls no model itself."""
+    with controller.write() as tx:
+        return records.add_review(tx, caller, number, made.review, made.automation)
+
+
+@operators.post("/v1/manuscripts/{number}/decision")
+def decide_manuscript(
+    number: Number, ruling: records.Ruling, controller: TheController, caller: TheCaller
+) -> records.StoredRuling:
+    """Accept or reject a reviewed manuscript."""
+    with controller.write() as tx:
+        return records.decide(tx, caller, number, ruling)
+
+
+@readers.get("/v1/manuscript-report")
+async def read_manuscript_report(
+    http: Request,
+    controller: TheController,
+    caller: TheCaller,
+    run: str | None = None,
+    task: str | None = None,
+    experiment: str | None = None,
+    claims: bool = True,
+) -> report.ReviewReport:
+    """The funnel, both kinds of review with their agreement, and the effort, of one `run`, `task` or `experiment`."""
+    return await _apart(
+        http, partial(report.report, controller, caller, run, task, experiment, claims=claims)
+    )
+
+
+@readers.get("/v1/runs/{run}/claims")
+async def read_claims(
+    run: str, http: Request, controller: TheController, caller: TheCaller
+) -> claim_check.Claims:
+    """Trace each result figure in a run's manuscript and `SUMMARY.md` to the job that printed it."""
+    return await _apart(http, partial(claim_check.check, controller, caller, run))
+
+
+@owners.post("/v1/runs/{run}/interventions")
+def add_intervention(
+    run: str, intervention: records.Intervention, controller: TheController, caller: TheCaller
+) -> records.StoredIntervention:
+    """Log what a person did for a run: its kind, a note and the minutes that it took."""
+    with controller.write() as tx:
+        return records.intervene(tx, caller, run, intervention)
+
+
+@readers.get("/v1/runs/{run}/interventions")
+def list_interventions(
+    run: str, controller: TheController, caller: TheCaller
+) -> list[records.StoredIntervention]:
+    """List a run's human interventions, oldest first."""
+    with controller.read() as tx:
+        return records.interventions_in(tx, run_state.find(tx, caller, run))
+
+
+async def _apart(http: Request, work: Callable[[], T]) -> T:
+    """Reading a paper starts a child process, so it queues with the other checks and leaves threads free."""
+    return await anyio.to_thread.run_sync(readable, work, limiter=http.app.state.checkers)

@@ -1,0 +1,189 @@
+"""Listing and installing tasks, their admission reports, and the grants for official ones."""
+
+from datetime import datetime
+from typing import Any
+
+from fastapi import Request
+from pydantic import BaseModel, ConfigDict, Field
+
+from mlproctor_catalog.format import grants
+from mlproctor_catalog.format.admission_report import Admission
+from mlproctor_catalog.format.task import Sha256, Task, TaskId
+from mlproctor_controller import limits
+from mlproctor_controller.audit import amendments
+from mlproctor_controller.audit.amendments import Amended
+from mlproctor_controller.schemas.worker import Name, Reason
+from mlproctor_controller.storage.tables import Role, TaskVersion
+from mlproctor_controller.storage.transaction import Transaction
+from mlproctor_controller.tasks import admissions, registry
+from mlproctor_controller.tasks.admissions import LoggedAdmission, LoggedRefusal
+from mlproctor_gateway.http import auth, file_list_limits, transfers
+from mlproctor_gateway.http.auth import TheCaller, TheController
+
+readers = auth.router(Role.TEAM, Role.AUDITOR)
+auditors = auth.router(Role.AUDITOR)
+operators = auth.router()
+ROUTERS = [readers, operators]
+
+
+class TaskSummary(BaseModel):
+    id: str
+    tier: str
+    track: str
+    kind: str
+    metric: str
+    direction: str
+    wall_seconds: int
+    task_sha256: str
+    snapshot_sha256: str | None
+    """None for a task with no board."""
+    protocol_sha256: str
+    added_at: datetime
+
+
+class UploadRequest(BaseModel):
+    files: list[Sha256] = Field(fail_fast=True)
+    answers_sha256: Sha256 | None = None
+
+
+class UploadPlan(BaseModel):
+    missing: list[str]
+    answers_url: str | None
+    answers_grant: str | None
+
+
+class Installation(BaseModel):
+    task: Task
+    acknowledgement: str | None = None
+    admission: Admission | None = None
+
+
+class Installed(TaskSummary):
+    changed: bool
+
+
+class OfficialGrant(BaseModel):
+    # A misspelt `allowed` must not give the grant that it was meant to take back.
+    model_config = ConfigDict(extra="forbid")
+
+    team: Name
+    allowed: bool = True
+
+
+class Withdrawal(BaseModel):
+    # A misspelt `task_sha256` must not withdraw every version.
+    model_config = ConfigDict(extra="forbid")
+
+    reason: Reason
+    task_sha256: Sha256 | None = None
+
+
+class Correction(BaseModel):
+    reason: Reason
+    replaces: Sha256
+    snapshot: dict[str, Any]
+
+
+@readers.get("/v1/tasks")
+def list_tasks(controller: TheController, caller: TheCaller) -> list[TaskSummary]:
+    """List the tasks. A team sees those that it may begin."""
+    with controller.read() as tx:
+        return [_summary(tx, version) for version in registry.listing(tx, caller)]
+
+
+@operators.get("/v1/task-ids")
+def list_task_ids(controller: TheController) -> list[str]:
+    """The id of every task that was ever installed, withdrawn ones too."""
+    with controller.read() as tx:
+        return sorted(registry.ever_installed(tx))
+
+
+@operators.post("/v1/task-uploads")
+@auth.lists_files
+def plan_upload(request: UploadRequest, controller: TheController) -> UploadPlan:
+    """Say which public files are still needed, and where the answers are to go."""
+    settings, answers = controller.settings, request.answers_sha256
+    file_list_limits.require_few(settings, len(request.files))
+    stored = controller.blobs.sizes(request.files)
+    return UploadPlan(
+        missing=[sha256 for sha256 in request.files if sha256 not in stored],
+        answers_url=answers and f"{settings.grader_url}/v1/answers/{answers}",
+        answers_grant=answers and grants.grant(settings.grant_key.get_secret_value(), answers),
+    )
+
+
+@operators.post("/v1/task-uploads/files")
+async def upload_files(http: Request, controller: TheController) -> list[str]:
+    """Store a task's public files."""
+    return await transfers.receive_many(http, controller.blobs, limits.TASK_DATA_BYTES)
+
+
+@operators.post("/v1/tasks")
+@auth.lists_files
+def install_task(request: Installation, controller: TheController, caller: TheCaller) -> Installed:
+    """Install a task whose files and answers have been uploaded, and whose admission report is a pass."""
+    file_list_limits.require_room_for(controller.settings, request.task)
+    # Asked now, so that the transaction need not wait for S3.
+    controller.blobs.recent_sizes(registry.blobs_of(request.task))
+    with controller.write() as tx:
+        version, changed = registry.install(
+            tx, caller, request.task, request.acknowledgement, request.admission
+        )
+        return Installed(**dict(_summary(tx, version)), changed=changed)
+
+
+@operators.post("/v1/task-refusals")
+def log_refusal(request: Admission, controller: TheController, caller: TheCaller) -> LoggedRefusal:
+    """Log a failed admission. If it has a bypass and that version is installed, no new run of it can begin."""
+    with controller.write() as tx:
+        return admissions.record_refusal(tx, caller, request)
+
+
+@auditors.get("/v1/task-admissions")
+def list_admissions(controller: TheController, task: TaskId | None = None) -> list[LoggedAdmission]:
+    """The admission reports of one task or of all, passes and refusals, oldest first."""
+    with controller.read() as tx:
+        return admissions.history(tx, task)
+
+
+@operators.post("/v1/tasks/{task}/grants")
+def grant(task: str, request: OfficialGrant, controller: TheController, caller: TheCaller) -> OfficialGrant:
+    """Let a `team` begin an official task, or with `"allowed": false`, no longer."""
+    with controller.write() as tx:
+        registry.grant(tx, caller, task, request.team, allowed=request.allowed)
+    return request
+
+
+@operators.post("/v1/tasks/{task}/withdrawal")
+def withdraw(task: str, request: Withdrawal, controller: TheController, caller: TheCaller) -> Amended:
+    """Withdraw a task, or one version of it. Closed experiments get new totals beside their old ones."""
+    with controller.write() as tx:
+        return amendments.withdraw(tx, caller, task, request.reason, request.task_sha256)
+
+
+@operators.post("/v1/tasks/{task}/corrections")
+@auth.lists_files
+def correct(task: str, request: Correction, controller: TheController, caller: TheCaller) -> Amended:
+    """Replace a task's snapshot. Finished runs and closed experiments get new figures beside their old ones."""
+    with controller.write() as tx:
+        return amendments.correct(tx, caller, task, request.replaces, request.snapshot, request.reason)
+
+
+readers.include_router(auditors)
+
+
+def _summary(tx: Transaction, version: TaskVersion) -> TaskSummary:
+    task = tx.definition(version)
+    return TaskSummary(
+        id=task.id,
+        tier=task.tier,
+        track=task.track,
+        kind=task.kind,
+        metric=task.spec.metric,
+        direction=task.direction,
+        wall_seconds=task.budget.wall_seconds,
+        task_sha256=version.sha256,
+        snapshot_sha256=version.snapshot_sha256,
+        protocol_sha256=registry.protocol(task),
+        added_at=version.added_at,
+    )

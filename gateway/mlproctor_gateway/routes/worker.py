@@ -1,0 +1,126 @@
+"""All that a worker can do: report itself, and claim, stage, renew and commit a job."""
+
+import anyio
+from fastapi import Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from mlproctor.operations import MAX_WAIT_SECONDS
+from mlproctor_controller import limits
+from mlproctor_controller.jobs import leases, scheduling, workers
+from mlproctor_controller.runs import workspaces
+from mlproctor_controller.schemas.worker import (
+    Assignment,
+    Changes,
+    Claim,
+    Commit,
+    FetchRequest,
+    Heartbeat,
+    ManifestRequest,
+    NodeOrders,
+    NodeReport,
+    Orders,
+    OrdersRequest,
+)
+from mlproctor_controller.storage.tables import Role, Run
+from mlproctor_gateway.http import auth, file_list_limits, transfers
+from mlproctor_gateway.http.auth import TheCaller, TheController
+from mlproctor_gateway.operations.long_poll import Waiters
+
+router = auth.router(Role.WORKER)
+ROUTERS = [router]
+
+
+@router.post("/v1/worker/report")
+def report(news: NodeReport, controller: TheController, caller: TheCaller) -> NodeOrders:
+    """Describe a node, and learn which of its runs have closed."""
+    with controller.write() as tx:
+        return workers.report(tx, caller, news)
+
+
+@router.post("/v1/worker/jobs/{job}/claim")
+async def claim(job: str, request: Claim, controller: TheController, caller: TheCaller) -> Assignment | None:
+    """Take a queued job, under a lease."""
+
+    # Every job waits for this route and for `commit`. A plain `def` would go to a thread twice, once for its answer.
+    def take() -> Assignment | None:
+        with controller.write() as tx:
+            return scheduling.claim(tx, caller, job, request)
+
+    return await run_in_threadpool(take)
+
+
+@router.post("/v1/worker/jobs/{job}/manifest")
+def manifest(job: str, request: ManifestRequest, controller: TheController, caller: TheCaller) -> Changes:
+    """Read the manifest that a job starts from."""
+    with controller.read() as tx:
+        return leases.manifest(tx, caller, job, request)
+
+
+@router.post("/v1/worker/jobs/{job}/fetch")
+def fetch(job: str, request: FetchRequest, controller: TheController, caller: TheCaller) -> Response:
+    """Download a job's input files."""
+    with controller.read() as tx:
+        return transfers.download_many(controller.blobs, leases.files(tx, caller, job, request))
+
+
+@router.post("/v1/worker/jobs/{job}/upload")
+async def upload(
+    job: str, lease: str, http: Request, controller: TheController, caller: TheCaller
+) -> list[str]:
+    """Store the files that a job wrote."""
+
+    def quota() -> int:
+        with controller.read() as tx:
+            run, _ = leases.held(tx, caller, job, lease)
+            # A job and its agent can each fill the workspace at the same time.
+            return 2 * tx.task(run).budget.disk_mib * limits.MIB
+
+    return await transfers.receive_many(http, controller.blobs, await run_in_threadpool(quota))
+
+
+@router.post("/v1/worker/jobs/{job}/heartbeat")
+async def heartbeat(job: str, beat: Heartbeat, controller: TheController, caller: TheCaller) -> Orders:
+    """Renew a lease, send new output, and learn whether to stop."""
+
+    def renew() -> Orders:
+        with controller.write() as tx:
+            return leases.heartbeat(tx, caller, job, beat)
+
+    return await run_in_threadpool(renew)
+
+
+@router.post("/v1/worker/jobs/{job}/orders")
+async def orders(
+    job: str, request: OrdersRequest, http: Request, controller: TheController, caller: TheCaller
+) -> Orders:
+    """Wait until a job must stop, or for `wait` seconds. It renews no lease."""
+    waiters: Waiters = http.app.state.waiters
+
+    def look() -> tuple[Run, Orders]:
+        with controller.read() as tx:
+            run, held = leases.held(tx, caller, job, request.lease)
+            return run, leases.orders(tx, run, held)
+
+    run, answer = await run_in_threadpool(look)
+    # A change since that look is not missed: the shared poll compares revisions.
+    with waiters.on(run.id) as waiter, anyio.move_on_after(min(request.wait, MAX_WAIT_SECONDS)):
+        while not answer.stop and not waiters.closing:
+            waiter.revision = run.revision
+            await waiter.changed.wait()
+            waiter.changed.clear()
+            run, answer = await run_in_threadpool(look)
+    return answer
+
+
+@router.post("/v1/worker/jobs/{job}/commit")
+@auth.lists_files
+async def commit(job: str, outcome: Commit, controller: TheController, caller: TheCaller) -> None:
+    """End a job and apply its changes."""
+    file_list_limits.require_few(controller.settings, len(outcome.changes.put))
+
+    def end() -> None:
+        workspaces.look_ahead(controller.blobs, outcome.changes)
+        with controller.write() as tx:
+            leases.commit(tx, caller, job, outcome)
+
+    await run_in_threadpool(end)

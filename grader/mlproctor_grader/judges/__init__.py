@@ -1,0 +1,1 @@
+"""Grading with a task's own program."""

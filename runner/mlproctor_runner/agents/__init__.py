@@ -1,0 +1,1 @@
+"""Starting one agent on one run, and supervising it."""

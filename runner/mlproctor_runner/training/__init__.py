@@ -1,0 +1,1 @@
+"""Rollouts and the self-improvement loop."""

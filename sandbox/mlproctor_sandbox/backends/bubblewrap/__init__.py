@@ -1,0 +1,1 @@
+"""Jobs in bubblewrap's namespaces."""

@@ -1,0 +1,302 @@
+"""The Linux sandbox: namespaces through bubblewrap, limits through cgroups or, failing those, by watching."""
+
+import json
+import os
+import platform
+import re
+import resource
+import shlex
+import signal
+import socket
+import stat
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from mlproctor_sandbox.backends.bubblewrap.prewarm import Prewarmed
+from mlproctor_sandbox.host.cgroups import Cgroups, JobGroup
+from mlproctor_sandbox.host.devices import Devices
+from mlproctor_sandbox.host.disk import open_up
+from mlproctor_sandbox.host.process_tree import ProcessTree, Reading
+from mlproctor_sandbox.interface import Command, Ending, Limits, SandboxError
+from mlproctor_sandbox.process.environment import job_environment
+from mlproctor_sandbox.process.launch import SETUP_SECONDS, Launch
+from mlproctor_sandbox.process.local import LocalSandbox
+from mlproctor_sandbox.process.mounts import hidden_under, largest_file, read_only_files, scratch_sizes
+from mlproctor_sandbox.process.seccomp import compile_filter
+from mlproctor_sandbox.process.start_script import start_script
+from mlproctor_sandbox.process.supervision import Job, Termination, out_of_memory
+from mlproctor_sandbox.runtimes.cache import Runtime
+from mlproctor_sandbox.runtimes.system import JOB_HOME, JOB_ID, LINKS
+
+_ISOLATION = (
+    *("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts"),
+    *("--unshare-cgroup-try", "--uid", str(JOB_ID), "--gid", str(JOB_ID), "--hostname", "sandbox"),
+    *("--cap-drop", "ALL", "--new-session"),
+    # This follows the thread that starts bubblewrap: the prewarming one, or one in run() until the job is dead.
+    "--die-with-parent",
+    # bubblewrap does not wait for an init of its own, which would lose the job's CPU time.
+    "--as-pid-1",
+)
+_SCRIPT = "/.start"
+_DISMISSAL_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """All that a sandbox is set up from. Commands with equal plans can have each other's."""
+
+    binds: list[str]
+    folders: list[tuple[int, int]]
+    """The device and inode of the work and data folders, either of which may be removed and made again."""
+    limits: Limits
+    gpu_minor: int | None
+
+
+@dataclass(frozen=True)
+class _Shell:
+    """A sandbox in which bubblewrap is waiting to read the start script."""
+
+    plan: _Plan
+    group: JobGroup
+    launch: Launch
+    script: socket.socket
+    info: int
+
+    def start(self, script: bytes) -> int:
+        """Returns the host's id of the first process, which is waiting to be released."""
+        # Why bubblewrap is not reading is found out by waiting for it.
+        with self.script, suppress(ConnectionError):
+            self.script.sendall(script)
+        self.launch.await_ready()
+        return int(json.loads(os.pread(self.info, 4096, 0))["child-pid"])
+
+    def dismiss(self) -> None:
+        """An unused one ends when given an empty script. Killed, it would leave a zombie where we are init."""
+        if self.script.fileno() != -1:
+            self.script.close()
+            self.launch.ends_within(_DISMISSAL_SECONDS)
+
+
+class BubblewrapSandbox(LocalSandbox):
+    name = "bubblewrap"
+
+    def __init__(self, program: str, runtime: Runtime, cgroups: Cgroups, hide: Sequence[Path] = ()) -> None:
+        super().__init__(runtime)
+        self._program = program
+        self._cgroups = cgroups
+        self._hide = [path.resolve() for path in hide]
+        self._options = _optional_features(program)
+        self._devices = Devices(runtime.folder.parent)
+        self._prewarmed = Prewarmed[_Shell]()
+        self._filter = compile_filter(as_root=os.geteuid() == 0)
+        # RLIMIT_NPROC never binds root, and before Linux 5.14 it counts the user's processes outside too.
+        kernel = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+        self._rlimit_holds_processes = os.geteuid() != 0 and kernel >= (5, 14)
+
+    @property
+    def unenforced(self) -> tuple[str, ...]:
+        held = {
+            "cores": self._cgroups.has("cpu"),
+            "memory": self._cgroups.has("memory"),
+            "processes": self._cgroups.has("pids") or self._rlimit_holds_processes,
+        }
+        return tuple(limit for limit, is_held in held.items() if not is_held)
+
+    def expect(self, command: Command) -> None:
+        # A read-only file could be replaced meanwhile, a runtime rebuilt, and a GPU given to another.
+        if not (command.read_only or command.named_runtime or command.gpu):
+            self._prewarmed.order(command.work, partial(self._set_up, command, self._runtime))
+
+    def stand_down(self) -> None:
+        self._prewarmed.dismiss(everything=True)
+
+    def reap(self) -> None:
+        # Jobs die with their caller, and the next start-up removes their empty groups.
+        self._prewarmed.dismiss(everything=False)
+
+    def _prepare(self, command: Command, runtime: Runtime, held: ExitStack) -> Job:
+        limits = command.limits
+        shell, first_pid = self._start(command, runtime, held)
+        launch = shell.launch
+
+        _lower(first_pid, resource.RLIMIT_FSIZE, largest_file(limits))
+        # Where cores are piped to a handler on the host, 0 is ignored and only 1 turns them off.
+        _lower(first_pid, resource.RLIMIT_CORE, 1)
+        if self._rlimit_holds_processes and not self._cgroups.has("pids"):
+            _lower(first_pid, resource.RLIMIT_NPROC, limits.processes + 1)
+
+        # Unlike its id, this handle can never come to mean another process.
+        first = os.open(f"/proc/{first_pid}", os.O_RDONLY | os.O_DIRECTORY)
+        held.callback(os.close, first)
+        root = Path(f"/proc/self/fd/{first}/root")
+        needs_watching = self.unenforced or "--size" not in self._options
+        return Job(
+            command,
+            launch,
+            ProcessTree(root / "proc"),
+            end=partial(_end, launch, first_pid, first),
+            group=shell.group,
+            check=partial(self._check, limits, root) if needs_watching else None,
+        )
+
+    def _start(self, command: Command, runtime: Runtime, held: ExitStack) -> tuple[_Shell, int]:
+        script = _script(command)
+        open_up(command.work)
+        # Nothing of the job's has run yet, so a sandbox that died while it stood by can be replaced.
+        with ExitStack() as trial, suppress(SandboxError):
+            shell = self._prewarmed.take(command.work, trial)
+            # Its first process outlives a bubblewrap that is killed, whose status would pass for the job's.
+            if shell and shell.plan == self._plan(command, runtime) and not shell.launch.ends_within(0):
+                first_pid = shell.start(script)
+                held.enter_context(trial.pop_all())
+                return shell, first_pid
+        shell = self._set_up(command, runtime, held)
+        return shell, shell.start(script)
+
+    def _plan(self, command: Command, runtime: Runtime) -> _Plan:
+        binds = [
+            ("--ro-bind", runtime.folder / "usr", "/usr"),
+            ("--ro-bind", runtime.folder / "etc", "/etc"),
+            ("--ro-bind", command.data.resolve(), "/data"),
+            ("--bind", command.work.resolve(), "/work"),
+            *(("--ro-bind", file, place) for place, file in read_only_files(command).items()),
+        ]
+        options = []
+        for kind, source, target in binds:
+            options += [kind, str(source), target]
+            for hidden in hidden_under(source, self._hide):
+                options += _mask(hidden, f"{target}/{hidden.relative_to(source)}")
+        folders = [(found.st_dev, found.st_ino) for found in map(os.stat, (command.work, command.data))]
+        minor = command.gpu.minor if command.gpu else None
+        return _Plan(options, folders, replace(command.limits, seconds=0), minor)
+
+    def _set_up(self, command: Command, runtime: Runtime, held: ExitStack) -> _Shell:
+        # While a folder is open, no other can be given its inode.
+        for folder in (command.work, command.data):
+            held.callback(os.close, os.open(folder, os.O_PATH))
+        plan = self._plan(command, runtime)
+        group = held.enter_context(self._cgroups.job())
+        # bubblewrap and the start script are in the group too.
+        group.limit(plan.limits, tasks=plan.limits.processes + 2)
+        script, far_end = map(held.enter_context, socket.socketpair())
+        script.settimeout(SETUP_SECONDS)
+        rules = _unnamed_file(self._filter, held)
+        info = _unnamed_file(b"", held)
+        options = [
+            *_ISOLATION,
+            *(self._options & {"--disable-userns"}),
+            *("--seccomp", str(rules), "--info-fd", str(info)),
+            *self._mounts(plan, held),
+            # bubblewrap takes its options in order, so it has mounted everything when it waits here.
+            *("--file", str(far_end.fileno()), _SCRIPT),
+            # Much of /proc asks only that the writer be the host's root, not that it have capabilities.
+            *("--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/"),
+        ]
+        arguments = _unnamed_file(b"".join(os.fsencode(option) + b"\0" for option in options), held)
+
+        bwrap = [self._program, "--args", str(arguments), "/usr/bin/env", "-i", "/bin/sh", _SCRIPT]
+        steps = [f"echo 0 >{shlex.quote(str(entrance))}" for entrance in group.entrances]
+        argv = ["/bin/sh", "-c", " && ".join([*steps, 'exec "$@"']), "sh", *bwrap] if steps else bwrap
+        with far_end:
+            launch = Launch(argv, held, cwd=Path("/"), pass_fds=(far_end.fileno(), rules, info, arguments))
+        shell = _Shell(plan, group, launch, script, info)
+        held.callback(shell.dismiss)
+        return shell
+
+    def _mounts(self, plan: _Plan, held: ExitStack) -> list[str]:
+        options = list(plan.binds)
+        for link, target in LINKS.items():
+            options += ["--symlink", target, link]
+        options += ["--proc", "/proc", *self._devices.options(plan.gpu_minor, held)]
+        for target, size in scratch_sizes(plan.limits).items():
+            options += ["--size", str(size)] if "--size" in self._options else []
+            options += ["--tmpfs", target]
+        return [*options, "--dir", JOB_HOME]
+
+    def _check(self, limits: Limits, root: Path, reading: Reading) -> Termination | None:
+        scratch = {}
+        for target, size in scratch_sizes(limits).items():
+            with suppress(OSError):
+                usage = os.statvfs(f"{root}{target}")
+                scratch[target] = (usage.f_blocks - usage.f_bfree) * usage.f_frsize
+            if scratch.get(target, 0) > size:
+                return Termination(Ending.DISK_QUOTA, f"{target} grew past its limit of {size} bytes")
+        # Shared memory that is mapped is in both figures, so they cannot be added.
+        if (
+            "memory" in self.unenforced
+            and max(reading.memory_bytes, sum(scratch.values())) > limits.memory_bytes
+        ):
+            return out_of_memory(limits)
+        if "processes" in self.unenforced and reading.tasks > limits.processes + 1:
+            return Termination(
+                Ending.EXITED, f"the job was killed for exceeding {limits.processes} processes"
+            )
+        return None
+
+
+def _script(command: Command) -> bytes:
+    environment = job_environment(
+        command, path="/usr/local/bin:/usr/bin:/bin", home=JOB_HOME, tmp="/tmp", work="/work", data="/data"
+    )
+    # conda's Python would look for time zones in the folder where it was installed.
+    environment.setdefault("PYTHONTZPATH", "/usr/share/zoneinfo")
+    return b"cd /work || exit\nunset OLDPWD" + start_script(command.argv, environment)
+
+
+def _optional_features(program: str) -> set[str]:
+    """Which of the options newer than bubblewrap 0.6 can be used here."""
+    if os.stat(program).st_mode & stat.S_ISUID:
+        return set()
+    usage = subprocess.run([program, "--help"], capture_output=True, text=True, env={}).stdout
+    features = {"--size", "--disable-userns"} & set(usage.split())
+    # It works by writing to /proc/sys. Without it the system call filter refuses nested namespaces.
+    if os.statvfs("/proc/sys").f_flag & os.ST_RDONLY:
+        features.discard("--disable-userns")
+    return features
+
+
+def _mask(hidden: Path, target: str) -> list[str]:
+    return (
+        ["--tmpfs", target, "--remount-ro", target] if hidden.is_dir() else ["--ro-bind", os.devnull, target]
+    )
+
+
+def _unnamed_file(content: bytes, held: ExitStack) -> int:
+    # A file on a disk costs journal entries, but some builds of Python cannot make one in memory.
+    in_memory = hasattr(os, "memfd_create")
+    file = held.enter_context(open(os.memfd_create("job"), "r+b") if in_memory else tempfile.TemporaryFile())  # noqa: SIM115
+    file.write(content)
+    file.seek(0)
+    return file.fileno()
+
+
+def _lower(pid: int, kind: int, value: int) -> None:
+    _, ceiling = resource.prlimit(pid, kind)
+    value = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
+    resource.prlimit(pid, kind, (value, value))
+
+
+def _end(launch: Launch, first_pid: int, first: int) -> int:
+    """The first process takes the whole PID namespace with it, and is a zombie only once that is empty."""
+    if _is_alive(first):
+        with suppress(ProcessLookupError):
+            os.kill(first_pid, signal.SIGKILL)
+    code = launch.reap()
+    # bubblewrap has waited for it, unless bubblewrap was itself killed for memory.
+    while _is_alive(first):
+        time.sleep(0.001)
+    return code
+
+
+def _is_alive(process: int) -> bool:
+    try:
+        status = Path(f"/proc/self/fd/{process}/stat").read_bytes()
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+    return status.rpartition(b")")[2].split()[0] not in (b"Z", b"X")

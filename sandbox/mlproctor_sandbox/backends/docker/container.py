@@ -1,0 +1,88 @@
+"""What the engine is asked for, for one job."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from docker.types import DeviceRequest, LogConfig, Mount
+
+from mlproctor_sandbox.backends.docker.engine import Engine, Image
+from mlproctor_sandbox.backends.docker.link import ENTRYPOINT
+from mlproctor_sandbox.backends.docker.ownership import job_user
+from mlproctor_sandbox.interface import Command
+from mlproctor_sandbox.process.mounts import hidden_under, read_only_files, scratch_sizes
+
+_PERIOD_MICROSECONDS = 100_000
+
+
+def visible_gpu(command: Command) -> dict[str, str]:
+    """CUDA images set this to `all`, which an engine whose default runtime is NVIDIA's would obey."""
+    return {"NVIDIA_VISIBLE_DEVICES": command.gpu.uuid if command.gpu else "void"}
+
+
+def create(api: Any, name: str, engine: Engine, image: Image, command: Command, hide: Sequence[Path]) -> None:
+    limits, scratch = command.limits, scratch_sizes(command.limits)
+    host = api.create_host_config(
+        network_mode="none",
+        # Otherwise the job is told the host's name servers and domains.
+        dns=["127.0.0.1"],
+        dns_search=["."],
+        extra_hosts={"sandbox": "127.0.0.1"},
+        ipc_mode="private",
+        cgroupns="private",
+        read_only=True,
+        cap_drop=["ALL"],
+        security_opt=["no-new-privileges"],
+        init=False,
+        runtime=engine.runtime,
+        log_config=LogConfig(type="none"),
+        mounts=_mounts(command, hide),
+        tmpfs={"/tmp": f"size={scratch['/tmp']},mode=1777,exec"},
+        shm_size=scratch["/dev/shm"],
+        cpu_period=_PERIOD_MICROSECONDS,
+        cpu_quota=limits.cores * _PERIOD_MICROSECONDS,
+        mem_limit=limits.memory_bytes,
+        memswap_limit=limits.memory_bytes,
+        mem_swappiness=0 if engine.has_swappiness else None,
+        # The keeper and the start script are in the container too.
+        pids_limit=limits.processes + 2,
+        device_requests=_device_requests(command),
+    )
+    api.create_container(
+        image.id,
+        name=name,
+        entrypoint=ENTRYPOINT,
+        # Not /work, from which a relative path in the image's environment would load the job's files.
+        working_dir="/",
+        user="{}:{}".format(*job_user()),
+        hostname="sandbox",
+        environment=visible_gpu(command),
+        use_config_proxy=False,
+        labels=engine.labels(command),
+        # Without `detach`, the engine closes this when its one client goes away: the lifeline.
+        stdin_open=True,
+        stop_signal="SIGKILL",
+        healthcheck={"test": ["NONE"]},
+        host_config=host,
+    )
+
+
+def _mounts(command: Command, hide: Sequence[Path]) -> list[Any]:
+    mounts = []
+    for target, source in (("/work", command.work.resolve()), ("/data", command.data.resolve())):
+        mounts.append(Mount(target, str(source), type="bind", read_only=target == "/data"))
+        for hidden in hidden_under(source, hide):
+            place = f"{target}/{hidden.relative_to(source)}"
+            kind, mask = ("tmpfs", None) if hidden.is_dir() else ("bind", os.devnull)
+            mounts.append(Mount(place, mask, type=kind, read_only=True))
+    for place, file in read_only_files(command).items():
+        mounts.append(Mount(place, str(file), type="bind", read_only=True))
+    return mounts
+
+
+def _device_requests(command: Command) -> list[Any] | None:
+    if command.gpu is None:
+        return None
+    capabilities = [["gpu", "compute", "utility"]]
+    return [DeviceRequest(driver="nvidia", device_ids=[command.gpu.uuid], capabilities=capabilities)]

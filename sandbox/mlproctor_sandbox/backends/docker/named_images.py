@@ -1,0 +1,47 @@
+"""The images that stand for named runtimes. Each is self-tested before any job gets it."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from mlproctor_sandbox.backends.docker.engine import Engine, Image
+from mlproctor_sandbox.interface import RuntimeIdentity, RuntimeMissing, SandboxError
+
+
+class NamedImages:
+    def __init__(self, engine: Engine, tags: Mapping[str, str], prove: Callable[[Image], None]) -> None:
+        """Raises SandboxError unless the engine has every image, and each passes `prove`."""
+        self._engine, self._tags, self._prove = engine, dict(tags), prove
+        self._passed: dict[str, bool] = {}
+        self._images = {name: self._proven(name) for name in self._tags}
+
+    def identities(self) -> dict[str, RuntimeIdentity]:
+        return {name: image.identity for name, image in self._images.items()}
+
+    def get(self, name: str) -> Image:
+        if (image := self._images.get(name)) is None:
+            raise RuntimeMissing(f"this worker has no image for the runtime {name!r}")
+        return image
+
+    def refresh(self) -> None:
+        """Follow tags that have moved, gone or come back. An engine that does not answer changes nothing."""
+        images = {}
+        for name in self._tags:
+            with suppress(RuntimeMissing):
+                images[name] = self._proven(name)
+        self._images = images
+
+    def _proven(self, name: str) -> Image:
+        image = self._engine.image(self._tags[name])
+        fault = "it failed before"
+        if image.id not in self._passed:
+            try:
+                self._prove(image)
+            except SandboxError as error:
+                self._engine.image(image.id)  # Raises if it is the engine that is at fault.
+                self._passed[image.id], fault = False, str(error)
+            else:
+                self._passed[image.id] = True
+        if not self._passed[image.id]:
+            raise RuntimeMissing(f"the image {self._tags[name]} cannot be the runtime {name}: {fault}")
+        return replace(image, identity=RuntimeIdentity(name, image.identity.sha256))

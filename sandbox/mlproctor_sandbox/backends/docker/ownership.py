@@ -1,0 +1,52 @@
+"""Whose a job's files are. A container has the host's user ids, and a job is never root."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from mlproctor_sandbox.host.disk import open_up
+from mlproctor_sandbox.runtimes.system import JOB_ID
+
+
+def job_user() -> tuple[int, int]:
+    """An ordinary worker's jobs run as the worker, so that it can read and remove whatever they make."""
+    return (os.geteuid(), os.getegid()) if os.geteuid() else (JOB_ID, JOB_ID)
+
+
+def hand_over(work: Path, data: Path, hide: Sequence[Path]) -> None:
+    """Let the job write all of `work` and read all of `data`."""
+    open_up(work)
+    status = data.stat()
+    if os.geteuid() == 0:
+        for path, found in _tree(work, hide):
+            if found.st_uid != JOB_ID:
+                os.chown(path, JOB_ID, JOB_ID, follow_symlinks=False)
+        _make_readable(data, tuple(hide), (status.st_ino, status.st_ctime_ns))
+
+
+@lru_cache(maxsize=256)
+def _make_readable(data: Path, hide: tuple[Path, ...], version: tuple[int, int]) -> None:
+    """A data folder never changes and may be huge, so each is gone through once."""
+    for path, found in _tree(data, hide):
+        needed = 0o055 if stat.S_ISDIR(found.st_mode) else 0o044
+        if found.st_mode & needed != needed and not stat.S_ISLNK(found.st_mode):
+            os.chmod(path, stat.S_IMODE(found.st_mode) | needed)
+
+
+def _tree(top: Path, hide: Sequence[Path]) -> Iterator[tuple[str, os.stat_result]]:
+    """A folder and all in it but what is hidden. No link is followed."""
+    hidden, pending = set(map(str, hide)), [str(top)]
+    while pending:
+        path = pending.pop()
+        try:
+            status = os.lstat(path)
+            yield path, status
+            if stat.S_ISDIR(status.st_mode):
+                pending += {os.path.join(path, name) for name in os.listdir(path)} - hidden
+        except OSError as error:
+            # Only a job makes a path that is too long to name, and what it made is its own already.
+            if error.errno not in (errno.ENOENT, errno.ENAMETOOLONG):
+                raise

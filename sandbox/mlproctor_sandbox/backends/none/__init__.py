@@ -1,0 +1,1 @@
+"""Jobs with no isolation, for those who ask for that."""

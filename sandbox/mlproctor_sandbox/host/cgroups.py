@@ -1,0 +1,159 @@
+"""One cgroup per job, v1 or v2, below the process's own: it holds the limits and counts what was used."""
+
+import errno
+import os
+import signal
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlproctor_sandbox.host.cgroup_delegation import delegate
+from mlproctor_sandbox.host.cgroup_mounts import UNIFIED, own_cgroups
+from mlproctor_sandbox.host.owned_folders import abandoned, claim
+from mlproctor_sandbox.interface import Limits
+
+_PERIOD_MICROSECONDS = 100_000
+_REMOVAL_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class _Group:
+    folder: Path
+    unified: bool
+
+    def write(self, name: str, value: int | str) -> None:
+        # No O_CREAT: with it, a file that this kernel lacks looks like a matter of permission.
+        descriptor = os.open(self.folder / name, os.O_WRONLY)
+        try:
+            os.write(descriptor, str(value).encode())
+        finally:
+            os.close(descriptor)
+
+    def number(self, name: str) -> int:
+        return int((self.folder / name).read_bytes())
+
+    def counter(self, name: str, key: str) -> int:
+        words = (self.folder / name).read_text().split()
+        return int(words[words.index(key) + 1]) if key in words else 0
+
+
+class JobGroup:
+    """A job's groups, by controller. Any controller may be missing."""
+
+    def __init__(self, groups: Mapping[str, _Group]) -> None:
+        self._groups = groups
+
+    @property
+    def entrances(self) -> list[Path]:
+        """A single-threaded process joins by writing 0 to each of these."""
+        # v1's `tasks` moves one thread, which spares the kernel-wide lock that cgroup.procs waits for.
+        return [
+            group.folder / ("cgroup.procs" if group.unified else "tasks")
+            for group in set(self._groups.values())
+        ]
+
+    def limit(self, limits: Limits, *, tasks: int) -> None:
+        if memory := self._groups.get("memory"):
+            memory.write("memory.max" if memory.unified else "memory.limit_in_bytes", limits.memory_bytes)
+            no_swap = {"memory.swappiness": 0, "memory.memsw.limit_in_bytes": limits.memory_bytes}
+            for name, value in ({"memory.swap.max": 0} if memory.unified else no_swap).items():
+                with suppress(FileNotFoundError):  # A kernel may be built without swap accounting.
+                    memory.write(name, value)
+        if pids := self._groups.get("pids"):
+            pids.write("pids.max", tasks)
+        if cpu := self._groups.get("cpu"):
+            quota = limits.cores * _PERIOD_MICROSECONDS
+            try:
+                cpu.write("cpu.max" if cpu.unified else "cpu.cfs_quota_us", quota)
+            except OSError as error:
+                # v1 refuses a quota above an ancestor's, and then that tighter one holds.
+                if error.errno != errno.EINVAL or cpu.unified:
+                    raise
+
+    def cpu_seconds(self) -> float | None:
+        if accounting := self._groups.get("cpuacct"):
+            return accounting.number("cpuacct.usage") / 1e9
+        for group in self._groups.values():
+            if group.unified:
+                return group.counter("cpu.stat", "usage_usec") / 1e6
+        return None
+
+    def peak_memory_bytes(self) -> int | None:
+        if memory := self._groups.get("memory"):
+            with suppress(FileNotFoundError):  # memory.peak came with Linux 5.19.
+                return memory.number("memory.peak" if memory.unified else "memory.max_usage_in_bytes")
+        return None
+
+    def ran_out_of_memory(self) -> bool:
+        if memory := self._groups.get("memory"):
+            return memory.counter("memory.events" if memory.unified else "memory.oom_control", "oom_kill") > 0
+        return False
+
+
+class Cgroups:
+    """The controllers that this process may use for its jobs. With none, jobs get empty groups."""
+
+    def __init__(self, parents: Mapping[str, _Group]) -> None:
+        self._parents = parents
+
+    @classmethod
+    def discover(cls) -> "Cgroups":
+        """Find the controllers that work when tried, and remove the groups of services that were killed."""
+        own = own_cgroups()
+        parents = {
+            name: _Group(own[name].folder, unified=False)
+            for name in own.keys() & {"memory", "pids", "cpu", "cpuacct"}
+        }
+        if UNIFIED in own:
+            folder, enabled = delegate(own[UNIFIED], {"memory", "pids", "cpu"})
+            parents.update(dict.fromkeys(enabled, _Group(folder, unified=True)))
+        usable = {name: parent for name, parent in parents.items() if cls({name: parent})._works()}
+        for parent in set(usable.values()):
+            for leftover in abandoned(parent.folder):
+                _remove(leftover)
+        return cls(usable)
+
+    def has(self, controller: str) -> bool:
+        return controller in self._parents
+
+    @contextmanager
+    def job(self) -> Iterator[JobGroup]:
+        with ExitStack() as held:
+            made = {}
+            for parent in set(self._parents.values()):
+                made[parent] = _Group(claim(parent.folder, held), parent.unified)
+                held.callback(_remove, made[parent].folder)
+            yield JobGroup({name: made[parent] for name, parent in self._parents.items()})
+
+    def _works(self) -> bool:
+        trial = Limits(
+            seconds=1, cores=1, memory_bytes=2**26, processes=1, disk_bytes=0, files=0, shm_bytes=0
+        )
+        try:
+            with self.job() as group:
+                group.limit(trial, tasks=1)
+                group.cpu_seconds()
+                group.ran_out_of_memory()
+        except OSError:
+            return False
+        return True
+
+
+def _remove(folder: Path) -> None:
+    """Remove a group, killing what is still in it. One that will not go is left for the next start."""
+    deadline = time.monotonic() + _REMOVAL_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            folder.rmdir()
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                return
+        else:
+            return
+        with suppress(OSError):
+            # A member in another PID namespace is listed as 0, which to kill() means our own group.
+            for pid in filter(None, map(int, (folder / "cgroup.procs").read_text().split())):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.001)

@@ -1,0 +1,163 @@
+"""Watches a launched job until it ends or passes a limit, and says how it ended."""
+
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from mlproctor_sandbox.capture import Capture
+from mlproctor_sandbox.host.cgroups import JobGroup
+from mlproctor_sandbox.host.disk import DiskWatch
+from mlproctor_sandbox.host.process_tree import ProcessTree, Reading
+from mlproctor_sandbox.interface import Command, Ending, Limits, Outcome
+from mlproctor_sandbox.process.launch import Launch
+
+_TICK_SECONDS = 0.025
+# After a costly look at the processes, wait this many times as long before the next.
+_REST_FACTOR = 10
+
+NEVER_STARTED = Outcome(Ending.STOPPED, None, wall_seconds=0, cpu_seconds=0, peak_memory_bytes=0)
+
+
+@dataclass(frozen=True)
+class Termination:
+    """Why the sandbox ends a job."""
+
+    ending: Ending
+    note: str | None = None
+
+    def explain(self, stderr: Capture) -> None:
+        if self.note:
+            stderr.write(f"\nmlproctor: {self.note}\n".encode())
+
+
+@dataclass(frozen=True)
+class Job:
+    command: Command
+    launch: Launch
+    tree: ProcessTree
+    end: Callable[[], int]
+    """Kills whatever is left, waits until it is dead, and returns the exit code."""
+    group: JobGroup = field(default_factory=lambda: JobGroup({}))
+    check: Callable[[Reading], Termination | None] | None = None
+    """Looks after limits that the kernel is not holding."""
+
+
+def out_of_memory(limits: Limits) -> Termination:
+    return Termination(
+        Ending.OUT_OF_MEMORY, f"the job ran out of memory; its limit is {limits.memory_bytes} bytes"
+    )
+
+
+def supervise(job: Job, stdout: Capture, stderr: Capture, stop: threading.Event) -> Outcome:
+    """Release a job that is ready, and return when all its processes are dead."""
+    meter = _Meter(job)
+    with closing(DiskWatch(job.command)) as disk:
+        started = time.monotonic()
+        try:
+            job.launch.release(stdout, stderr)
+            verdict = _watch(job, meter, disk, stop, deadline=started + job.command.limits.seconds)
+            if verdict:
+                # The time of killed processes is passed on to no parent, so read it while they live.
+                meter.sample()
+        finally:
+            code = job.end()
+        wall_seconds = time.monotonic() - started
+        job.launch.drain()
+        # The kernel ends a job that fails for lack of memory, so such a job has an exit code of its own.
+        exit_code = code if verdict is None or verdict.ending is Ending.EXITED else None
+        verdict = verdict or judge_exit(
+            job.command.limits,
+            disk,
+            code,
+            could_not_run=job.launch.could_not_run,
+            lacked_memory=job.group.ran_out_of_memory(),
+        )
+    verdict.explain(stderr)
+    return Outcome(verdict.ending, exit_code, wall_seconds, meter.cpu_seconds(), meter.peak_memory_bytes())
+
+
+def _watch(
+    job: Job, meter: "_Meter", disk: DiskWatch, stop: threading.Event, deadline: float
+) -> Termination | None:
+    """Returns None if the job ended by itself."""
+    device = job.command.work.stat().st_dev
+    look_due = time.monotonic() + _TICK_SECONDS
+    while job.launch.pump(max(0, min(look_due, deadline) - time.monotonic())):
+        now = time.monotonic()
+        if stop.is_set():
+            return Termination(Ending.STOPPED)
+        if now >= deadline:
+            return Termination(Ending.TIMED_OUT)
+        if now >= look_due:
+            if excess := disk.look(lambda: meter.unlinked_bytes(device)):
+                return Termination(Ending.DISK_QUOTA, excess)
+            if verdict := meter.look():
+                return verdict
+            look_due = time.monotonic() + _TICK_SECONDS
+    return None
+
+
+def judge_exit(
+    limits: Limits, disk: DiskWatch, code: int, *, could_not_run: bool, lacked_memory: bool
+) -> Termination:
+    """The verdict on a job that ended by itself."""
+    if could_not_run:
+        return Termination(Ending.PROGRAM_NOT_FOUND)
+    if excess := disk.final_look():
+        return Termination(Ending.DISK_QUOTA, excess)
+    if code != 0 and lacked_memory:
+        return out_of_memory(limits)
+    if code == 128 + signal.SIGXFSZ:
+        quota = limits.disk_bytes
+        return Termination(
+            Ending.DISK_QUOTA, f"a file would have been larger than the quota of {quota} bytes"
+        )
+    return Termination(Ending.EXITED)
+
+
+class _Meter:
+    """Takes CPU time and peak memory from the job's cgroup, or failing that from samples of its processes."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        counted = job.group.cpu_seconds() is not None and job.group.peak_memory_bytes() is not None
+        self._needed = job.check is not None or not counted
+        self._cpu_seconds = 0.0
+        self._peak_bytes = 0
+        self._sample_due = self._unlinked_due = 0.0
+        self.sample()
+
+    def sample(self) -> Reading:
+        reading = self._job.tree.read() if self._needed else Reading()
+        self._cpu_seconds = max(self._cpu_seconds, reading.cpu_seconds)
+        self._peak_bytes = max(self._peak_bytes, reading.memory_bytes)
+        return reading
+
+    def look(self) -> Termination | None:
+        began = time.monotonic()
+        if began < self._sample_due:
+            return None
+        cost = time.thread_time()
+        reading = self.sample()
+        self._sample_due = began + (time.thread_time() - cost) * _REST_FACTOR
+        return self._job.check(reading) if self._job.check else None
+
+    def unlinked_bytes(self, device: int) -> int:
+        began = time.monotonic()
+        if began < self._unlinked_due:
+            return 0
+        cost = time.thread_time()
+        size = self._job.tree.unlinked_bytes(device)
+        self._unlinked_due = began + (time.thread_time() - cost) * _REST_FACTOR
+        return size
+
+    def cpu_seconds(self) -> float:
+        return self._job.group.cpu_seconds() or max(self._cpu_seconds, self._job.launch.cpu_seconds)
+
+    def peak_memory_bytes(self) -> int:
+        return self._job.group.peak_memory_bytes() or max(
+            self._peak_bytes, self._job.launch.largest_process_bytes
+        )

@@ -1,0 +1,1 @@
+"""The Python environments that jobs get."""

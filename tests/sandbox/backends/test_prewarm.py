@@ -1,0 +1,129 @@
+"""Sandboxes that are set up before their jobs."""
+
+import ctypes
+import os
+import shutil
+import signal
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from mlproctor_sandbox.backends.bubblewrap import prewarm
+from mlproctor_sandbox.interface import Command
+from mlproctor_sandbox.process.self_test import prove_isolation
+from tests.sandbox.bench import LIMITS, MIB
+from tests.support.processes import children_of
+from tests.support.waiting import until
+
+SET_CHILD_SUBREAPER = 36
+
+
+@pytest.fixture
+def bench(bubblewrap):
+    yield bubblewrap
+    bubblewrap.sandbox.stand_down()
+
+
+def waiting():
+    """The first process of each sandbox that this process's prewarmed has started."""
+    return [inner for pid in children_of(os.getpid()) if is_bubblewrap(pid) for inner in children_of(pid)]
+
+
+def is_bubblewrap(pid):
+    return Path(f"/proc/{pid}/comm").read_text() == "bwrap\n"
+
+
+def stand_by(bench):
+    bench.sandbox.expect(Command(["false"], {}, bench.work, bench.data, LIMITS))
+    (pid,) = until(waiting)
+    until(lambda: "/newroot/dev/shm" in Path(f"/proc/{pid}/mountinfo").read_text())
+    return pid
+
+
+def test_the_next_job_has_the_waiting_sandbox_with_its_own_command_and_the_files_as_they_are_now(bench):
+    pid = stand_by(bench)
+    (bench.work / "late").write_text("written since")
+    job = bench.start(f"cat late; echo ' '$A; sleep {bench.nap}", env={"A": "given"}, seconds=99)
+    until(lambda: bench.stdout.text() == "written since given\n")
+    assert waiting() == [pid]
+    bench.stop.set()
+    assert job.result().ended == ("stopped", None)
+    assert waiting() == []
+
+
+def test_a_job_in_a_waiting_sandbox_passes_the_self_test(bench):
+    class Prepared:
+        name = "bubblewrap"
+
+        def run(self, command, *arguments):
+            bench.sandbox.expect(command)
+            until(waiting)
+            return bench.sandbox.run(command, *arguments)
+
+    prove_isolation(Prepared(), [], numpy=False)
+
+
+def test_a_job_with_other_limits_gets_its_own(bench):
+    stand_by(bench)
+    assert bench.output("df -k --output=size /dev/shm | tail -1", shm_bytes=MIB) == "1024"
+    assert waiting() == []
+
+
+@pytest.mark.parametrize("name", ["work", "data"])
+def test_a_folder_that_was_made_again_is_mounted_again(bench, name):
+    stand_by(bench)
+    getattr(bench, name).rmdir()
+    getattr(bench, name).mkdir()
+    (getattr(bench, name) / "new").touch()
+    assert bench.output(f"ls /{name}") == "new"
+
+
+def test_a_sandbox_that_was_killed_while_it_waited_is_replaced(bench):
+    pid = stand_by(bench)
+    os.kill(pid, signal.SIGKILL)
+    assert bench.output("echo ran") == "ran"
+
+
+def test_a_job_is_not_blamed_for_the_death_of_bubblewrap_while_its_sandbox_waited(bench):
+    pid = stand_by(bench)
+    outer = int(Path(f"/proc/{pid}/stat").read_text().split()[3])
+    os.kill(outer, signal.SIGKILL)
+    os.waitid(os.P_PID, outer, os.WEXITED | os.WNOWAIT)
+    assert bench.output("echo ran") == "ran"
+
+
+def test_a_sandbox_that_was_never_used_leaves_no_zombie_to_a_service_that_is_init(bench, monkeypatch):
+    monkeypatch.setattr("mlproctor_sandbox.backends.bubblewrap.sandbox._DISMISSAL_SECONDS", 60)
+    prctl = ctypes.CDLL(None).prctl
+    assert prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+    try:
+        pid = stand_by(bench)
+        bench.sandbox.stand_down()
+        assert not Path(f"/proc/{pid}").exists()
+    finally:
+        prctl(SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+
+
+def test_a_waiting_sandbox_goes_with_its_folder_or_with_time(bench, monkeypatch):
+    pid = stand_by(bench)
+    bench.sandbox.reap()
+    assert waiting() == [pid]
+    shutil.rmtree(bench.work)
+    bench.sandbox.reap()
+    assert waiting() == []
+    bench.work.mkdir()
+    stand_by(bench)
+    monkeypatch.setattr(prewarm, "KEPT_SECONDS", 0)
+    bench.sandbox.reap()
+    assert waiting() == []
+
+
+def test_only_so_many_wait_and_a_newcomer_displaces_none(tmp_path):
+    queue, built = prewarm.Prewarmed(), []
+    for number in range(prewarm.MOST + 1):
+        queue.order(tmp_path / str(number), lambda _, number=number: built.append(number) or [number])
+    until(lambda: len(built) >= prewarm.MOST)
+    with ExitStack() as held:
+        taken = [queue.take(tmp_path / str(number), held) for number in range(prewarm.MOST + 1)]
+    assert taken == [*([number] for number in range(prewarm.MOST)), None]

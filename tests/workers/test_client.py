@@ -1,0 +1,10 @@
+import httpx
+import pytest
+
+from mlproctor_workers.client import GatewayAway, checked
+
+
+@pytest.mark.parametrize("body", [b'{"message": "slow down"}', b"[]", b"<html>", b""])
+def test_a_proxys_own_error_is_an_outage(body):
+    with pytest.raises(GatewayAway):
+        checked(httpx.Response(429, content=body, headers={"content-type": "application/json"}))

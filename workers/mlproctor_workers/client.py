@@ -1,0 +1,179 @@
+"""A worker's calls to the gateway. The pool token is the only credential that it has."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import httpx
+
+from mlproctor.operations import MAX_WAIT_SECONDS, Area
+from mlproctor_controller.errors import Code
+from mlproctor_controller.schemas import frames
+from mlproctor_controller.schemas.worker import (
+    Artifact,
+    Assignment,
+    Changes,
+    Claim,
+    Commit,
+    FetchRequest,
+    Heartbeat,
+    ManifestRequest,
+    Message,
+    NodeOrders,
+    NodeReport,
+    Orders,
+    OrdersRequest,
+    Output,
+)
+
+T = TypeVar("T")
+
+_CLAIM_PATIENCE_SECONDS = 10
+_HEARTBEAT_TIMEOUT_SECONDS = 5  # well within a lease, so that another gateway can be tried
+_TRANSFER_TIMEOUT_SECONDS = 300
+_PATHS_PER_FETCH = 50_000  # the longest of them still fit in a request
+
+
+class GatewayAway(Exception):
+    """No usable answer came; the same call may work later."""
+
+
+class GatewayRefused(Exception):
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class LeaseLost(Exception):
+    pass
+
+
+class GatewayClient:
+    def __init__(self, url: str, token: str) -> None:
+        self.http = httpx.Client(
+            base_url=f"{url}/v1/worker",
+            headers={"Authorization": f"Bearer {token}"},
+            timeout=httpx.Timeout(_TRANSFER_TIMEOUT_SECONDS, connect=5),
+            limits=httpx.Limits(max_connections=None),
+            trust_env=False,
+        )
+
+    def report(self, news: NodeReport) -> NodeOrders:
+        return NodeOrders.model_validate(self.post("/report", news, timeout=10))
+
+    def claim(self, job_id: str, node: str) -> "Lease | None":
+        claim = Claim(lease=secrets.token_hex(16), node=node)
+        give_up = time.monotonic() + _CLAIM_PATIENCE_SECONDS
+        while True:
+            asked = time.monotonic()
+            try:
+                answer = self.post(f"/jobs/{job_id}/claim", claim, timeout=10)
+            except GatewayAway:
+                if asked > give_up:
+                    raise
+                time.sleep(0.5)
+            else:
+                return Lease(self, claim.lease, Assignment.model_validate(answer), asked) if answer else None
+
+    def post(self, route: str, message: Message | None = None, **arguments: Any) -> Any:
+        if message:
+            arguments["content"] = message.model_dump_json()
+        try:
+            return checked(self.http.post(route, **arguments)).json()
+        except httpx.HTTPError as error:
+            raise GatewayAway(str(error)) from error
+
+
+def checked(response: httpx.Response) -> httpx.Response:
+    if response.is_success:
+        return response
+    response.read()
+    try:
+        refusal = response.json()
+        ours = {"code", "error"} <= refusal.keys()
+    except (ValueError, AttributeError):
+        ours = False  # a proxy's own page
+    if response.status_code in (502, 503, 504) or not ours:
+        raise GatewayAway(f"the gateway answered {response.status_code}")
+    if refusal["code"] == Code.LEASE_LOST:
+        raise LeaseLost(refusal["error"])
+    raise GatewayRefused(refusal["code"], refusal["error"])
+
+
+class Lease:
+    """The right to one job. Times count from before each request was sent, so ours ends before the controller's."""
+
+    def __init__(self, link: GatewayClient, secret: str, assignment: Assignment, asked: float) -> None:
+        self._link = link
+        self._secret = secret
+        self._route = f"/jobs/{assignment.job}"
+        self._ends = asked + assignment.lease_seconds
+        self.assignment = assignment
+        self.deadline = asked + assignment.seconds_to_deadline
+
+    def seconds_left(self) -> float:
+        return self._ends - time.monotonic()
+
+    def persistently(self, call: Callable[[], T]) -> T:
+        """Repeat a call through an outage, for as long as the lease lasts."""
+        while True:
+            try:
+                return call()
+            except GatewayAway as away:
+                if self.seconds_left() <= 0:
+                    raise LeaseLost("the gateway was away until the lease ended") from away
+                time.sleep(0.5)
+
+    def heartbeat(self, output: Output | None = None, artifact: Artifact | None = None) -> Orders:
+        asked = time.monotonic()
+        beat = Heartbeat(lease=self._secret, output=output, artifact=artifact)
+        answer = self._link.post(
+            f"{self._route}/heartbeat",
+            beat,
+            timeout=max(0.1, min(_HEARTBEAT_TIMEOUT_SECONDS, self.seconds_left())),
+        )
+        orders = Orders.model_validate(answer)
+        self._ends = asked + orders.lease_seconds
+        return orders
+
+    def await_stop(self) -> bool:
+        """A long-poll. False if it ran out."""
+        request = OrdersRequest(lease=self._secret, wait=MAX_WAIT_SECONDS)
+        answer = self._link.post(
+            f"{self._route}/orders", request, timeout=MAX_WAIT_SECONDS + _HEARTBEAT_TIMEOUT_SECONDS
+        )
+        return Orders.model_validate(answer).stop
+
+    def manifest(self, area: Area, since: int = 0) -> Changes:
+        request = ManifestRequest(lease=self._secret, area=area, since=since)
+        return Changes.model_validate(
+            self.persistently(lambda: self._link.post(f"{self._route}/manifest", request))
+        )
+
+    def fetch(self, area: Area, paths: Sequence[str]) -> Iterator[tuple[memoryview, int]]:
+        """The files in order, as `frames.Unpacker` gives them."""
+        for start in range(0, len(paths), _PATHS_PER_FETCH):
+            yield from self._fetch(area, paths[start : start + _PATHS_PER_FETCH])
+
+    def _fetch(self, area: Area, paths: Sequence[str]) -> Iterator[tuple[memoryview, int]]:
+        request = FetchRequest(lease=self._secret, area=area, paths=list(paths)).model_dump_json()
+        unpacker = frames.Unpacker()
+        try:
+            with self._link.http.stream("POST", f"{self._route}/fetch", content=request) as response:
+                for chunk in checked(response).iter_bytes():
+                    yield from unpacker.feed(chunk)
+        except httpx.HTTPError as error:
+            raise GatewayAway(str(error)) from error
+
+    def upload(self, files: Sequence[Path]) -> list[str]:
+        route, lease = f"{self._route}/upload", {"lease": self._secret}
+        hashes: list[str] = self.persistently(
+            lambda: self._link.post(route, content=frames.pack_files(files), params=lease)
+        )
+        return hashes
+
+    def commit(self, **outcome: Any) -> None:
+        report = Commit(lease=self._secret, **outcome)
+        self.persistently(lambda: self._link.post(f"{self._route}/commit", report))

@@ -1,0 +1,96 @@
+"""Saves the artifact every few seconds while a job runs, so that a good one survives whatever follows."""
+
+import contextlib
+import os
+import stat
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import structlog
+
+from mlproctor_controller import limits
+from mlproctor_controller.schemas import frames
+from mlproctor_controller.schemas.worker import Artifact
+from mlproctor_workers.client import GatewayAway, GatewayRefused, Lease, LeaseLost
+from mlproctor_workers.workspace.checkout import Checkout
+from mlproctor_workers.workspace.scan import Stamp, stamp
+
+logger = structlog.get_logger()
+
+PERIOD_SECONDS = 1.0
+# A large artifact is saved less often, which bounds what a job that keeps rewriting it can make us store.
+BYTES_PER_SECOND = 2 * limits.MIB
+
+
+@contextlib.contextmanager
+def saving_drafts(lease: Lease, checkout: Checkout, scratch: Path) -> Iterator[None]:
+    drafts = _Drafts(lease, checkout, scratch)
+    thread = threading.Thread(target=drafts.watch, name="drafts", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        drafts.over.set()
+        thread.join()
+
+
+class _Drafts:
+    def __init__(self, lease: Lease, checkout: Checkout, scratch: Path) -> None:
+        self._lease = lease
+        self._root = checkout.root
+        self._scratch = scratch
+        before = checkout.entry(lease.assignment.artifact_path)
+        self._sha256 = before and before.sha256
+        self._stamp: Stamp | None = None
+        self.over = threading.Event()
+
+    def watch(self) -> None:
+        pause = PERIOD_SECONDS
+        while not self.over.wait(pause):
+            try:
+                pause = PERIOD_SECONDS + self._save() / BYTES_PER_SECOND
+            except (GatewayAway, GatewayRefused, LeaseLost) as trouble:
+                logger.warning("could not save a draft", job=self._lease.assignment.job, cause=str(trouble))
+            except Exception:  # a draft is a safeguard, and the job's end still records its artifact
+                logger.exception("could not save a draft", job=self._lease.assignment.job)
+
+    def _save(self) -> int:
+        """Returns the bytes that were copied."""
+        descriptor = open_inside(self._root, self._lease.assignment.artifact_path)
+        if descriptor is None:
+            return 0
+        try:
+            facts = os.fstat(descriptor)
+            most = min(limits.ARTIFACT_BYTES, self._lease.assignment.budget.disk_mib * limits.MIB)
+            if not stat.S_ISREG(facts.st_mode) or stamp(facts) == self._stamp or facts.st_size > most:
+                return 0
+            with tempfile.NamedTemporaryFile(dir=self._scratch) as copy:
+                while copy.tell() < facts.st_size and (chunk := os.read(descriptor, frames.CHUNK)):
+                    copy.write(chunk)
+                copy.flush()
+                if stamp(os.fstat(descriptor)) != stamp(facts) or time.monotonic() > self._lease.deadline:
+                    return 0  # it is being written, or it is too late
+                (sha256,) = self._lease.upload([Path(copy.name)])
+        finally:
+            os.close(descriptor)
+        if sha256 != self._sha256:
+            self._lease.heartbeat(artifact=Artifact(sha256=sha256, size=facts.st_size))
+        self._sha256, self._stamp = sha256, stamp(facts)
+        return facts.st_size
+
+
+def open_inside(root: Path, path: str) -> int | None:
+    """The job is alive and may swap any part of the path for a link or a pipe, so none is followed or waited on."""
+    descriptor = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    for name in path.split("/"):
+        try:
+            inner = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor)
+        except OSError:
+            return None
+        finally:
+            os.close(descriptor)
+        descriptor = inner
+    return descriptor

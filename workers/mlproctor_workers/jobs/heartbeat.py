@@ -1,0 +1,86 @@
+"""Keeps a job's lease alive, sends its output so far, and stops it when told to or when the lease is gone."""
+
+import contextlib
+import threading
+import time
+from typing import Self
+
+from mlproctor_controller import limits
+from mlproctor_controller.schemas.worker import Output
+from mlproctor_sandbox.capture import Capture
+from mlproctor_workers.client import Lease, LeaseLost
+
+PERIOD_SECONDS = 0.25
+RENEWALS_PER_LEASE = 10
+# Most jobs have ended by then, and have cost no call.
+LISTEN_AFTER_SECONDS = 0.5
+OUTPUT_BYTES_PER_SECOND = limits.MIB
+MOST_OUTPUT_PAUSE_SECONDS = 3
+
+
+class Heartbeater:
+    def __init__(self, lease: Lease) -> None:
+        self._lease = lease
+        self._over = threading.Event()
+        self._listener = threading.Thread(target=self._listen, name="orders", daemon=True)
+        self.stop = threading.Event()
+        self.stdout = Capture(limits.OUTPUT_BYTES)
+        self.stderr = Capture(limits.OUTPUT_BYTES)
+        self.lease_lost = self._doubted = False
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._beat, name="pulse", daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._over.set()
+
+    def output(self) -> Output | None:
+        if not self.stdout.total and not self.stderr.total:
+            return None
+        return Output(stdout=self.stdout.text(), stderr=self.stderr.text())
+
+    def _beat(self) -> None:
+        began = next_output = time.monotonic()
+        renewal_seconds = self._lease.assignment.lease_seconds / RENEWALS_PER_LEASE
+        sent, next_renewal = 0, began + renewal_seconds
+        while not self._over.wait(PERIOD_SECONDS):
+            now, total = time.monotonic(), self.stdout.total + self.stderr.total
+            if self._listener.ident is None and now - began > LISTEN_AFTER_SECONDS:
+                with contextlib.suppress(RuntimeError):  # no thread can start now; the next tick tries again
+                    self._listener.start()
+            output = self.output() if total != sent and now >= next_output else None
+            if not output and now < next_renewal and not self._doubted:
+                continue
+            try:
+                orders = self._lease.heartbeat(output)
+            except Exception as trouble:  # whatever it is, this thread must live to stop the job
+                if isinstance(trouble, LeaseLost) or self._lease.seconds_left() <= PERIOD_SECONDS:
+                    self.lease_lost = True
+                    self.stop.set()
+                    return
+                continue
+            next_renewal = now + renewal_seconds
+            if output:
+                sent = total
+                next_output = now + output_pause(len(output.stdout) + len(output.stderr), now - began)
+            if orders.stop:
+                self.stop.set()
+
+    def _listen(self) -> None:
+        """Only for haste: heartbeats bring the same orders, and they alone decide that the lease is gone."""
+        while not self._over.is_set() and not self.stop.is_set():
+            try:
+                if self._lease.await_stop():
+                    self.stop.set()
+            except LeaseLost:  # as it also is once the job has been committed
+                self._doubted = True
+                return
+            except Exception:  # the gateway may be away for a while
+                pass
+            self._over.wait(PERIOD_SECONDS)
+
+
+def output_pause(size: int, age_seconds: float) -> float:
+    """Output is sent whole, so a long one is sent less often. So is an old job's, which few watch closely."""
+    return max(size / OUTPUT_BYTES_PER_SECOND, min(age_seconds / 10, MOST_OUTPUT_PAUSE_SECONDS))

@@ -1,0 +1,239 @@
+"""Runs a record's jobs again, each on what the replay's own earlier jobs left, and compares as it goes."""
+
+import hashlib
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlproctor.operations import Area, Hardware
+from mlproctor_controller import limits
+from mlproctor_controller.schemas.trajectory import Edit, JobStep, WriteStep, contents
+from mlproctor_controller.schemas.worker import Assignment, Changes, FileEntry, JobCode
+from mlproctor_sandbox.capture import Capture
+from mlproctor_sandbox.interface import Ending, Gpu, Sandbox
+from mlproctor_workers.jobs.execution import ENDING_CODES, command_for
+from mlproctor_workers.replay import machine, verdict
+from mlproctor_workers.replay.artifact_watch import sighting
+from mlproctor_workers.replay.files import RecordedSource, Store
+from mlproctor_workers.replay.record import RecordedRun, Target, changes_of
+from mlproctor_workers.replay.report import FileDifference, JobFinding, JobReport, ReplayReport
+from mlproctor_workers.replay.workspace import Workspace
+from mlproctor_workers.workspace import staging
+from mlproctor_workers.workspace.checkout import Checkout
+
+LISTED_FILES = 50
+STDERR_CHARACTERS = 1000
+# A job that was stopped from outside gets a little longer than it had, so that it comes at least as far.
+SLOWER, GRACE_SECONDS = 1.25, 1.0
+_NO_HARDWARE = Hardware(cpu_model="", cores=0, memory_bytes=0)
+
+
+@dataclass(frozen=True)
+class _Rerun:
+    changes: Changes
+    ending: str
+    same_output: bool
+    stderr: str
+
+
+class Replay:
+    def __init__(
+        self, record: RecordedRun, store: Store, sandbox: Sandbox, folder: Path, gpu: Gpu | None
+    ) -> None:
+        """Makes `work` and `data` in `folder`, and leaves the replay's last workspace there."""
+        self._record, self._trajectory = record, record.trajectory
+        self._store, self._sandbox, self._gpu = store, sandbox, gpu
+        self._recorded, self._replayed = Workspace(), Workspace()
+        self._source = RecordedSource(store, self._replayed.entries, record.data)
+        self._checkout, self._data = Checkout(folder / "work"), folder / "data"
+        self._stagings = 0
+        self._never = threading.Event()
+        self._jobs: dict[str, JobReport] = {}
+        self._seen: dict[str, set[str]] = defaultdict(set)
+        self._sought: dict[str, set[str]] = defaultdict(set)
+        self._originals: dict[int | None, str | None] = {}
+        """By slot, what the replay made of the file that the agent copied."""
+        for target in record.targets:
+            if isinstance(target.maker, JobStep) and not target.copied_from:
+                self._sought[target.maker.job].add(target.sha256)
+
+    def run(self, starting: Callable[[JobStep], None]) -> ReplayReport:
+        for step in self._trajectory.steps:  # One that is missing is said before any time is spent.
+            if isinstance(step, JobStep) and not self._reason_not_to_run(step):
+                self._runtime_for(step)
+        self._fetch_inputs()
+        found = self._follow_steps(starting)
+        self._stage(None)
+        artifacts = [
+            verdict.judge(self._trajectory, target, self._outcome(target, found), self._jobs, self._seen)
+            for target in self._record.targets
+        ]
+        jobs = sorted(self._jobs.values(), key=lambda job: job.number)
+        return ReplayReport(
+            run=self._trajectory.run,
+            trajectory_sha256=self._record.trajectory_sha256,
+            verdict=verdict.overall(artifacts),
+            artifacts=artifacts,
+            first_differing_job=next(
+                (job.number for job in jobs if job.finding is JobFinding.DIFFERENT), None
+            ),
+            jobs=jobs,
+            notes=machine.differences(self._sandbox, self._trajectory.conditions),
+        )
+
+    def _outcome(self, target: Target, found: dict[int, str | None]) -> str | None:
+        held = found.get(id(target.after))
+        return self._originals.get(target.slot) if target.copied_from and held == target.sha256 else held
+
+    def _fetch_inputs(self) -> None:
+        inputs = (step for step in self._trajectory.edits() if not isinstance(step, JobStep))
+        self._store.require(file for step in inputs for file in contents(_intended(step).put))
+        self._data.mkdir()
+        staging.materialise(self._source, Area.DATA, self._data, self._record.data, self._never)
+
+    def _follow_steps(self, starting: Callable[[JobStep], None]) -> dict[int, str | None]:
+        """Gives the artifact's hash after each step, by the step's `id`."""
+        steps = self._trajectory.steps
+        waiting = deque(step for step in steps if isinstance(step, JobStep))
+        found: dict[int, str | None] = {}
+        version, rerun, begun = 0, None, False
+        for step in steps:
+            # A job runs as soon as its base version stands, and is merged only where it ended.
+            if waiting and not begun and (waiting[0].base_version or 0) <= version:
+                rerun, begun = self._rerun(waiting[0], starting), True
+            if isinstance(step, JobStep):
+                self._jobs[step.job] = self._merge(waiting.popleft(), rerun)
+                rerun, begun = None, False
+            elif isinstance(step, Edit):
+                self._recorded.apply(changes_of(step))
+                self._replayed.apply(_intended(step))
+            if isinstance(step, Edit):
+                version = step.version or version
+            found[id(step)] = self._replayed.sha256(self._trajectory.artifact_path)
+        return found
+
+    def _reason_not_to_run(self, job: JobStep) -> JobFinding | None:
+        if job.base_version is None:
+            return JobFinding.NEVER_STARTED
+        if _was_stopped(job) and not (job.put or job.deleted or self._sought[job.job]):
+            return JobFinding.LEFT_NOTHING
+        return JobFinding.NO_GPU if job.gpu and self._gpu is None else None
+
+    def _rerun(self, job: JobStep, starting: Callable[[JobStep], None]) -> _Rerun | None:
+        if self._reason_not_to_run(job):
+            return None
+        starting(job)
+        assignment, work = self._stage(job), self._checkout.root
+        command = command_for(
+            assignment, self._checkout, self._data, assignment.seconds, self._gpu if job.gpu else None
+        )
+        stdout, stderr = Capture(limits.OUTPUT_BYTES), Capture(limits.OUTPUT_BYTES)
+        with sighting(work, assignment.artifact_path, self._sought[job.job], self._seen[job.job]):
+            outcome = self._sandbox.run(command, stdout, stderr, self._never)
+        collect_changes = self._checkout.collect_changes(self._source)
+        code = JobCode.TIME_LIMIT if outcome.ending is Ending.TIMED_OUT else ENDING_CODES.get(outcome.ending)
+        output = [hashlib.sha256(each.text().encode()).hexdigest() for each in (stdout, stderr)]
+        return _Rerun(
+            collect_changes.changes,
+            _ending(code or (JobCode.DISK_LIMIT if collect_changes.over_quota else None), outcome.exit_code),
+            same_output=output == [job.stdout_sha256, job.stderr_sha256],
+            stderr=stderr.text()[-STDERR_CHARACTERS:],
+        )
+
+    def _runtime_for(self, job: JobStep) -> str | None:
+        return machine.runtime_for(self._sandbox, self._trajectory.conditions[job.conditions or 0])
+
+    def _stage(self, job: JobStep | None) -> Assignment:
+        """With no job, this only brings the folder up to date."""
+        trajectory = self._trajectory
+        self._stagings += 1
+        self._source.assignment = Assignment(
+            job=job.job if job else "",
+            run=trajectory.run,
+            argv=job.argv if job else [],
+            seed=trajectory.seed,
+            seconds=min(_seconds(job) if job else 0, trajectory.budget.wall_seconds),
+            seconds_to_deadline=0,
+            lease_seconds=0,
+            runtime=self._runtime_for(job) if job else None,
+            budget=trajectory.budget,
+            hardware=trajectory.conditions[job.conditions or 0].hardware if job else _NO_HARDWARE,
+            data_sha256=trajectory.data_sha256,
+            workspace_version=self._stagings,
+            artifact_path=trajectory.artifact_path,
+        )
+        self._checkout.stage(self._source, self._never)
+        return self._source.assignment
+
+    def _merge(self, job: JobStep, rerun: _Rerun | None) -> JobReport:
+        report = JobReport(
+            job=job.job,
+            number=job.number,
+            argv=job.argv,
+            finding=self._reason_not_to_run(job) or JobFinding.SAME,
+            recorded_ending=_ending(job.code, job.exit_code),
+        )
+        touched = self._recorded.apply(changes_of(job))
+        if rerun is None:
+            self._replayed.apply(changes_of(job))
+            report.from_record = bool(touched)
+            return report
+        touched |= self._replayed.apply(rerun.changes)
+        for target in self._record.targets:
+            if target.maker is job and target.copied_from:
+                self._originals[target.slot] = self._replayed.sha256(target.copied_from)
+        then, now = self._recorded.entries, self._replayed.entries
+        differing = [path for path in touched if then.get(path) != now.get(path)]
+        files = [path for path in differing if "__pycache__" not in path.split("/")]
+        files.sort(key=lambda path: (path != self._trajectory.artifact_path, path))
+        report.files = [_difference(path, then.get(path), now.get(path)) for path in files[:LISTED_FILES]]
+        report.files_differing, report.caches_differing = len(files), len(differing) - len(files)
+        report.replayed_ending, report.same_output = rerun.ending, rerun.same_output
+        if not _was_stopped(job) and rerun.ending != report.recorded_ending:
+            report.finding, report.stderr_tail = JobFinding.DIFFERENT, rerun.stderr
+        if files:
+            report.finding = JobFinding.DIFFERENT
+        if files and _was_stopped(job):
+            # No replay can stop it at the same instant, and that must not be held against the jobs after it.
+            put = {path: then[path] for path in differing if path in then}
+            self._replayed.apply(Changes(put=put, deleted=[path for path in differing if path not in then]))
+            report.from_record = True
+        return report
+
+
+def _intended(step: Edit) -> Changes:
+    """A write that changed nothing in the run may change something in a replay that has gone another way."""
+    return Changes(put={step.path: step.file}) if isinstance(step, WriteStep) else changes_of(step)
+
+
+def _was_stopped(job: JobStep) -> bool:
+    return job.code not in (None, JobCode.PROGRAM_NOT_FOUND)
+
+
+def _seconds(job: JobStep) -> float:
+    if not _was_stopped(job):
+        return job.limit_ms / 1000
+    # A lost job never reported its time.
+    had = job.wall_ms / 1000 or max(0.0, (job.at - (job.started_at or job.at)).total_seconds())
+    return min(job.limit_ms / 1000, had * SLOWER + GRACE_SECONDS)
+
+
+def _ending(code: str | None, exit_code: int | None) -> str:
+    return str(code) if code else f"exit {exit_code}"
+
+
+def _difference(path: str, then: FileEntry | None, now: FileEntry | None) -> FileDifference:
+    if then is None or now is None:
+        how = "extra" if now else "missing"
+    elif then.type is not now.type:
+        how = "type"
+    else:
+        how = "mode" if (then.sha256, then.target) == (now.sha256, now.target) else "content"
+    return FileDifference(
+        path=path,
+        how=how,
+        recorded_sha256=then.sha256 if then else None,
+        replayed_sha256=now.sha256 if now else None,
+    )

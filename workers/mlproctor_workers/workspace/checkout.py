@@ -1,0 +1,210 @@
+"""A run's workspace as files on this node. Only what differs from the manifest is moved, either way."""
+
+import hashlib
+import os
+import stat
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlproctor.operations import Area, EntryType
+from mlproctor_controller import limits
+from mlproctor_controller.schemas import read_only
+from mlproctor_controller.schemas.worker import DIRECTORY, Changes, FileEntry
+from mlproctor_sandbox.interface import Content
+from mlproctor_workers.workspace import staging
+from mlproctor_workers.workspace.change_limits import within_list
+from mlproctor_workers.workspace.scan import (
+    Stamp,
+    Survey,
+    beyond_artifact,
+    beyond_quota,
+    size_of,
+    stamp,
+    survey,
+)
+from mlproctor_workers.workspace.staging import Source
+
+
+@dataclass(frozen=True)
+class CollectChanges:
+    changes: Changes
+    skipped: list[str]
+    over_quota: bool
+
+
+class Checkout:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.lock = threading.Lock()
+        self._reset()
+
+    def _reset(self) -> None:
+        self.size = 0
+        self.read_only: set[str] = set()
+        self._version = 0
+        self._wanted: dict[str, FileEntry] = {}
+        self._present: dict[str, FileEntry] = {}
+        self._stamps: dict[str, Stamp] = {}
+        self._staged_at = 0
+        self._settled = True
+        """Whether `_present` is known to equal `_wanted`."""
+        self._left: Survey | None = None
+        self._module_seconds: dict[str, int] = {}
+
+    def discard(self) -> None:
+        """For when what is on disk may no longer be what we think. The next job starts afresh."""
+        self._reset()
+        staging.remove(self.root)
+
+    def entry(self, path: str) -> FileEntry | None:
+        return self._present.get(path)
+
+    def stage(self, source: Source, stop: threading.Event) -> None:
+        """Make the folder equal to the version that the job starts from."""
+        self.root.mkdir(exist_ok=True)
+        if self._version != source.assignment.workspace_version:
+            changes = source.manifest(Area.WORK, self._version)
+            for path in changes.deleted:
+                del self._wanted[path]
+            self._wanted |= changes.put
+            self.read_only.difference_update(changes.deleted, changes.put)
+            self.read_only.update(path for path, entry in changes.put.items() if entry.read_only)
+            self._version = source.assignment.workspace_version
+            self._settled = False
+        if not self._settled:
+            self._settle(source, stop)
+        self._left = None
+        # Read the file system's own clock, which may be coarse.
+        os.utime(self.root)
+        self._staged_at = self.root.stat().st_ctime_ns
+
+    def before(self) -> Content:
+        return Content(self.size, len(self._present))
+
+    def after(self) -> Content | None:
+        """What a job left, for its sandbox. The survey is kept for the harvest."""
+        left = self._left = survey(self.root, self._stamps, self._staged_at)
+        if left.skipped:  # The survey does not look inside these.
+            return None
+        size = self.size + sum(map(size_of, left.touched.values()))
+        size -= sum(
+            self._present[path].size for path in (*left.touched, *self._gone(left)) if path in self._present
+        )
+        return Content(size, len(left.untouched) + len(left.touched))
+
+    def collect_changes(self, source: Source) -> CollectChanges:
+        """Find what the job changed, and upload it."""
+        left = self._left or survey(self.root, self._stamps, self._staged_at)
+        self._left = None
+        touched, deleted = left.touched, self._gone(left)
+        if not (touched or deleted or left.skipped):
+            return CollectChanges(Changes(), [], over_quota=False)
+        self._settled = False
+        for path in deleted:
+            self._forget(path)
+        # A file that was only touched costs nothing, so those that could be are read before the quota is counted.
+        read = {
+            path: self._read(path, facts)
+            for path, facts in touched.items()
+            if path in self._present and self._present[path].size == size_of(facts)
+        }
+        changed = {
+            path: facts
+            for path, facts in touched.items()
+            if path not in read or read[path] != self._present[path]
+        }
+        dropped, history_is_full = beyond_quota(changed, self._present, source.assignment)
+        if history_is_full and deleted:  # Half of a move would leave files under neither name.
+            dropped, deleted = beyond_artifact(changed, self._wanted, source.assignment), []
+        put = {}
+        for path in touched.keys() - dropped:
+            if path in changed:
+                put[path] = self._present[path] = read.get(path) or self._read(path, touched[path])
+            self._stamps[path] = stamp(touched[path])
+            if path.endswith(".py"):
+                written = int(touched[path].st_ctime)  # a job can forge the other time
+                self._module_seconds[path] = max(written, self._module_seconds.get(path, 0))
+        # What stays on disk in place of a read-only file differs from the manifest, so the next staging mends it.
+        changes, undone = read_only.sparing(self.read_only, Changes(put=put, deleted=deleted))
+        changes, unlisted = within_list(changes, source.assignment)
+        self._upload(source, changes.put)
+        reasons = left.skipped | dict.fromkeys(sorted(dropped), "does not fit the workspace's limit")
+        # Not a deleted path: a folder above it may be a symlink by now.
+        for path in (*reasons, *(path for path in unlisted if path in put)):
+            self._remove(path)
+        self._weigh()
+        reasons |= dict.fromkeys(unlisted, "is past what one job may change, and stays as it was")
+        return CollectChanges(changes, _listed(undone | reasons), over_quota=bool(dropped or unlisted))
+
+    def _settle(self, source: Source, stop: threading.Event) -> None:
+        stale = [path for path, entry in self._present.items() if _differs(entry, self._wanted.get(path))]
+        for path in sorted(stale, reverse=True):
+            self._remove(path)
+        missing = {path: entry for path, entry in self._wanted.items() if path not in self._present}
+        staging.materialise(source, Area.WORK, self.root, missing, stop)
+        for path in missing:
+            if path.endswith(".py") and missing[path].sha256:
+                self._outdate_bytecode(path)
+        self._stamps |= {path: stamp((self.root / path).lstat()) for path in missing}
+        self._present = dict(self._wanted)
+        self._settled = True
+        self._weigh()
+
+    def _gone(self, left: Survey) -> list[str]:
+        if len(left.untouched) + sum(path in self._present for path in left.touched) == len(self._present):
+            return []
+        found = {*left.untouched, *left.touched}
+        return [path for path in self._present if path not in found]
+
+    def _weigh(self) -> None:
+        self.size = sum(entry.size for entry in self._present.values())
+
+    def _outdate_bytecode(self, path: str) -> None:
+        """Python trusts a cache whose source has the same size and whole second, so no second is used twice."""
+        second = int((self.root / path).stat().st_mtime)
+        if second <= self._module_seconds.get(path, 0):
+            second = self._module_seconds[path] + 1
+            os.utime(self.root / path, (second, second))
+        self._module_seconds[path] = second
+
+    def _read(self, path: str, facts: os.stat_result) -> FileEntry:
+        if stat.S_ISDIR(facts.st_mode):
+            return DIRECTORY
+        if stat.S_ISLNK(facts.st_mode):
+            target = os.readlink(self.root / path)
+            return FileEntry(type=EntryType.SYMLINK, target=target, size=facts.st_size, mode=0o777)
+        with (self.root / path).open("rb") as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        mode = stat.S_IMODE(facts.st_mode)
+        protected = self._wanted[path] if path in self.read_only else None
+        if protected and (protected.sha256, protected.permissions) == (sha256, mode):
+            return protected
+        return FileEntry(type=EntryType.FILE, sha256=sha256, size=facts.st_size, mode=mode)
+
+    def _upload(self, source: Source, put: dict[str, FileEntry]) -> None:
+        fresh = {entry.sha256: path for path, entry in put.items() if entry.sha256}
+        if fresh:
+            stored = {entry.sha256 for entry in self._wanted.values()}
+            if files := [self.root / path for sha256, path in fresh.items() if sha256 not in stored]:
+                source.upload(files)
+
+    def _remove(self, path: str) -> None:
+        staging.remove(self.root / path)
+        self._forget(path)
+
+    def _forget(self, path: str) -> None:
+        self._present.pop(path, None)
+        self._stamps.pop(path, None)
+
+
+def _differs(entry: FileEntry, other: FileEntry | None) -> bool:
+    # Most entries are the very same object, and comparing models is slow.
+    return entry is not other and entry != other
+
+
+def _listed(reasons: dict[str, str]) -> list[str]:
+    lines = [f"{path[:200]!r} {reason}" for path, reason in list(reasons.items())[: limits.REPORTED_SKIPS]]
+    if len(reasons) > len(lines):
+        lines.append(f"and {len(reasons) - len(lines)} more")
+    return lines

@@ -1,0 +1,107 @@
+"""Turns manifest entries into files on this node. No job is running in a folder while it is staged."""
+
+import hashlib
+import os
+import shutil
+import stat
+import subprocess
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+from mlproctor.operations import Area, EntryType
+from mlproctor_controller.schemas.worker import Assignment, Changes, FileEntry
+from mlproctor_workers.client import GatewayAway
+
+
+class Interrupted(Exception):
+    """The job was told to stop before it had started."""
+
+
+class DamagedFile(Exception):
+    pass
+
+
+class Source(Protocol):
+    """Where a job's files come from and go to: a lease on a worker, and a run's record in a replay."""
+
+    assignment: Assignment
+
+    def manifest(self, area: Area, since: int = 0) -> Changes: ...
+
+    def fetch(self, area: Area, paths: Sequence[str]) -> Iterator[tuple[memoryview, int]]: ...
+
+    def upload(self, files: Sequence[Path]) -> list[str]: ...
+
+    def persistently(self, call: Callable[[], None]) -> None: ...
+
+
+def materialise(
+    source: Source, area: Area, root: Path, entries: Mapping[str, FileEntry], stop: threading.Event
+) -> None:
+    """Create each entry below `root`, where nothing stands at its path yet."""
+    files: deque[str] = deque()
+    for path in sorted(entries):  # a folder sorts before its content
+        entry = entries[path]
+        if entry.type is EntryType.DIRECTORY:
+            (root / path).mkdir()
+            (root / path).chmod(entry.mode)
+        elif entry.target is not None:
+            (root / path).symlink_to(entry.target)
+        else:
+            files.append(path)
+    if files:
+        source.persistently(lambda: _download(source, area, root, entries, files, stop))
+
+
+def _download(
+    source: Source,
+    area: Area,
+    root: Path,
+    entries: Mapping[str, FileEntry],
+    files: deque[str],
+    stop: threading.Event,
+) -> None:
+    """Takes each file off `files` once it is whole, so that another try goes on from there."""
+    if stop.is_set():  # here too, or a store that is away would keep the job from being stopped
+        raise Interrupted
+    file: BinaryIO | None = None
+    digest = hashlib.sha256()
+    try:
+        for piece, left in source.fetch(area, list(files)):
+            if stop.is_set():
+                raise Interrupted
+            file = file or (root / files[0]).open("xb")
+            file.write(piece)
+            digest.update(piece)
+            if not left:
+                entry = entries[files[0]]
+                if digest.hexdigest() != entry.sha256:
+                    raise DamagedFile(f"the blob {entry.sha256} does not have its hash")
+                os.fchmod(file.fileno(), entry.permissions)
+                file.close()
+                file, digest = None, hashlib.sha256()
+                files.popleft()
+    finally:
+        if file:
+            (root / files[0]).unlink()
+            file.close()
+    if files:
+        raise GatewayAway("the download ended early")
+
+
+def remove(path: Path) -> None:
+    """Remove whatever is there, following no link, however a job left it."""
+    try:
+        if stat.S_ISDIR(path.lstat().st_mode):
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except (OSError, RecursionError):
+        # Folders without permissions, or nested deeper than Python can walk.
+        subprocess.run(["chmod", "-R", "u+rwx", path], capture_output=True, check=False)
+        subprocess.run(["rm", "-rf", path], capture_output=True, check=True)
