@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from mlproctor._errors import Error
 from mlproctor_scoring.spec import Verdict
 
 if TYPE_CHECKING:  # a command that only talks to a platform need not load the controller
@@ -11,7 +12,7 @@ if TYPE_CHECKING:  # a command that only talks to a platform need not load the c
     from mlproctor_controller.storage.blobs import Blobs
 
 
-class PlatformError(Exception):
+class PlatformError(Error):
     """The platform did not answer, or not usefully. The call may or may not have taken effect."""
 
     retry_after: float = 0
@@ -30,7 +31,7 @@ class PermanentError(PlatformError):
     """The platform failed in a way that waiting will not mend."""
 
 
-class Rejected(Exception):
+class Rejected(Error):
     """The artifact is invalid. `problems` are our words, for the agent; the message may quote the platform."""
 
     def __init__(self, problems: tuple[str, ...], message: str, repairs: tuple[str, ...] = ()) -> None:

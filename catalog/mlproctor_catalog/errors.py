@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 
+from mlproctor._errors import Error
 
-class TaskError(ValueError):
+
+class TaskError(Error, ValueError):
     """A task was refused. Each problem names its cause and what to do."""
 
     def __init__(self, problems: str | Iterable[str]) -> None:

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from mlproctor._errors import Error
 from mlproctor_cli.commands import experiment, manuscript, training
 from mlproctor_cli.commands.admin import (
     cluster,
@@ -27,20 +28,6 @@ from mlproctor_cli.commands.run import mcp, run, runs, ssh, trajectories
 from mlproctor_cli.commands.task import amend, author, catalog, derive, import_, manage, prepare, probe, suite
 from mlproctor_cli.output.help_text import WholeSentences
 from mlproctor_cli.output.terminal import complain, say
-
-# What a command may raise to refuse. They are named, not imported: an error's module is loaded if it was raised.
-_REFUSALS = {
-    "mlproctor._errors.ProctorError",
-    "mlproctor_broker.platform.PlatformError",
-    "mlproctor_catalog.errors.TaskError",
-    "mlproctor_cli.output.errors.CommandError",
-    "mlproctor_sandbox.interface.SandboxError",
-    "mlproctor_scoring.errors.CheckCrashed",
-    "mlproctor_scoring.errors.ScoringError",
-    "mlproctor_workers.client.GatewayRefused",
-    "sqlalchemy.exc.OperationalError",
-    "builtins.OSError",
-}
 
 app = typer.Typer(
     name="proctor",
@@ -121,8 +108,6 @@ def main() -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(2)
-    except Exception as error:
-        if not any(f"{kind.__module__}.{kind.__name__}" in _REFUSALS for kind in type(error).__mro__):
-            raise
-        complain(f"proctor: {getattr(error, 'orig', error)}")  # a database's own words, without the SQL
+    except (Error, OSError) as error:
+        complain(f"proctor: {error}")
         sys.exit(2)

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from mlproctor._errors import Error
+
 
 class Code(StrEnum):
     BAD_REQUEST = "bad_request"
@@ -22,7 +24,7 @@ class Code(StrEnum):
     STORAGE_FULL = "storage_full"
 
 
-class Refusal(Exception):
+class Refusal(Error):
     def __init__(self, code: Code, message: str) -> None:
         super().__init__(message)
         self.code = code

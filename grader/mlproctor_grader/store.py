@@ -11,6 +11,7 @@ from typing import Self
 from pydantic import BaseModel, model_validator
 from starlette.concurrency import run_in_threadpool
 
+from mlproctor._errors import Error
 from mlproctor_catalog.format.grading import Grading
 from mlproctor_catalog.format.task import Sha256
 from mlproctor_grader.judges.session import remove
@@ -18,7 +19,7 @@ from mlproctor_scoring.manuscripts.rules import ManuscriptRules
 from mlproctor_scoring.spec import SubmissionSpec, Verdict
 
 
-class WrongHash(ValueError):
+class WrongHash(Error, ValueError):
     pass
 
 

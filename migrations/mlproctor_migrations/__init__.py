@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 import sqlalchemy as sa
 
+from mlproctor._errors import Error
+
 if TYPE_CHECKING:
     from alembic.config import Config
 
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
 HEAD = max(file.name[1:5] for file in Path(__file__).with_name("versions").glob("r[0-9]*.py"))
 
 
-class UnknownSchema(ValueError):
+class UnknownSchema(Error, ValueError):
     """The database was written by a later release."""
 
 

@@ -7,13 +7,14 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Protocol
 
+from mlproctor._errors import Error
 from mlproctor_sandbox.capture import Capture
 
 DEFAULT_RUNTIME = "python-cpu"
 RUNTIME_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 
 
-class SandboxError(RuntimeError):
+class SandboxError(Error, RuntimeError):
     """The sandbox itself failed, so the command is not to blame."""
 
 

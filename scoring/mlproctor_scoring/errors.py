@@ -1,11 +1,13 @@
 """The ways scoring can fail: the input is refused, or the checker itself broke."""
 
+from mlproctor._errors import Error
 
-class ScoringError(ValueError):
+
+class ScoringError(Error, ValueError):
     """A snapshot, result or table was refused. The message names the cause."""
 
 
-class CheckCrashed(RuntimeError):
+class CheckCrashed(Error, RuntimeError):
     """The checker could not reach a verdict. That is the service's fault, never the submission's."""
 
 

@@ -1,15 +1,21 @@
-"""The client's errors.
+"""The root of all our errors, and the client's own. Every package may import this module, which imports nothing.
 
-ProctorError
-├── BadArgument   an argument, a setting or a local file cannot be used
-├── ModelError    a model's endpoint failed; it is in `mlproctor.agents.chat`
-├── Refused       the service said no; `code` is stable
-├── Unreachable   no answer came, even after retries
-└── WaitTimeout   `wait(timeout=...)` ran out; the work goes on
+Error
+├── ProctorError        the client's, and the only branch that agents meet
+│   ├── BadArgument     an argument, a setting or a local file cannot be used
+│   ├── ModelError      a model's endpoint failed; it is in `mlproctor.agents.chat`
+│   ├── Refused         the service said no; `code` is stable
+│   ├── Unreachable     no answer came, even after retries
+│   └── WaitTimeout     `wait(timeout=...)` ran out; the work goes on
+└── each package's own  CommandError, Refusal, TaskError, ScoringError, SandboxError, PlatformError and others
 """
 
 
-class ProctorError(Exception):
+class Error(Exception):
+    """Its message says what happened and what to do, so `proctor` prints it with no traceback."""
+
+
+class ProctorError(Error):
     pass
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import httpx
 
+from mlproctor._errors import Error
 from mlproctor.operations import MAX_WAIT_SECONDS, Area
 from mlproctor_controller.errors import Code
 from mlproctor_controller.schemas import frames
@@ -36,17 +37,17 @@ _TRANSFER_TIMEOUT_SECONDS = 300
 _PATHS_PER_FETCH = 50_000  # the longest of them still fit in a request
 
 
-class GatewayAway(Exception):
+class GatewayAway(Error):
     """No usable answer came; the same call may work later."""
 
 
-class GatewayRefused(Exception):
+class GatewayRefused(Error):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
 
 
-class LeaseLost(Exception):
+class LeaseLost(Error):
     pass
 
 

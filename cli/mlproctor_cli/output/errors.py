@@ -1,5 +1,7 @@
 """The command line's own refusal."""
 
+from mlproctor._errors import Error
 
-class CommandError(Exception):
+
+class CommandError(Error):
     """Printed as one line, with exit status 2."""

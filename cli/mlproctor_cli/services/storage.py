@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from pydantic import SecretStr, ValidationError
 
 from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.services import database
 from mlproctor_cli.services.embedded.home import Home
 from mlproctor_controller.log import signing
 from mlproctor_controller.maintenance import backups
@@ -106,23 +107,16 @@ def _secrets(home: Home | None) -> dict[str, Path]:
     return {LOG_SECRET: home.controller / LOG_SECRET, "operator.token": home.token_file} if home else {}
 
 
-@contextlib.contextmanager
-def _opened(home: Home | None) -> Iterator[Controller]:
-    controller = Controller(_settings(home), _NoQueues())
-    try:
-        yield controller
-    except sa.exc.DBAPIError as error:
-        raise CommandError(f"cannot use the database: {' '.join(str(error.orig).split())}") from error
-    finally:
-        controller.database.close()
+def _opened(home: Home | None) -> contextlib.AbstractContextManager[Controller]:
+    return database.using(Controller(_settings(home), _NoQueues()))
 
 
 def _settings(home: Home | None) -> Settings:
     try:
         if home is None:
             return Settings()
-        database = sa.URL.create("sqlite", database=str(home.controller / "state.db"))
-        return Settings(database_url=database, blob_url=str(home.controller / "blobs"))
+        url = sa.URL.create("sqlite", database=str(home.controller / "state.db"))
+        return Settings(database_url=url, blob_url=str(home.controller / "blobs"))
     except ValidationError as error:
         faults = (f"PROCTOR_{str(fault['loc'][0]).upper()}: {fault['msg']}" for fault in error.errors())
         raise CommandError("; ".join(faults)) from None

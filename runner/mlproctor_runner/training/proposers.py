@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from mlproctor import BadArgument
+from mlproctor._errors import Error
 from mlproctor.agents.chat import Chat, ContextOverflow, Message
 from mlproctor.tools._action import bounded
 from mlproctor.training import Kit, KitFile
@@ -43,7 +44,7 @@ class Proposal:
     rationale: str
 
 
-class NoProposal(Exception):
+class NoProposal(Error):
     """This round has no challenger; the next may."""
 
 

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import mlproctor
 import mlproctor_scoring
 from mlproctor_scoring.errors import CheckCrashed
 from mlproctor_scoring.isolated.forkserver import ENDED
@@ -178,9 +179,9 @@ def _import_path() -> list[str]:
         here = os.getcwd()
     except OSError:
         here = None
-    ours = str(Path(mlproctor_scoring.__file__).absolute().parent.parent)
+    ours = [str(Path(package.__path__[0]).absolute().parent) for package in (mlproctor, mlproctor_scoring)]
     entries = [entry for entry in sys.path if os.path.isabs(entry) and entry != here]
-    return entries if ours in entries else [*entries, ours]
+    return list(dict.fromkeys([*entries, *ours]))
 
 
 def _environment() -> dict[str, str]:

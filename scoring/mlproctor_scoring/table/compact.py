@@ -6,11 +6,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from mlproctor._errors import Error
+
 SERIAL = pl.UInt32
 """For whole numbers that print as they were written: 7, but not 007 or +7."""
 
 
-class TextNeeded(Exception):
+class TextNeeded(Error):
     """A column of floats has a cell that is not a finite number in plain notation."""
 
 

@@ -2,6 +2,8 @@
 
 import polars as pl
 
+from mlproctor._errors import Error
+
 _EXPONENT = r"([eE][-+]?[0-9]+)?"
 _GROUPED = r"[1-9][0-9]{{0,2}}({mark}[0-9]{{3}})+"
 _SPACED = "^[-+]?" + _GROUPED.format(mark="[ '\u2019]") + "([.,][0-9]*)?$"
@@ -16,7 +18,7 @@ _WITH_POINT = _notation(".", ",")
 _WITH_COMMA = _notation(",", ".")
 
 
-class NotationError(Exception):
+class NotationError(Error):
     """The marked cells cannot be read in one way only."""
 
     def __init__(self, cells: pl.Series, reason: str) -> None:

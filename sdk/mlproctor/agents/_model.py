@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from mlproctor import Refused
+from mlproctor._errors import Error
 from mlproctor.agents._kits import Kit
 from mlproctor.agents._session import Session
 from mlproctor.agents._settings import Settings
@@ -17,7 +18,7 @@ _SHRINKAGE = 0.6
 _TRIAL_SECONDS = 60
 
 
-class Stop(Exception):
+class Stop(Error):
     """The model can be asked nothing more; the message says why."""
 
 

@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, TypeVar, cast
 from pydantic import BaseModel, ConfigDict, Field
 
 from mlproctor import operations as ops
+from mlproctor._errors import Error
 
 R = TypeVar("R", bound=ops.Reply)
 T = TypeVar("T")
@@ -26,7 +27,7 @@ Wait = Annotated[
 ]
 
 
-class Misuse(Exception):
+class Misuse(Error):
     """The call cannot be carried out, and the message says what to do instead."""
 
 

@@ -52,6 +52,14 @@ def test_an_upgrade_gives_a_new_runtime(tiny, tmp_path):
     assert build(tmp_path / "cache").folder != first.folder
 
 
+@pytest.mark.parametrize("recipe", ["build", "python", "system"])
+def test_a_changed_recipe_gives_a_new_runtime(tiny, tmp_path, monkeypatch, recipe):
+    first = build(tmp_path / "cache")
+    (changed := tmp_path / "recipe.py").write_text("# Another way to build it.\n")
+    monkeypatch.setattr(f"mlproctor_sandbox.runtimes.{recipe}.__file__", str(changed))
+    assert build(tmp_path / "cache").folder != first.folder
+
+
 @pytest.mark.parametrize("listed", [True, False], ids=["pip", "system-package"])
 def test_a_packages_neighbours_are_left_behind(tiny, tmp_path, listed):
     if not listed:

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 
+from mlproctor._errors import Error
 from mlproctor.operations import EntryType
 from mlproctor_controller.schemas import paths
 from mlproctor_controller.schemas.worker import DIRECTORY, Changes, FileEntry
 
 
-class Unreplayable(Exception):
+class Unreplayable(Error):
     """The record is damaged, or is not of a run that could have happened."""
 
 

@@ -11,16 +11,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
+from mlproctor._errors import Error
 from mlproctor.operations import Area, EntryType
 from mlproctor_controller.schemas.worker import Assignment, Changes, FileEntry
 from mlproctor_workers.client import GatewayAway
 
 
-class Interrupted(Exception):
+class Interrupted(Error):
     """The job was told to stop before it had started."""
 
 
-class DamagedFile(Exception):
+class DamagedFile(Error):
     pass
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn, Protocol
 
+from mlproctor._errors import Error
 from mlproctor_catalog.builders.importers.outcome import ImportResult, Lack, Move, Need
 from mlproctor_catalog.format.grading import FOLDER, Grading
 from mlproctor_scoring.spec import Direction, Tier
@@ -60,7 +61,7 @@ class Workshop(Protocol):
     def grade(self, grading: Grading, bundle: Path, artifact: Path, name: str) -> Graded: ...
 
 
-class Stopped(Exception):
+class Stopped(Error):
     """The outcome says why."""
 
 

@@ -1,9 +1,9 @@
 """Each component, put together from its own settings and no others."""
 
-import contextlib
 import functools
 import socket
 import time
+from typing import TYPE_CHECKING
 
 from prometheus_client import REGISTRY, Gauge
 
@@ -16,16 +16,16 @@ from mlproctor_cli.services.process import exclusive, load
 from mlproctor_controller.queue.celery import BROKER_QUEUE, IN_PROCESS, Queues
 from mlproctor_controller.settings import Settings
 
+if TYPE_CHECKING:
+    from mlproctor_controller.storage.context import Controller
+
 
 def gateway(life: Component, host: str, port: int) -> None:
-    from mlproctor_controller.storage import notifications
-    from mlproctor_controller.storage.context import Controller
     from mlproctor_gateway.app import create_app
     from mlproctor_gateway.http.metrics import Measured
 
     given, (queues, _) = load(settings.GatewaySettings), _queues()
-    controller = Controller(given, queues)
-    life.callback(notifications.share(controller, queues))
+    controller = _controller(life, given, queues)
     life.wait_for(health.storage(controller))
     # Without the queue or the blobs it must stay in reach: running jobs renew their leases through it.
     needs = {"database": health.storage(controller)["database"]}
@@ -38,12 +38,9 @@ def gateway(life: Component, host: str, port: int) -> None:
 def controller(life: Component) -> None:
     from mlproctor_controller.lifecycle.sweeper import Sweeper
     from mlproctor_controller.maintenance.metrics import StateCollector
-    from mlproctor_controller.storage import notifications
-    from mlproctor_controller.storage.context import Controller
 
     stored, (queues, queue) = load(Settings), _queues()
-    rules = Controller(stored, queues)
-    life.callback(notifications.share(rules, queues))
+    rules = _controller(life, stored, queues)
     life.wait_for(health.storage(rules))
     REGISTRY.register(StateCollector(rules))
     sweeper = Sweeper(rules)
@@ -56,8 +53,6 @@ def broker(life: Component) -> None:
     from mlproctor_broker.broker import Broker
     from mlproctor_broker.platforms.grader import GraderPlatform
     from mlproctor_broker.platforms.kaggle.settings import NO_CREDENTIALS
-    from mlproctor_controller.storage import notifications
-    from mlproctor_controller.storage.context import Controller
     from mlproctor_controller.tasks import registry
 
     given, (queues, queue) = load(settings.BrokerSettings), _queues()
@@ -66,8 +61,7 @@ def broker(life: Component) -> None:
         raise CommandError(
             f"PROCTOR_PLATFORMS names kaggle, and the broker has no account there; {NO_CREDENTIALS}"
         )
-    rules = Controller(given, queues)
-    life.callback(notifications.share(rules, queues))
+    rules = _controller(life, given, queues)
     needs = {**health.storage(rules), **queue}
     life.wait_for(needs)
     platform = GraderPlatform(given.grader_url, given.grader_token.get_secret_value())
@@ -132,11 +126,11 @@ def worker(life: Component) -> None:
 
 
 def migrate(seconds: float) -> None:
+    from mlproctor_cli.services import database
     from mlproctor_controller.auth import tokens
     from mlproctor_controller.log import signing
     from mlproctor_controller.storage.context import Controller
     from mlproctor_controller.storage.tables import Role
-    from mlproctor_migrations import UnknownSchema
 
     given = load(settings.MigrationSettings)
     if given.operator_token == given.pool_token:
@@ -149,16 +143,23 @@ def migrate(seconds: float) -> None:
         if time.monotonic() > give_up:
             raise CommandError("; ".join(f"{name}: {fault}" for name, fault in faults.items()))
         time.sleep(0.5)
-    try:
+    operator, pool = (token.get_secret_value().strip() for token in (given.operator_token, given.pool_token))
+    with database.using(rules):
         rules.database.upgrade()
-    except UnknownSchema as error:
-        raise CommandError(str(error)) from error
-    with contextlib.closing(rules.database), rules.write() as tx:
-        signing.ensure_key(tx)
-        tokens.adopt(
-            tx, Role.OPERATOR, "(PROCTOR_OPERATOR_TOKEN)", given.operator_token.get_secret_value().strip()
-        )
-        tokens.adopt(tx, Role.WORKER, "(PROCTOR_POOL_TOKEN)", given.pool_token.get_secret_value().strip())
+        with rules.write() as tx:
+            signing.ensure_key(tx)
+            tokens.adopt(tx, Role.OPERATOR, "(PROCTOR_OPERATOR_TOKEN)", operator)
+            tokens.adopt(tx, Role.WORKER, "(PROCTOR_POOL_TOKEN)", pool)
+
+
+def _controller(life: Component, given: Settings, queues: Queues) -> "Controller":
+    from mlproctor_cli.services import database
+    from mlproctor_controller.storage import notifications
+    from mlproctor_controller.storage.context import Controller
+
+    rules = life.enter_context(database.using(Controller(given, queues)))
+    life.callback(notifications.share(rules, queues))
+    return rules
 
 
 def _queues() -> tuple[Queues, Probes]:

@@ -18,7 +18,7 @@ from pydantic import SecretStr
 from mlproctor_broker.broker import Broker
 from mlproctor_broker.platforms.grader import GraderPlatform
 from mlproctor_cli.output.errors import CommandError
-from mlproctor_cli.services import logs, platforms, process
+from mlproctor_cli.services import database, logs, platforms, process
 from mlproctor_cli.services.embedded import starter_tasks
 from mlproctor_cli.services.embedded.grader_process import grader_process
 from mlproctor_cli.services.embedded.home import Home
@@ -91,7 +91,7 @@ def running(root: Path, port: int, sandbox: Sandbox, slots: int | None = None) -
 
         queues = Queues(IN_PROCESS)
         controller = Controller(_settings(home, url_of(back), grant_key, set(external)), queues)
-        stack.callback(controller.database.close)
+        stack.enter_context(database.using(controller))
         _open_storage(controller, home)
         token = home.operator_token(controller)
         with controller.write() as tx:

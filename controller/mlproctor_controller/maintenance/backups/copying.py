@@ -6,11 +6,12 @@ import shutil
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from mlproctor._errors import Error
 from mlproctor_controller.maintenance.backups.manifest import BackupError
 from mlproctor_controller.storage.blobs import Blobs, concurrently
 
 
-class BadBlob(Exception):
+class BadBlob(Error):
     pass
 
 

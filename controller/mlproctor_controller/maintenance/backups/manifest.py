@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
+from mlproctor._errors import Error
 from mlproctor_scoring.canonical import canonical_sha256
 
 FORMAT = 1
@@ -17,7 +18,7 @@ BLOB_LIST = "blobs.txt"
 _Relative = Annotated[str, Field(pattern=r"^\w[\w.-]*(/\w[\w.-]*)*$")]
 
 
-class BackupError(OSError):
+class BackupError(Error, OSError):
     """Like the failures of the storage below it, it is one line for the operator."""
 
 

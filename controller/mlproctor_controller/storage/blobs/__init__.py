@@ -3,13 +3,14 @@
 import re
 from pathlib import Path
 
+from mlproctor._errors import Error
 from mlproctor_controller.storage.blobs.folder import FolderBlobs
 from mlproctor_controller.storage.blobs.interface import Blobs, BlobWriter, Listed
 
 __all__ = ["BadBlobUrl", "BlobWriter", "Blobs", "FolderBlobs", "Listed", "open_blobs"]
 
 
-class BadBlobUrl(OSError):
+class BadBlobUrl(Error, OSError):
     pass
 
 
