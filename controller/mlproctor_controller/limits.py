@@ -1,5 +1,7 @@
 """The limits that do not depend on a task. `docs/reference/limits.md` lists them with the rest."""
 
+from mlproctor import _terms
+
 MIB = 2**20
 GIB = 2**30
 
@@ -26,7 +28,7 @@ TASK_DATA_BYTES = 4096 * GIB
 MANIFEST_BYTES = 1 * GIB
 LISTED_FILE_BYTES = 384  # of JSON, on average, for each file that a task's or a job's list may have
 LISTED_FILE_VALUES = 6
-EXPERIMENT_RUNS = 10_000
+EXPERIMENT_RUNS = _terms.EXPERIMENT_RUNS
 PROFILE_BYTES = 1 * MIB
 ENTRY_BYTES = 64 * 1024  # of the request and the observation of one recorded operation, or of one report
 ENTRY_TEXT = 16_000  # characters of one text in it

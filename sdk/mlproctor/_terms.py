@@ -3,6 +3,8 @@
 from enum import StrEnum
 
 PROTOCOL = "mleb-ssh-v1"
+EXPERIMENT_RUNS = 10_000
+FILES_PER_REQUEST = 10_000
 DEFAULT_SEED = 17
 MAX_WAIT_SECONDS = 20.0
 

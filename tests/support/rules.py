@@ -8,13 +8,14 @@ from datetime import timedelta
 from pathlib import Path
 
 from mlproctor import operations as ops
+from mlproctor._admin.experiments import Declaration
+from mlproctor._admin.pools import Gpu
 from mlproctor.operations import EntryType
 from mlproctor_catalog.format import folder, grants
 from mlproctor_controller.audit import amendments, receipts
 from mlproctor_controller.auth import tokens
 from mlproctor_controller.evaluations import deliveries, submissions
 from mlproctor_controller.experiments import declarations
-from mlproctor_controller.experiments.plans import Declaration
 from mlproctor_controller.jobs import leases, scheduling, workers
 from mlproctor_controller.jobs import requests as job_requests
 from mlproctor_controller.lifecycle import begin as begin_rules
@@ -31,7 +32,6 @@ from mlproctor_controller.schemas.worker import (
     Claim,
     Commit,
     FileEntry,
-    Gpu,
     Heartbeat,
     NodeReport,
 )

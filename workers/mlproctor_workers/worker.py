@@ -10,11 +10,11 @@ from pathlib import Path
 
 import structlog
 
+from mlproctor._admin import pools
 from mlproctor.operations import Hardware
 from mlproctor.results import Runtime
 from mlproctor_controller import limits
 from mlproctor_controller.queue.celery import job_queue
-from mlproctor_controller.schemas import worker
 from mlproctor_controller.schemas.worker import NodeReport
 from mlproctor_sandbox.host import hardware
 from mlproctor_sandbox.interface import Gpu, Sandbox
@@ -78,7 +78,7 @@ class Worker:
             hardware=Hardware(
                 cpu_model=machine.cpu_model, cores=machine.cores, memory_bytes=machine.memory_bytes
             ),
-            gpus=[worker.Gpu(uuid=gpu.uuid, model=gpu.model, memory_mib=gpu.memory_mib) for gpu in node.gpus],
+            gpus=[pools.Gpu(uuid=gpu.uuid, model=gpu.model, memory_mib=gpu.memory_mib) for gpu in node.gpus],
             sandbox=sandbox.name,
             runtime=Runtime(**asdict(sandbox.runtime)),
             unenforced=list(sandbox.unenforced),

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import BaseModel
 
+from mlproctor._admin.tasks import Amended, ChangedTotal
 from mlproctor.operations import RunState
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
@@ -29,20 +29,6 @@ from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.snapshot import Snapshot
 
 _SAME_CONTEST = ("competition_id", "metric", "direction", "test_set_id", "split", "track")
-
-
-class ChangedTotal(BaseModel):
-    experiment: str
-    old_overall: str | None
-    overall: str | None
-
-
-class Amended(BaseModel):
-    log_index: int
-    task_sha256s: list[str]
-    runs: int
-    """The finished runs that it touches."""
-    experiments: list[ChangedTotal]
 
 
 def withdraw(tx: Transaction, caller: Caller, task_id: str, reason: str, only: str | None) -> Amended:

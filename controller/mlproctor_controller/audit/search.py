@@ -1,44 +1,12 @@
 """Finding results by what they bind."""
 
-from datetime import UTC, datetime
-from typing import Annotated
-
 import sqlalchemy as sa
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from mlproctor._admin.audit import Search
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.runs import state as run_state
-from mlproctor_controller.schemas.worker import Name, Size
 from mlproctor_controller.storage.tables import Evaluation, Experiment, Run, RunResult
 from mlproctor_controller.storage.transaction import Transaction
-
-
-def _in_utc(moment: datetime) -> datetime:
-    try:
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except OverflowError:
-        raise ValueError("is outside the years 1 to 9999") from None
-
-
-_Hash = Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$"), AfterValidator(str.lower)]
-_Time = Annotated[datetime, AfterValidator(_in_utc)]
-
-
-class Search(BaseModel):
-    # A misspelt filter must not widen the search unseen.
-    model_config = ConfigDict(extra="forbid")
-
-    run: Name | None = None
-    submission_id: Name | None = None
-    artifact_sha256: _Hash | None = None
-    snapshot_sha256: _Hash | None = None
-    task: Name | None = None
-    system: Name | None = None
-    experiment: Name | None = None
-    since: _Time | None = None
-    until: _Time | None = None
-    start: Size = 0
-    limit: Annotated[int, Field(ge=1, le=1000)] = 100
 
 
 def results(tx: Transaction, caller: Caller, search: Search) -> dict[int, bool]:

@@ -9,8 +9,10 @@ from decimal import Decimal
 from typing import Literal
 
 import sqlalchemy as sa
-from pydantic import BaseModel, JsonValue
+from pydantic import JsonValue
 
+from mlproctor._admin.experiments import Progress
+from mlproctor._admin.runs import Attempts, Step
 from mlproctor.operations import EvaluationState, Purpose, RunState
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
@@ -30,30 +32,6 @@ MOST_PER_RUN = 100
 UNSCORED: Literal["unscored"] = "unscored"
 _UNFINISHED = "the run is not finished; its attempts are scored afterwards, so that its agent learns nothing"
 _NO_VERDICT = "there is no verdict, which is not the agent's fault"
-
-
-class Step(BaseModel):
-    step: int
-    """Its place among the run's distinct artifacts, in the order in which they were first written."""
-    artifact_sha256: str
-    state: EvaluationState | Literal["unscored"]
-    raw_score: str | None = None
-    error: str | None = None
-    slot: int | None = None
-    """If the run submitted it. That verdict is used, and the file is not scored again."""
-
-
-class Attempts(BaseModel):
-    run: str
-    best_attempt: str | None
-    best_submission: str | None
-    steps: list[Step]
-
-
-class Progress(BaseModel):
-    experiment: str
-    versions: dict[str, int]
-    """How many of its finished runs' artifacts are in each state."""
 
 
 def request(tx: Transaction, caller: Caller, run: Run) -> None:

@@ -2,14 +2,13 @@
 
 import json
 from dataclasses import dataclass, field
-from enum import StrEnum
 
 import sqlalchemy as sa
 
+from mlproctor._admin.experiments import CellState, Declaration, Plan
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.experiments import plans
-from mlproctor_controller.experiments.plans import Declaration, Plan
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.results import compute
 from mlproctor_controller.runs import state as run_state
@@ -26,14 +25,6 @@ from mlproctor_controller.tasks import registry
 from mlproctor_scoring.aggregate import RunStatus
 from mlproctor_scoring.audit.entries import Declared, DeclaredTask, Kind
 from mlproctor_scoring.canonical import canonical_json, canonical_sha256
-
-
-class CellState(StrEnum):
-    NOT_STARTED = "not_started"
-    LIVE = "live"
-    DONE = "done"
-    NEEDS_RERUN = "needs_rerun"
-    WITHDRAWN = "withdrawn"
 
 
 @dataclass

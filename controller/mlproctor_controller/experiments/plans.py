@@ -2,53 +2,25 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, StrictInt
+from pydantic import JsonValue
 
-from mlproctor.operations import DEFAULT_SEED
+from mlproctor._admin.experiments import Declaration, Plan
 from mlproctor_catalog.format.protocol import HOUR
-from mlproctor_catalog.format.task import Task, TaskId
+from mlproctor_catalog.format.task import Task
 from mlproctor_controller import limits
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Refusal, quoted
 from mlproctor_controller.jobs import workers as known_workers
 from mlproctor_controller.runs import state as run_state
-from mlproctor_controller.schemas.worker import Name, NodeReport, Sha256
+from mlproctor_controller.schemas.worker import NodeReport
 from mlproctor_controller.storage.tables import TaskVersion
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.tasks import registry
 from mlproctor_scoring.audit.inclusion import MAX_PART_DEPTH, too_deep_to_bundle
 from mlproctor_scoring.canonical import canonical_json, canonical_sha256
 from mlproctor_scoring.wording import some
-
-
-class Declaration(BaseModel):
-    # A misspelt `seeds` must not declare another experiment than was meant.
-    model_config = ConfigDict(extra="forbid")
-
-    id: TaskId | None = None
-    system: Name
-    profile: dict[str, JsonValue] = Field(default_factory=dict)
-    tasks: Annotated[list[Name], Field(min_length=1, max_length=limits.EXPERIMENT_RUNS)]
-    seeds: Annotated[
-        list[Annotated[StrictInt, Field(ge=0, lt=2**32)]],
-        Field(min_length=1, max_length=limits.EXPERIMENT_RUNS),
-    ] = [DEFAULT_SEED]
-    protocol_sha256: Sha256 | None = None
-
-
-class Plan(BaseModel):
-    """The hours and uploads are the most that the runs may spend."""
-
-    runs: int
-    wall_hours: float
-    cpu_hours: float
-    gpu_hours: float
-    uploads: dict[str, int]
-    protocol_sha256: str | None
-    blockers: list[str]
-    warnings: list[str]
 
 
 def protocol_of(roster: Sequence[Task]) -> str:

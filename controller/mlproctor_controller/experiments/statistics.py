@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from mlproctor._admin.runs import Step
 from mlproctor.operations import EvaluationState
 from mlproctor_controller.experiments import attempts, declarations, totals
 from mlproctor_controller.results import benchmarks
@@ -84,7 +85,7 @@ def _tasks(tx: Transaction, experiment: Experiment) -> dict[str, TaskFacts]:
     return found
 
 
-def _rows(system: str, result: Resulted, steps: list[attempts.Step]) -> Iterator[Row]:
+def _rows(system: str, result: Resulted, steps: list[Step]) -> Iterator[Row]:
     """The statistics take a run's last step for its submission, so the result that stands comes last."""
     run = (system, result.task, result.direction, result.seed)
     for step in steps:

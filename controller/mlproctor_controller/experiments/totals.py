@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
+from mlproctor._admin.experiments import CellState
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.experiments import declarations
-from mlproctor_controller.experiments.declarations import CellState
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.results import compute
 from mlproctor_controller.storage.tables import (

@@ -12,6 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm.attributes import set_committed_value
 
+from mlproctor._admin.pools import Gpu
 from mlproctor.operations import Hardware, JobState
 from mlproctor_controller import limits
 from mlproctor_controller.auth.tokens import Caller
@@ -21,7 +22,7 @@ from mlproctor_controller.jobs import requests as job_requests
 from mlproctor_controller.jobs import workers as known_workers
 from mlproctor_controller.runs import quotas
 from mlproctor_controller.runs import state as run_state
-from mlproctor_controller.schemas.worker import Assignment, Claim, Gpu, JobCode, NodeReport
+from mlproctor_controller.schemas.worker import Assignment, Claim, JobCode, NodeReport
 from mlproctor_controller.storage.tables import Counter as Lock
 from mlproctor_controller.storage.tables import Job, Node, Run, Team
 from mlproctor_controller.storage.transaction import Transaction

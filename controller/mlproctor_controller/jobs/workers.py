@@ -2,14 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable
-from datetime import datetime
-from enum import StrEnum
 
 import sqlalchemy as sa
-from pydantic import BaseModel
 
-from mlproctor.operations import Hardware, JobState, RunState
-from mlproctor.results import Runtime
+from mlproctor._admin.pools import NodeState, NodeView
+from mlproctor.operations import JobState, RunState
 from mlproctor_catalog.format.protocol import TIER_BUDGETS
 from mlproctor_catalog.format.task import Task
 from mlproctor_controller import limits
@@ -19,7 +16,7 @@ from mlproctor_controller.jobs import leases
 from mlproctor_controller.jobs import requests as job_requests
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.runs import state as run_state
-from mlproctor_controller.schemas.worker import Gpu, NodeOrders, NodeReport
+from mlproctor_controller.schemas.worker import NodeOrders, NodeReport
 from mlproctor_controller.storage.lookups import among
 from mlproctor_controller.storage.tables import Job, Node, Run
 from mlproctor_controller.storage.transaction import Transaction
@@ -29,29 +26,6 @@ from mlproctor_scoring.spec import Tier
 SILENCE_SECONDS = 30
 _LISTED_SECONDS = 86_400
 _STATES = sa.select(Run.id, Run.state).where(among(Run.id, "runs"))
-
-
-class NodeState(StrEnum):
-    SERVING = "serving"
-    DRAINING = "draining"
-    DRAINED = "drained"
-    UNWELL = "unwell"
-    SILENT = "silent"
-
-
-class NodeView(BaseModel):
-    name: str
-    state: NodeState
-    pools: list[str]
-    slots: int
-    running_jobs: int
-    hardware: Hardware
-    gpus: list[Gpu]
-    sandbox: str
-    runtime: Runtime
-    runtimes: list[Runtime]
-    trouble: str | None
-    seen_at: datetime
 
 
 def report(tx: Transaction, caller: Caller, news: NodeReport) -> NodeOrders:

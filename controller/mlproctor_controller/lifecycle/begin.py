@@ -6,12 +6,12 @@ from datetime import timedelta
 import sqlalchemy as sa
 
 from mlproctor import operations as ops
+from mlproctor._admin.experiments import CellState
 from mlproctor_catalog.format.task import Task
 from mlproctor_controller.auth import tokens
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.experiments import declarations
-from mlproctor_controller.experiments.declarations import CellState
 from mlproctor_controller.jobs import workers
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.runs import quotas, workspaces

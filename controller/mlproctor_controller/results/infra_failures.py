@@ -3,9 +3,9 @@
 import json
 
 from mlproctor import operations as ops
+from mlproctor._admin.pools import NodeState
 from mlproctor_controller.errors import Code
 from mlproctor_controller.jobs import workers
-from mlproctor_controller.jobs.workers import NodeState
 from mlproctor_controller.storage.tables import Run
 from mlproctor_controller.storage.tables.exchanges import Recording
 from mlproctor_controller.storage.transaction import Transaction

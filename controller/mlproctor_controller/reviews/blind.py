@@ -8,6 +8,7 @@ from pathlib import Path
 import sqlalchemy as sa
 from pydantic import BaseModel
 
+from mlproctor._admin.reviews import Assignment
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.reviews import enrolment, records
@@ -20,12 +21,6 @@ from mlproctor_scoring.manuscripts import blinding, desk
 from mlproctor_scoring.manuscripts.lines import Paper
 from mlproctor_scoring.manuscripts.reviews import Review, ReviewKind
 from mlproctor_scoring.manuscripts.rules import Format, ManuscriptRules, Rubric
-
-
-class Assignment(BaseModel):
-    number: int
-    reviewed: bool
-    """By this reviewer."""
 
 
 class BlindManuscript(BaseModel):

@@ -1,10 +1,8 @@
 """Teams' quotas. A team's row is made by its first run or its first quota."""
 
-from typing import Annotated
-
 import sqlalchemy as sa
-from pydantic import BaseModel, ConfigDict, Field, StrictInt
 
+from mlproctor._admin.pools import Quota, Standing
 from mlproctor.operations import JobState, RunState
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal
@@ -12,24 +10,6 @@ from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.storage.tables import Job, Run, Team
 from mlproctor_controller.storage.transaction import Transaction
-
-_Most = Annotated[StrictInt, Field(ge=1, le=1_000_000)] | None
-
-
-class Quota(BaseModel):
-    """The most at once. None is the service's default, and where that is none too, no limit."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    live_runs: _Most = None
-    running_jobs: _Most = None
-
-
-class Standing(BaseModel):
-    team: str
-    quota: Quota
-    live_runs: int
-    running_jobs: int
 
 
 def find(tx: Transaction, name: str) -> Team:

@@ -20,13 +20,13 @@ from pydantic import (
     model_validator,
 )
 
+from mlproctor._admin.fields import Sha256, Size
 from mlproctor.operations import Budget, Hardware
 from mlproctor.results import Runtime
 from mlproctor_controller.schemas import paths
-from mlproctor_controller.schemas.worker import FileEntry, Sha256, Size
+from mlproctor_controller.schemas.worker import FileEntry
 
 FORMAT: Final = "mlproctor-trajectory-v1"
-FILES_PER_REQUEST = 10_000
 
 
 def _plain(path: str) -> str:

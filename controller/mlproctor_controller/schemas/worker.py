@@ -5,15 +5,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, model_validator
 
+from mlproctor._admin.fields import Name, Sha256, Size
+from mlproctor._admin.pools import Gpu
 from mlproctor.operations import Area, Budget, EntryType, Hardware, JobState
 from mlproctor.results import Runtime
 
-Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-Name = Annotated[str, Field(pattern=r"^[^\x00]{1,200}$")]
-Reason = Annotated[str, Field(pattern=r"^[^\x00]*[^\s\x00][^\x00]*$", max_length=2000)]
 Pool = Literal["easy", "medium", "hard"]
 """The names of scoring's tiers, which workers may not import."""
-Size = Annotated[int, Field(ge=0, lt=2**62)]
 
 READ_ONLY = 0o1000
 """In the mode of a starter file that its run cannot change. It is never set on a file on disk."""
@@ -59,12 +57,6 @@ class Changes(Message):
 
     put: dict[str, FileEntry] = Field(default_factory=dict, fail_fast=True)
     deleted: list[str] = Field(default_factory=list, fail_fast=True)
-
-
-class Gpu(Message):
-    uuid: Name
-    model: Name
-    memory_mib: Size
 
 
 class NodeReport(Message):

@@ -5,6 +5,7 @@ import json
 import sqlalchemy as sa
 from pydantic import BaseModel
 
+from mlproctor._admin.tasks import LoggedRefusal
 from mlproctor_catalog.format.admission_report import Admission
 from mlproctor_catalog.format.task import Task
 from mlproctor_controller.auth.tokens import Caller
@@ -20,11 +21,6 @@ class LoggedAdmission(BaseModel):
     at: str
     by: str
     admission: Admission
-
-
-class LoggedRefusal(BaseModel):
-    log_index: int
-    suspends: bool
 
 
 def require_passed(task: Task, admission: Admission | None) -> Admission:

@@ -3,18 +3,18 @@
 A team's promotions on one suite form one line. Only one is open at a time, and no pair of kits meets twice.
 """
 
-from typing import Annotated
-
 import sqlalchemy as sa
-from pydantic import BaseModel, ConfigDict, Field, StrictInt
+from pydantic import BaseModel, ConfigDict, StrictInt
 
+from mlproctor._admin.experiments import CellState
+from mlproctor._admin.fields import Name
+from mlproctor._admin.training import Challenge
 from mlproctor.operations import Purpose
 from mlproctor_controller.auth.tokens import OPERATORS, Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
-from mlproctor_controller.experiments.declarations import Cell, CellState
+from mlproctor_controller.experiments.declarations import Cell
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.runs import state as run_state
-from mlproctor_controller.schemas.worker import Name, Sha256
 from mlproctor_controller.storage.tables import Role, Run, TaskVersion
 from mlproctor_controller.storage.tables.training import Promotion, Suite
 from mlproctor_controller.storage.transaction import Transaction, new_id
@@ -23,18 +23,6 @@ from mlproctor_controller.training import kits, suites
 from mlproctor_scoring.audit import promotion as logged
 from mlproctor_scoring.audit.entries import Resulted
 from mlproctor_scoring.audit.promotion import Decision, Pair, PromotionDecided, PromotionDeclared, Side
-
-
-class Challenge(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    suite: Name
-    champion: Sha256
-    challenger: Sha256
-    rationale: Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=2000)] = ""
-    model: Name | None = None
-    effort: Name | None = None
-    agent_sha256: Sha256 | None = None
 
 
 class Trial(BaseModel):

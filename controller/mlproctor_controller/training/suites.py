@@ -4,19 +4,16 @@ A team's suite binds that team. An operator's binds everyone.
 """
 
 from collections.abc import Iterator
-from typing import Annotated
 
 import sqlalchemy as sa
-from pydantic import BaseModel, ConfigDict, Field, StrictInt
 
-from mlproctor.operations import DEFAULT_SEED, NOT_BOOLEAN, Purpose
-from mlproctor_catalog.format.task import TaskId
+from mlproctor._admin.training import RewardTasks, SuiteDeclaration
+from mlproctor.operations import Purpose
 from mlproctor_controller import limits
 from mlproctor_controller.auth.tokens import OPERATORS, Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.runs import state as run_state
-from mlproctor_controller.schemas.worker import Name
 from mlproctor_controller.storage.tables import Role, Run, TaskVersion
 from mlproctor_controller.storage.tables.training import Suite, SuiteTask
 from mlproctor_controller.storage.transaction import Transaction
@@ -30,45 +27,15 @@ _SPLIT_OF = {
     Purpose.EXAMINATION: Split.FINAL,
 }
 _ORDER = list(Split)
-_Tasks = Annotated[list[Name], Field(max_length=limits.EXPERIMENT_RUNS)]
-_Points = Annotated[float, Field(ge=0, le=100), NOT_BOOLEAN]
 _Mark = tuple[str, str]
 _answers: dict[str, str | None] = {}
 """By the hash of a task's definition, so it is never stale. A suite can outnumber the cached definitions."""
 
 
-class SuiteDeclaration(BaseModel):
-    # A misspelt `final` must not leave its tasks unguarded.
-    model_config = ConfigDict(extra="forbid")
-
-    id: TaskId
-    reward: _Tasks = []
-    promotion: _Tasks = []
-    final: _Tasks = []
-    seeds: Annotated[
-        list[Annotated[StrictInt, Field(ge=0, lt=2**32)]],
-        Field(min_length=1, max_length=limits.EXPERIMENT_RUNS),
-    ] = [DEFAULT_SEED]
-    min_gain: _Points = 1.0
-    max_task_loss: _Points | None = None
-    max_p_value: Annotated[float, Field(gt=0, le=1), NOT_BOOLEAN] | None = None
-
-    def rule(self) -> Rule:
-        figures = {name: getattr(self, name) for name in Rule.model_fields}
-        return Rule(**{name: None if value is None else repr(value) for name, value in figures.items()})
-
-
-class RewardTasks(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    tasks: _Tasks
-    suite: Name | None = None
-
-
 def declare(tx: Transaction, caller: Caller, declaration: SuiteDeclaration) -> Suite:
     """It stands for good. Repeating it is safe."""
     run_state.hold_beginnings(tx)
-    asked = {"team": caller.team, "rule": declaration.rule()}
+    asked = {"team": caller.team, "rule": _rule(declaration)}
     asked |= declaration.model_dump(include={"seeds", *_ORDER})
     if earlier := tx.session.get(Suite, declaration.id):
         entry = declared(tx, earlier)
@@ -268,3 +235,8 @@ def _rule_faults(declaration: SuiteDeclaration) -> Iterator[str]:
             f"with {pairs} pairs of promotion task and seed, p is at least {0.5**pairs:.4g}, so no challenger could "
             "pass max_p_value; add tasks or seeds"
         )
+
+
+def _rule(declaration: SuiteDeclaration) -> Rule:
+    figures = {name: getattr(declaration, name) for name in Rule.model_fields}
+    return Rule(**{name: None if value is None else repr(value) for name, value in figures.items()})

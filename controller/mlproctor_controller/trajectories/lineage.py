@@ -5,13 +5,11 @@ A sandbox does not record which files a job opened, so this lists what was prese
 
 from collections import deque
 from collections.abc import Iterator
-from datetime import datetime
-from enum import StrEnum
 
 import sqlalchemy as sa
-from pydantic import BaseModel
 
-from mlproctor.operations import EntryType, JobState, RunState
+from mlproctor._admin.lineage import Ancestor, Lineage, Maker, Origin, PresentFile, RunLineage
+from mlproctor.operations import EntryType, RunState
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.runs import state as run_state
@@ -31,64 +29,6 @@ JOBS = 100
 FILES_PER_JOB = 200
 FILES = 2000
 ARGV_CHARACTERS = 2000
-
-
-class Maker(StrEnum):
-    JOB = "job"
-    DRAFT = "draft"
-    WRITE = "write"
-    STARTER = "starter"
-
-
-class Origin(BaseModel):
-    by: Maker
-    job: str | None
-    version: int | None
-    """The version of the workspace that first held it. A draft was never in one."""
-    at: datetime
-
-
-class PresentFile(BaseModel):
-    path: str
-    sha256: str | None
-    target: str | None
-    size: int
-    made: Origin
-
-
-class Ancestor(BaseModel):
-    job: str
-    number: int
-    argv: list[str]
-    argv_cut: bool
-    state: JobState
-    base_version: int
-    present: list[PresentFile]
-    """The files and symlinks of `/work` when the job started, the newest first."""
-    more_present: bool
-
-
-class RunLineage(BaseModel):
-    run: str
-    task: str
-    team: str
-    path: str
-    data_sha256: str
-    slot: int | None
-    """Null if the run never had these bytes evaluated."""
-    made: Origin
-    copy_of: PresentFile | None
-    """For a direct write, the latest file before it that a job had left with the same bytes."""
-    jobs: list[Ancestor]
-    """The job that made the artifact or its original, and then the nearest first."""
-    more_jobs: bool
-
-
-class Lineage(BaseModel):
-    artifact_sha256: str
-    runs: list[RunLineage]
-    """The newest first."""
-    more_runs: bool
 
 
 def trace(tx: Transaction, caller: Caller, sha256: str, run_id: str | None = None) -> Lineage:

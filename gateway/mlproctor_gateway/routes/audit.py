@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from fastapi import Path, Query, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
-from pydantic import BaseModel
 
+from mlproctor._admin.audit import Entries, FoundResult, Key, Logged, Results, Search
 from mlproctor_controller.audit import receipts, search, visibility
 from mlproctor_controller.audit.integrity import Findings, check
 from mlproctor_controller.log import entries as log_entries
@@ -23,31 +23,6 @@ ROUTERS = [public, readers, auditors, operators]
 
 Hash = Annotated[str, Path(pattern=r"^[0-9a-f]{64}$")]
 Index = Annotated[int, Query(ge=0, lt=2**62)]
-
-
-class Key(BaseModel):
-    key: str
-    index: int
-    handover: str | None
-
-
-class Logged(BaseModel):
-    index: int
-    entry: dict[str, Any]
-
-
-class FoundResult(Logged):
-    superseded: bool
-
-
-class Entries(BaseModel):
-    entries: list[Logged]
-    next: int | None
-
-
-class Results(BaseModel):
-    results: list[FoundResult]
-    next: int | None
 
 
 @public.get("/v1/audit/key", response_class=PlainTextResponse)
@@ -110,9 +85,7 @@ def list_entries(
 
 
 @readers.get("/v1/audit/results")
-def find_results(
-    wanted: Annotated[search.Search, Query()], controller: TheController, caller: TheCaller
-) -> Results:
+def find_results(wanted: Annotated[Search, Query()], controller: TheController, caller: TheCaller) -> Results:
     """Find results by run, submission, artifact, snapshot, task, system, experiment or time."""
     with controller.read() as tx:
         standing = search.results(tx, caller, wanted)

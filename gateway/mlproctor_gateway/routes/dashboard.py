@@ -4,8 +4,8 @@ from typing import Literal
 
 import anyio
 from fastapi import Request, Response
-from pydantic import BaseModel
 
+from mlproctor._admin.dashboard import SignInLink
 from mlproctor_controller.auth import sessions
 from mlproctor_controller.storage.tables import Role
 from mlproctor_controller.views import leaderboard
@@ -17,12 +17,6 @@ people = auth.router(Role.TEAM, Role.AUDITOR, Role.REVIEWER)
 public = auth.public_router()
 operators = auth.router()
 ROUTERS = [people, public, operators]
-
-
-class SignInLink(BaseModel):
-    path: str
-    """To open on the service's own address."""
-    seconds: int
 
 
 @people.post("/v1/sign-in-links")

@@ -2,23 +2,30 @@
 
 import json
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import Query, Response
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel
 
+from mlproctor._admin.experiments import (
+    Abandonment,
+    Attempt,
+    Cell,
+    Declaration,
+    ExperimentDetail,
+    ExperimentSummary,
+    Plan,
+    Progress,
+)
+from mlproctor._admin.runs import Attempts
 from mlproctor_controller.audit import receipts, visibility
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.experiments import attempts, declarations, plans, totals
 from mlproctor_controller.experiments import statistics as experiment_statistics
-from mlproctor_controller.experiments.declarations import CellState
-from mlproctor_controller.experiments.plans import Declaration, Plan
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.results import compute
 from mlproctor_controller.runs import state as run_state
-from mlproctor_controller.schemas.worker import Reason
-from mlproctor_controller.storage.tables import Experiment, ExperimentState, Role, Run
+from mlproctor_controller.storage.tables import Experiment, Role, Run
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_gateway.http import auth
 from mlproctor_gateway.http.auth import AnyCaller, TheCaller, TheController
@@ -32,47 +39,6 @@ readers = auth.router(Role.TEAM, Role.AUDITOR)
 owners = auth.router(Role.TEAM)
 operators = auth.router()
 ROUTERS = [owners, readers, operators, public]
-
-
-class ExperimentSummary(BaseModel):
-    id: str
-    team: str
-    system: str
-    profile: dict[str, Any]
-    state: ExperimentState
-    track: str
-    protocol_sha256: str
-    tasks: list[str]
-    seeds: list[int]
-    declared_at: datetime
-    ended_at: datetime | None
-    reason: str | None
-    released: bool
-    overall: float | None
-
-
-class Attempt(BaseModel):
-    run: str
-    experiment_attempt: int | None
-    state: str
-    status: str | None
-    raw_score: str | None
-    score: float | None
-
-
-class Cell(BaseModel):
-    task: str
-    seed: int
-    state: CellState
-    runs: list[Attempt]
-
-
-class ExperimentDetail(ExperimentSummary):
-    cells: list[Cell]
-
-
-class Abandonment(BaseModel):
-    reason: Reason
 
 
 @owners.post("/v1/experiment-plans")
@@ -174,7 +140,7 @@ def read_observations(experiment: str, controller: TheController, caller: AnyCal
 
 
 @owners.post("/v1/experiments/{experiment}/attempts")
-def score_attempts(experiment: str, controller: TheController, caller: TheCaller) -> attempts.Progress:
+def score_attempts(experiment: str, controller: TheController, caller: TheCaller) -> Progress:
     """Have the attempts of an ended experiment's runs scored. Repeating it is safe."""
     with controller.read() as tx:
         wanted = attempts.runs_to_score(tx, declarations.find(tx, caller, experiment))
@@ -185,14 +151,14 @@ def score_attempts(experiment: str, controller: TheController, caller: TheCaller
 
 
 @readers.get("/v1/experiments/{experiment}/attempts")
-def read_attempts(experiment: str, controller: TheController, caller: TheCaller) -> attempts.Progress:
+def read_attempts(experiment: str, controller: TheController, caller: TheCaller) -> Progress:
     """How many versions of its runs' artifacts are in each state."""
     with controller.read() as tx:
         return attempts.progress(tx, declarations.find(tx, caller, experiment))
 
 
 @owners.post("/v1/runs/{run}/attempts")
-def score_run_attempts(run: str, controller: TheController, caller: TheCaller) -> attempts.Attempts:
+def score_run_attempts(run: str, controller: TheController, caller: TheCaller) -> Attempts:
     """Have a finished offline run's unsubmitted artifacts scored. Later results count each as test feedback."""
     with controller.write() as tx:
         found = run_state.find(tx, caller, run, lock=True)
@@ -201,7 +167,7 @@ def score_run_attempts(run: str, controller: TheController, caller: TheCaller) -
 
 
 @readers.get("/v1/runs/{run}/attempts")
-def read_run_attempts(run: str, controller: TheController, caller: TheCaller) -> attempts.Attempts:
+def read_run_attempts(run: str, controller: TheController, caller: TheCaller) -> Attempts:
     """Each version of a finished run's artifact, with its raw score where it has one."""
     with controller.read() as tx:
         return attempts.view(tx, run_state.find(tx, caller, run))

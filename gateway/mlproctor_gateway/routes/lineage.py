@@ -4,10 +4,9 @@ from typing import Annotated
 
 from fastapi import Path, Response
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel, Field
 
-from mlproctor_controller.schemas.trajectory import FILES_PER_REQUEST
-from mlproctor_controller.schemas.worker import Sha256
+from mlproctor._admin.fields import Sha256
+from mlproctor._admin.lineage import Lineage, RecordedFiles
 from mlproctor_controller.storage.blobs import Blobs
 from mlproctor_controller.storage.tables import Role
 from mlproctor_controller.trajectories import lineage, sealing
@@ -16,10 +15,6 @@ from mlproctor_gateway.http.auth import TheCaller, TheController
 
 router = auth.router(Role.TEAM, Role.AUDITOR)
 ROUTERS = [router]
-
-
-class RecordedFiles(BaseModel):
-    sha256s: Annotated[list[Sha256], Field(max_length=FILES_PER_REQUEST)]
 
 
 @router.get("/v1/audit/runs/{run}/trajectory", response_class=StreamingResponse)
@@ -49,7 +44,7 @@ def read_recorded_files(
 @router.get("/v1/audit/artifacts/{sha256}/lineage")
 def read_lineage(
     sha256: Annotated[Sha256, Path()], controller: TheController, caller: TheCaller, run: str | None = None
-) -> lineage.Lineage:
+) -> Lineage:
     """For each finished run that recorded an artifact: what made it, and the jobs and files before it."""
     with controller.read() as tx:
         return lineage.trace(tx, caller, sha256, run)

@@ -3,23 +3,15 @@
 from typing import Annotated
 
 from fastapi import Path
-from pydantic import BaseModel, ConfigDict, StrictBool
 
+from mlproctor._admin.pools import Drain, NodeView, Quota, Standing
 from mlproctor_controller.jobs import workers
-from mlproctor_controller.jobs.workers import NodeView
 from mlproctor_controller.runs import quotas
-from mlproctor_controller.runs.quotas import Quota, Standing
 from mlproctor_gateway.http import auth
 from mlproctor_gateway.http.auth import TheCaller, TheController
 
 router = auth.router()
 ROUTERS = [router]
-
-
-class Drain(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    draining: StrictBool
 
 
 @router.get("/v1/workers")

@@ -9,9 +9,9 @@ import anyio
 from fastapi import Path, Request, Response
 from pydantic import BaseModel, ConfigDict
 
+from mlproctor._admin.reviews import Assignment, Enrolled, Selected
 from mlproctor_controller.reviews import blind, claim_check, enrolment, records, report
 from mlproctor_controller.runs import state as run_state
-from mlproctor_controller.schemas.worker import Name
 from mlproctor_controller.storage.tables import Role
 from mlproctor_gateway.dashboard.papers import readable
 from mlproctor_gateway.http import auth
@@ -26,20 +26,6 @@ ROUTERS = [reviewers, readers, owners, operators]
 
 T = TypeVar("T")
 Number = Annotated[int, Path(ge=0, le=10**12)]
-
-
-class Selected(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    run: Name | None = None
-    task: Name | None = None
-    experiment: Name | None = None
-
-
-class Enrolled(BaseModel):
-    run: str
-    number: int | None
-    """None if the run has not finished, or has no manuscript that passed the desk check."""
 
 
 class AutomatedReview(BaseModel):
@@ -59,7 +45,7 @@ def enrol_manuscripts(selected: Selected, controller: TheController, caller: The
 
 
 @reviewers.get("/v1/manuscripts")
-def list_manuscripts(controller: TheController, caller: TheCaller) -> list[blind.Assignment]:
+def list_manuscripts(controller: TheController, caller: TheCaller) -> list[Assignment]:
     """List the manuscripts under review, by number, and whether this reviewer has reviewed each."""
     with controller.read() as tx:
         return blind.listing(tx, caller)

@@ -1,22 +1,28 @@
 """Listing and installing tasks, their admission reports, and the grants for official ones."""
 
-from datetime import datetime
-from typing import Any
-
 from fastapi import Request
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel
 
+from mlproctor._admin.tasks import (
+    Amended,
+    Correction,
+    Installed,
+    LoggedRefusal,
+    OfficialGrant,
+    TaskSummary,
+    UploadPlan,
+    UploadRequest,
+    Withdrawal,
+)
 from mlproctor_catalog.format import grants
 from mlproctor_catalog.format.admission_report import Admission
-from mlproctor_catalog.format.task import Sha256, Task, TaskId
+from mlproctor_catalog.format.task import Task, TaskId
 from mlproctor_controller import limits
 from mlproctor_controller.audit import amendments
-from mlproctor_controller.audit.amendments import Amended
-from mlproctor_controller.schemas.worker import Name, Reason
 from mlproctor_controller.storage.tables import Role, TaskVersion
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.tasks import admissions, registry
-from mlproctor_controller.tasks.admissions import LoggedAdmission, LoggedRefusal
+from mlproctor_controller.tasks.admissions import LoggedAdmission
 from mlproctor_gateway.http import auth, file_list_limits, transfers
 from mlproctor_gateway.http.auth import TheCaller, TheController
 
@@ -26,62 +32,10 @@ operators = auth.router()
 ROUTERS = [readers, operators]
 
 
-class TaskSummary(BaseModel):
-    id: str
-    tier: str
-    track: str
-    kind: str
-    metric: str
-    direction: str
-    wall_seconds: int
-    task_sha256: str
-    snapshot_sha256: str | None
-    """None for a task with no board."""
-    protocol_sha256: str
-    added_at: datetime
-
-
-class UploadRequest(BaseModel):
-    files: list[Sha256] = Field(fail_fast=True)
-    answers_sha256: Sha256 | None = None
-
-
-class UploadPlan(BaseModel):
-    missing: list[str]
-    answers_url: str | None
-    answers_grant: str | None
-
-
 class Installation(BaseModel):
     task: Task
     acknowledgement: str | None = None
     admission: Admission | None = None
-
-
-class Installed(TaskSummary):
-    changed: bool
-
-
-class OfficialGrant(BaseModel):
-    # A misspelt `allowed` must not give the grant that it was meant to take back.
-    model_config = ConfigDict(extra="forbid")
-
-    team: Name
-    allowed: bool = True
-
-
-class Withdrawal(BaseModel):
-    # A misspelt `task_sha256` must not withdraw every version.
-    model_config = ConfigDict(extra="forbid")
-
-    reason: Reason
-    task_sha256: Sha256 | None = None
-
-
-class Correction(BaseModel):
-    reason: Reason
-    replaces: Sha256
-    snapshot: dict[str, Any]
 
 
 @readers.get("/v1/tasks")

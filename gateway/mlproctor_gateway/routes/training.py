@@ -1,15 +1,13 @@
 """Suites, kits and promotions."""
 
-from datetime import datetime
-from typing import Literal
-
 from fastapi import APIRouter
-from pydantic import BaseModel
 
+from mlproctor._admin import training
+from mlproctor._admin.experiments import Abandonment
+from mlproctor._admin.training import Challenge, KitHash, PromotionCell, RewardTasks, SuiteDeclaration
 from mlproctor.operations import BeginReply
 from mlproctor.training import Kit
 from mlproctor_controller.auth.tokens import OPERATORS, Caller
-from mlproctor_controller.experiments.declarations import CellState
 from mlproctor_controller.lifecycle import begin
 from mlproctor_controller.results import compute
 from mlproctor_controller.storage.tables import Role
@@ -17,67 +15,31 @@ from mlproctor_controller.storage.tables.training import Promotion, Suite
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.tasks import registry
 from mlproctor_controller.training import kits, promotions, suites
-from mlproctor_controller.training.promotions import Challenge, Trial
-from mlproctor_controller.training.suites import RewardTasks, SuiteDeclaration
+from mlproctor_controller.training.promotions import Trial
 from mlproctor_gateway.http import auth
 from mlproctor_gateway.http.auth import TheCaller, TheController
-from mlproctor_gateway.routes.experiments import Abandonment
-from mlproctor_scoring.audit.promotion import Decision, Rule, Side
+from mlproctor_scoring.audit.promotion import Decision, Rule
 
 readers = auth.router(Role.TEAM, Role.AUDITOR)
 owners = auth.router(Role.TEAM)
 ROUTERS: list[APIRouter] = [readers, owners]
 
 
-class SuiteSummary(BaseModel):
-    id: str
-    team: str
-    reward: list[str]
-    promotion: list[str]
-    final: list[str]
-    seeds: list[int]
-    rule: Rule
-    declared_at: datetime
-    log_index: int
+# Subclasses, so that each has its plain name in the OpenAPI document.
+class SuiteSummary(training.SuiteSummary[Rule]):
+    pass
 
 
-class PromotionSummary(BaseModel):
-    id: str
-    suite: str
-    team: str
-    round: int
-    state: Literal["open", "accepted", "rejected", "abandoned"]
-    champion: str
-    challenger: str
-    rationale: str
-    model: str | None
-    effort: str | None
-    agent_sha256: str | None
-    decision: Decision | None
-    log_index: int
-    decision_log_index: int | None
+class PromotionSummary(training.PromotionSummary[Decision]):
+    pass
 
 
-class SuiteDetail(SuiteSummary):
-    champion: str | None
+class SuiteDetail(training.SuiteDetail[Rule, Decision]):
     promotions: list[PromotionSummary]
 
 
-class PromotionCell(BaseModel):
-    task: str
-    seed: int
-    side: Side
-    state: CellState
-    runs: list[str]
-    score: float | None
-
-
-class PromotionDetail(PromotionSummary):
-    cells: list[PromotionCell]
-
-
-class KitHash(BaseModel):
-    sha256: str
+class PromotionDetail(training.PromotionDetail[Decision]):
+    pass
 
 
 @owners.post("/v1/suites")

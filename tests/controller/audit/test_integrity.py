@@ -8,6 +8,7 @@ import sqlite3
 
 import pytest
 
+from mlproctor._admin.pools import Quota
 from mlproctor.operations import Report
 from mlproctor_controller.audit import amendments, visibility
 from mlproctor_controller.audit.integrity import check
@@ -64,7 +65,7 @@ def world(tmp_path_factory):
     """Every table has a row, and every run is finished."""
     rules = Rules(tmp_path_factory.mktemp("world"))
     rules.report_node()
-    rules.do(quotas.set_quota, rules.operator, "red", quotas.Quota(live_runs=3))
+    rules.do(quotas.set_quota, rules.operator, "red", Quota(live_runs=3))
     task, leaking = rules.new_task(starter={"lib/a.py": "pass"}), rules.new_task()
     rules.do(registry.grant, rules.operator, rules.new_task(official=True), "red", allowed=True)
     experiment = rules.declare(task, leaking)

@@ -4,11 +4,11 @@ import pytest
 import sqlalchemy as sa
 
 from mlproctor import operations as ops
+from mlproctor._admin.experiments import Declaration
 from mlproctor_catalog.format import folder
 from mlproctor_controller.audit import amendments, receipts
 from mlproctor_controller.audit.integrity import check
 from mlproctor_controller.experiments import declarations, plans, totals
-from mlproctor_controller.experiments.plans import Declaration
 from mlproctor_controller.lifecycle import begin, finish
 from mlproctor_controller.lifecycle.retry import retry_blocked
 from mlproctor_controller.log import signing

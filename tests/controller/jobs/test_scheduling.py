@@ -4,13 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sqlalchemy as sa
 
+from mlproctor._admin.pools import Quota
 from mlproctor_controller.audit.integrity import check
 from mlproctor_controller.errors import Refusal
 from mlproctor_controller.jobs import workers
 from mlproctor_controller.lifecycle import sweeper
 from mlproctor_controller.runs import quotas
 from mlproctor_controller.runs import state as run_state
-from mlproctor_controller.runs.quotas import Quota
 from mlproctor_controller.storage.tables import Role
 from tests.support.refusals import refused
 from tests.support.tasks import submission

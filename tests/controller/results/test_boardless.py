@@ -5,6 +5,9 @@ import json
 import pytest
 
 from mlproctor import operations as ops
+from mlproctor._admin.audit import Search
+from mlproctor._admin.experiments import Declaration
+from mlproctor._admin.training import SuiteDeclaration
 from mlproctor_catalog.format.grading import UNISOLATED
 from mlproctor_cli.commands.audit.verify import print_verified
 from mlproctor_cli.output.result_text import print_result
@@ -57,7 +60,7 @@ def test_a_run_has_a_raw_score_and_no_task_score_whether_it_succeeds_or_fails(ru
     assert "never ranked" in shown
     assert "2.5 (rmse, lower is better)" in shown
     assert "none: the task has no board" in shown
-    assert list(rules.do(search.results, rules.operator, search.Search(task=task))) == [
+    assert list(rules.do(search.results, rules.operator, Search(task=task))) == [
         good.log_index,
         bad.log_index,
     ]
@@ -165,15 +168,15 @@ def test_nothing_is_learned_from_or_corrected_on_a_task_with_no_board(rules):
     with pytest.raises(Refusal, match=r"no reference board.*reward signal"):
         rules.do(begin.begin, rules.operator, ops.Begin(task=task, purpose="reward"))
     with pytest.raises(Refusal, match=r"no reference board.*promotion signal"):
-        rules.do(suites.declare, rules.operator, suites.SuiteDeclaration(id="s", promotion=[task]))
-    assert rules.do(suites.declare, rules.operator, suites.SuiteDeclaration(id="s", final=[task])).id == "s"
+        rules.do(suites.declare, rules.operator, SuiteDeclaration(id="s", promotion=[task]))
+    assert rules.do(suites.declare, rules.operator, SuiteDeclaration(id="s", final=[task])).id == "s"
     with pytest.raises(Refusal, match="no board to correct"):
         rules.do(amendments.correct, rules.operator, task, "a" * 64, {}, "why")
 
 
 def test_an_experiment_with_no_board_has_no_overall_score(rules, capsys):
     task = rules.new_boardless_task()
-    plan = rules.do(plans.for_declaration, rules.operator, plans.Declaration(system="s", tasks=[task]))
+    plan = rules.do(plans.for_declaration, rules.operator, Declaration(system="s", tasks=[task]))
     assert any("no overall score" in warning for warning in plan.warnings)
     experiment = rules.declare(task, seeds=[1, 2])
     rules.scored(task, "2.5", seed=1, experiment=experiment)

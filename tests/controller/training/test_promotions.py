@@ -3,14 +3,14 @@
 import pytest
 import sqlalchemy as sa
 
+from mlproctor._admin.training import Challenge, SuiteDeclaration
 from mlproctor.training import Kit, KitFile
 from mlproctor_controller.audit import amendments
 from mlproctor_controller.audit.integrity import Findings, check, run_checks, training_checks
 from mlproctor_controller.lifecycle import begin as begin_rules
 from mlproctor_controller.storage.tables import Role
 from mlproctor_controller.training import kits, promotions, suites
-from mlproctor_controller.training.promotions import Challenge, Trial
-from mlproctor_controller.training.suites import SuiteDeclaration
+from mlproctor_controller.training.promotions import Trial
 from tests.support.refusals import refused
 
 

@@ -3,12 +3,12 @@
 import pytest
 
 from mlproctor import operations as ops
+from mlproctor._admin.training import SuiteDeclaration
 from mlproctor_controller.audit.integrity import check
 from mlproctor_controller.lifecycle import begin as begin_rules
 from mlproctor_controller.storage.tables import Role
 from mlproctor_controller.tasks import registry
 from mlproctor_controller.training import suites
-from mlproctor_controller.training.suites import SuiteDeclaration
 from mlproctor_gateway.routes import training
 from mlproctor_scoring.audit.guarantees import summary, verify_document
 from tests.support.distinct_tasks import write_distinct

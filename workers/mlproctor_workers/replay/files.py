@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from mlproctor._terms import FILES_PER_REQUEST
 from mlproctor.operations import Area
 from mlproctor_controller import limits
 from mlproctor_controller.schemas import frames
-from mlproctor_controller.schemas.trajectory import FILES_PER_REQUEST
 from mlproctor_controller.schemas.worker import Assignment, Changes, FileEntry
 from mlproctor_workers.replay.workspace import Unreplayable
 

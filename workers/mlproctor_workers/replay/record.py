@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from mlproctor._admin.fields import Sha256
 from mlproctor.operations import EntryType
 from mlproctor_controller.schemas.trajectory import (
     MANIFEST,
@@ -20,7 +21,7 @@ from mlproctor_controller.schemas.trajectory import (
     Trajectory,
     WriteStep,
 )
-from mlproctor_controller.schemas.worker import Changes, Sha256
+from mlproctor_controller.schemas.worker import Changes
 from mlproctor_workers.replay.files import Store
 from mlproctor_workers.replay.workspace import Unreplayable, Workspace
 

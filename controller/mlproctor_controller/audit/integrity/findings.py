@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 import sqlalchemy.exc
-from pydantic import BaseModel, Field
+
+from mlproctor._admin import audit
 
 MOST_PROBLEMS = 200
 
@@ -22,16 +23,7 @@ def as_far_as(rendered: Any, logged: Any) -> Any:
     return rendered
 
 
-class Findings(BaseModel):
-    ok: bool = True
-    problems: list[str] = Field(default_factory=list)
-    problem_count: int = 0
-    entries: int = 0
-    checkpoints: int = 0
-    runs: int = 0
-    experiments: int = 0
-    blobs: int = 0
-
+class Findings(audit.Findings):
     def add(self, subject: str, fault: str) -> None:
         self.ok = False
         self.problem_count += 1

@@ -1,10 +1,12 @@
 """The database schema. A change here needs a revision in `mlproctor_migrations`."""
 
+from mlproctor._admin.experiments import ExperimentState
+from mlproctor._admin.tokens import Role
 from mlproctor_controller.storage.tables import exchanges, reviews, training
-from mlproctor_controller.storage.tables.access import OfficialGrant, Role, SignIn, Team, Token
+from mlproctor_controller.storage.tables.access import OfficialGrant, SignIn, Team, Token
 from mlproctor_controller.storage.tables.columns import Moment, Table
 from mlproctor_controller.storage.tables.evaluations import Evaluation, EvaluationRequest
-from mlproctor_controller.storage.tables.experiments import Experiment, ExperimentState, ExperimentTask
+from mlproctor_controller.storage.tables.experiments import Experiment, ExperimentTask
 from mlproctor_controller.storage.tables.files import ArtifactVersion, TreeEntry, WorkspaceVersion
 from mlproctor_controller.storage.tables.jobs import Job, JobOutput, Node
 from mlproctor_controller.storage.tables.log import Counter, LogEntry, LogKey, LogNode, SignedCheckpoint

@@ -1,21 +1,12 @@
 """Who may do what: tokens, sign-ins, teams and grants."""
 
 from datetime import datetime
-from enum import StrEnum
 
 from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column
 
+from mlproctor._admin.tokens import Role
 from mlproctor_controller.storage.tables.columns import Table
-
-
-class Role(StrEnum):
-    OPERATOR = "operator"
-    TEAM = "team"
-    AUDITOR = "auditor"
-    REVIEWER = "reviewer"
-    RUN = "run"
-    WORKER = "worker"
 
 
 class Token(Table):

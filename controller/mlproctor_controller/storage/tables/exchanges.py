@@ -5,7 +5,7 @@ from typing import Any
 from sqlalchemy import ForeignKey, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
-from mlproctor_controller.storage.tables.access import Role
+from mlproctor._admin.tokens import Role
 from mlproctor_controller.storage.tables.columns import Table
 
 

@@ -1,18 +1,12 @@
 """Declared experiments."""
 
 from datetime import datetime
-from enum import StrEnum
 
 from sqlalchemy import ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
+from mlproctor._admin.experiments import ExperimentState
 from mlproctor_controller.storage.tables.columns import Table
-
-
-class ExperimentState(StrEnum):
-    OPEN = "open"
-    CLOSED = "closed"
-    ABANDONED = "abandoned"
 
 
 class Experiment(Table):

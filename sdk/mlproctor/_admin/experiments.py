@@ -1,0 +1,149 @@
+"""Declaring, following, closing and exporting experiments."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+from mlproctor._admin.fields import Name, Reason, Seeds, Sha256, TaskId
+from mlproctor._admin.resource import Document, Model, Resource, unchecked
+from mlproctor._errors import BadArgument
+from mlproctor._terms import EXPERIMENT_RUNS
+from mlproctor._wire import segment
+from mlproctor.operations import DEFAULT_SEED
+
+
+class ExperimentState(StrEnum):
+    OPEN = "open"
+    CLOSED = "closed"
+    ABANDONED = "abandoned"
+
+
+class CellState(StrEnum):
+    NOT_STARTED = "not_started"
+    LIVE = "live"
+    DONE = "done"
+    NEEDS_RERUN = "needs_rerun"
+    WITHDRAWN = "withdrawn"
+
+
+class Declaration(BaseModel):
+    # A misspelt `seeds` must not declare another experiment than was meant.
+    model_config = ConfigDict(extra="forbid")
+
+    id: TaskId | None = None
+    system: Name
+    profile: dict[str, JsonValue] = Field(default_factory=dict)
+    tasks: Annotated[list[Name], Field(min_length=1, max_length=EXPERIMENT_RUNS)]
+    seeds: Seeds = [DEFAULT_SEED]
+    protocol_sha256: Sha256 | None = None
+
+
+class Plan(BaseModel):
+    """The hours and uploads are the most that the runs may spend."""
+
+    runs: int
+    wall_hours: float
+    cpu_hours: float
+    gpu_hours: float
+    uploads: dict[str, int]
+    protocol_sha256: str | None
+    blockers: list[str]
+    warnings: list[str]
+
+
+class ExperimentSummary(BaseModel):
+    id: str
+    team: str
+    system: str
+    profile: dict[str, Any]
+    state: ExperimentState
+    track: str
+    protocol_sha256: str
+    tasks: list[str]
+    seeds: list[int]
+    declared_at: datetime
+    ended_at: datetime | None
+    reason: str | None
+    released: bool
+    overall: float | None
+
+
+class Attempt(BaseModel):
+    run: str
+    experiment_attempt: int | None
+    state: str
+    status: str | None
+    raw_score: str | None
+    score: float | None
+
+
+class Cell(BaseModel):
+    task: str
+    seed: int
+    state: CellState
+    runs: list[Attempt]
+
+
+class ExperimentDetail(ExperimentSummary):
+    cells: list[Cell]
+
+
+class Abandonment(BaseModel):
+    reason: Reason
+
+
+class Progress(BaseModel):
+    experiment: str
+    versions: dict[str, int]
+    """How many of its finished runs' artifacts are in each state."""
+
+
+class Experiments(Resource):
+    def plan(self, declaration: Declaration) -> Plan:
+        return self._post(Plan, "/v1/experiment-plans", declaration)
+
+    def declare(self, declaration: Declaration) -> ExperimentDetail:
+        return self._post(ExperimentDetail, "/v1/experiments", declaration)
+
+    def all(self, limit: int | None = None, before: str | None = None) -> list[ExperimentSummary]:
+        return self._get(list[ExperimentSummary], "/v1/experiments", limit=limit, before=before)
+
+    def read(self, experiment: str) -> ExperimentDetail:
+        return self._get(ExperimentDetail, _route(experiment))
+
+    def plan_remainder(self, experiment: str) -> Plan:
+        return self._get(Plan, f"{_route(experiment)}/plan")
+
+    def close(self, experiment: str) -> ExperimentDetail:
+        return self._post(ExperimentDetail, f"{_route(experiment)}/close")
+
+    def abandon(self, experiment: str, reason: str) -> ExperimentDetail:
+        return self._post(
+            ExperimentDetail, f"{_route(experiment)}/abandon", unchecked(Abandonment, reason=reason)
+        )
+
+    def release(self, experiment: str) -> ExperimentDetail:
+        return self._post(ExperimentDetail, f"{_route(experiment)}/release")
+
+    def report(self, kind: type[Model], experiment: str, control: str | None = None) -> Model:
+        return self._get(kind, f"{_route(experiment)}/report", control=control)
+
+    def observations(self, kind: type[Model], experiment: str) -> Model:
+        return self._get(kind, f"{_route(experiment)}/observations")
+
+    def attempts(self, experiment: str) -> Progress:
+        return self._get(Progress, f"{_route(experiment)}/attempts")
+
+    def score_attempts(self, experiment: str) -> Progress:
+        return self._post(Progress, f"{_route(experiment)}/attempts")
+
+    def bundle(self, experiment: str) -> Document:
+        return self._get(Document, f"{_route(experiment)}/bundle")
+
+
+def _route(experiment: str) -> str:
+    if not experiment:
+        raise BadArgument("the experiment's id is empty; `proctor experiment list` shows the ids")
+    return f"/v1/experiments/{segment(experiment)}"

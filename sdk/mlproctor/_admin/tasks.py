@@ -1,0 +1,141 @@
+"""Listing, installing and amending tasks."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import httpx
+from pydantic import BaseModel, ConfigDict, Field
+
+from mlproctor import _transfers, _wire
+from mlproctor._admin.fields import Name, Reason, Sha256
+from mlproctor._admin.resource import Model, Resource
+from mlproctor._errors import ProctorError
+from mlproctor._wire import segment
+
+
+class TaskSummary(BaseModel):
+    id: str
+    tier: str
+    track: str
+    kind: str
+    metric: str
+    direction: str
+    wall_seconds: int
+    task_sha256: str
+    snapshot_sha256: str | None
+    """None for a task with no board."""
+    protocol_sha256: str
+    added_at: datetime
+
+
+class UploadRequest(BaseModel):
+    files: list[Sha256] = Field(fail_fast=True)
+    answers_sha256: Sha256 | None = None
+
+
+class UploadPlan(BaseModel):
+    missing: list[str]
+    answers_url: str | None
+    answers_grant: str | None
+
+
+class Installed(TaskSummary):
+    changed: bool
+
+
+class OfficialGrant(BaseModel):
+    # A misspelt `allowed` must not give the grant that it was meant to take back.
+    model_config = ConfigDict(extra="forbid")
+
+    team: Name
+    allowed: bool = True
+
+
+class Withdrawal(BaseModel):
+    # A misspelt `task_sha256` must not withdraw every version.
+    model_config = ConfigDict(extra="forbid")
+
+    reason: Reason
+    task_sha256: Sha256 | None = None
+
+
+class Correction(BaseModel):
+    reason: Reason
+    replaces: Sha256
+    snapshot: dict[str, Any]
+
+
+class LoggedRefusal(BaseModel):
+    log_index: int
+    suspends: bool
+
+
+class ChangedTotal(BaseModel):
+    experiment: str
+    old_overall: str | None
+    overall: str | None
+
+
+class Amended(BaseModel):
+    log_index: int
+    task_sha256s: list[str]
+    runs: int
+    """The finished runs that it touches."""
+    experiments: list[ChangedTotal]
+
+
+class GraderError(ProctorError):
+    """The grader did not take a task's answers."""
+
+
+class Tasks(Resource):
+    def all(self) -> list[TaskSummary]:
+        return self._get(list[TaskSummary], "/v1/tasks")
+
+    def ever_installed(self) -> list[str]:
+        return self._get(list[str], "/v1/task-ids")
+
+    def plan_upload(self, request: UploadRequest) -> UploadPlan:
+        return self._post(UploadPlan, "/v1/task-uploads", request)
+
+    def send_files(self, framed: Iterable[bytes]) -> list[str]:
+        return self._send(list[str], "POST", "/v1/task-uploads/files", content=framed)
+
+    def send_answers(self, answers: Path, plan: UploadPlan, grader_url: str | None = None) -> str:
+        """Straight to the grader, which may have another address than the gateway knows. Gives its acknowledgement."""
+        url = str(plan.answers_url)
+        if grader_url:
+            url = grader_url.rstrip("/") + url[url.rindex("/v1/answers/") :]
+        try:
+            with httpx.Client(**_wire.connection(url, plan.answers_grant, 600)) as http:
+                headers = _transfers.length_header(answers)
+                response = http.put(url, content=_transfers.chunks(answers, headers), headers=headers)
+        except httpx.HTTPError as error:
+            raise GraderError(
+                f"the answers go straight to the grader, but {url} did not answer ({error})"
+            ) from error
+        if not response.is_success:
+            raise GraderError(f"the grader refused the answers: {response.text[:300]}")
+        return str(response.json()["acknowledgement"])
+
+    def install(self, task: BaseModel, admission: BaseModel, acknowledgement: str | None) -> Installed:
+        """The task and its admission report are the catalog's models."""
+        documents = {"task": task.model_dump(mode="json"), "admission": admission.model_dump(mode="json")}
+        return self._post(Installed, "/v1/tasks", documents | {"acknowledgement": acknowledgement})
+
+    def log_refusal(self, admission: BaseModel) -> LoggedRefusal:
+        return self._post(LoggedRefusal, "/v1/task-refusals", admission.model_dump(mode="json"))
+
+    def admissions(self, kind: type[Model], task: str | None = None) -> list[Model]:
+        return self._get(list[kind], "/v1/task-admissions", task=task)  # type: ignore[valid-type]
+
+    def grant(self, task: str, request: OfficialGrant) -> OfficialGrant:
+        return self._post(OfficialGrant, f"/v1/tasks/{segment(task)}/grants", request)
+
+    def withdraw(self, task: str, request: Withdrawal) -> Amended:
+        return self._post(Amended, f"/v1/tasks/{segment(task)}/withdrawal", request)
+
+    def correct(self, task: str, request: Correction) -> Amended:
+        return self._post(Amended, f"/v1/tasks/{segment(task)}/corrections", request)
