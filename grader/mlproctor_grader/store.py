@@ -2,15 +2,14 @@
 
 import contextlib
 import hashlib
-import os
-import uuid
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
+from fastapi.concurrency import contextmanager_in_threadpool
 from pydantic import BaseModel, model_validator
-from starlette.concurrency import run_in_threadpool
 
+from mlproctor._atomic import atomic_write
 from mlproctor._errors import Error
 from mlproctor_catalog.format.grading import Grading
 from mlproctor_catalog.format.task import Sha256
@@ -75,19 +74,14 @@ class Store:
 
     async def receive(self, chunks: AsyncIterator[bytes], sha256: str, destination: Path) -> None:
         digest = hashlib.sha256()
-        partial = self._partial()
-        try:
-            with partial.open("xb") as file:
-                async for chunk in chunks:
-                    digest.update(chunk)
-                    file.write(chunk)
+        async with contextmanager_in_threadpool(self._writing(destination)) as file:
+            async for chunk in chunks:
+                digest.update(chunk)
+                file.write(chunk)
             if digest.hexdigest() != sha256:
                 raise WrongHash(
                     "the file does not have the hash that was announced; did it change meanwhile?"
                 )
-            await run_in_threadpool(_place, partial, destination)
-        finally:
-            partial.unlink(missing_ok=True)
 
     def submission(self, identifier: str) -> Submission | None:
         try:
@@ -96,12 +90,8 @@ class Store:
             return None
 
     def save(self, submission: Submission) -> None:
-        partial = self._partial()
-        try:
-            partial.write_text(submission.model_dump_json(), encoding="utf-8")
-            _place(partial, self._record(submission.id))
-        finally:
-            partial.unlink(missing_ok=True)
+        with self._writing(self._record(submission.id)) as file:
+            file.write(submission.model_dump_json().encode())
 
     def keep_log(self, identifier: str, text: str) -> None:
         """What a judge and its players printed. It may quote labels, so no route serves it."""
@@ -111,19 +101,5 @@ class Store:
     def _record(self, identifier: str) -> Path:
         return self._folder / "submissions" / f"{identifier}.json"
 
-    def _partial(self) -> Path:
-        return self._folder / "incoming" / uuid.uuid4().hex
-
-
-def _place(partial: Path, destination: Path) -> None:
-    _sync(partial)
-    os.replace(partial, destination)
-    _sync(destination.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    def _writing(self, path: Path) -> contextlib.AbstractContextManager[BinaryIO]:
+        return atomic_write(path, durable=True, drafts=self._folder / "incoming")

@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import hashlib
 import os
-import uuid
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 
 import httpx
 
+from mlproctor._atomic import atomic_write
 from mlproctor._errors import BadArgument
 from mlproctor._wire import CHUNK, file_sha256, require_intact, utf8
 
@@ -69,16 +69,12 @@ def length_header(content: bytes | Path) -> dict[str, str]:
 @contextlib.contextmanager
 def receiving(response: httpx.Response, destination: Path) -> Iterator[Callable[[bytes], None]]:
     """Write beside the destination, and replace it only with a whole file whose hash is right."""
-    partial = destination.parent / f".{uuid.uuid4().hex}.partial"
     digest, expected = hashlib.sha256(), file_sha256(response)
-    with _using(destination), contextlib.ExitStack() as cleanup:
-        with partial.open("xb") as file:
-            cleanup.callback(partial.unlink, missing_ok=True)
+    with _using(destination), atomic_write(destination) as file:
 
-            def take(chunk: bytes) -> None:
-                digest.update(chunk)
-                file.write(chunk)
+        def take(chunk: bytes) -> None:
+            digest.update(chunk)
+            file.write(chunk)
 
-            yield take
+        yield take
         require_intact(digest.hexdigest(), expected)
-        os.replace(partial, destination)

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import tomllib
-import uuid
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from mlproctor._atomic import atomic_write
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.format.board import REFERENCE
 from mlproctor_catalog.format.config import SETTINGS
@@ -107,15 +107,9 @@ def write_record(root: Path, record: PreparationRecord) -> None:
 
 def replace_text(path: Path, text: str) -> None:
     """The file is either as it was, or whole."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
     path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with draft.open("wb") as file:
-            file.write(text.encode())
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with atomic_write(path, durable=True) as file:
+        file.write(text.encode())
 
 
 def text_sha256(text: str) -> str:

@@ -1,9 +1,9 @@
 """Writing a file so that it is replaced only by a whole one."""
 
 import json
-import uuid
 from pathlib import Path
 
+from mlproctor._atomic import atomic_write
 from mlproctor_cli.output.errors import CommandError
 
 
@@ -15,13 +15,9 @@ def save_text(path: Path, text: str) -> None:
     if path.exists() and not path.is_file():
         raise CommandError(f"{path} is a folder or a device; name a file")
     target = path.resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(text.encode())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        with atomic_write(target) as file:
+            file.write(text.encode())
     except OSError as error:
         raise CommandError(f"{path} cannot be written: {error.strerror}") from None

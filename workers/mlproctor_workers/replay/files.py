@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from mlproctor._atomic import atomic_write
 from mlproctor._terms import FILES_PER_REQUEST
 from mlproctor.operations import Area
 from mlproctor_controller import limits
@@ -41,12 +42,11 @@ class Store:
         missing = [(sha256, size) for sha256, size in dict(files).items() if not self._path(sha256).exists()]
         pieces = self.stream(missing)
         for sha256, _ in missing:
-            with self._path("partial").open("wb") as file:
+            with atomic_write(self._path(sha256)) as file:
                 for piece, left in pieces:
                     file.write(piece)
                     if not left:
                         break
-            self._path("partial").rename(self._path(sha256))
 
     def read(self, hashes: Iterable[str]) -> Pieces:
         unpacker = frames.Unpacker()

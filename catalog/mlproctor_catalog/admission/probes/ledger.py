@@ -11,6 +11,7 @@ from typing import Literal, Self
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, JsonValue, ValidationError, model_validator
 
+from mlproctor._atomic import atomic_write
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.format.admission_report import Group
 from mlproctor_catalog.format.task import Sha256, Task
@@ -91,18 +92,8 @@ def held(root: Path) -> Iterator[None]:
 def write(root: Path, sending: Sending) -> None:
     """On disk, whole, before this returns."""
     probes = {each.tag: each for each in (*_read_all(root), sending)}
-    path = root / LEDGER
-    draft = path.with_suffix(".json.new")
-    with draft.open("w", encoding="utf-8") as file:
-        file.write(_Ledger(probes=list(probes.values())).model_dump_json(indent=2) + "\n")
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    with atomic_write(root / LEDGER, durable=True) as file:
+        file.write(_Ledger(probes=list(probes.values())).model_dump_json(indent=2).encode() + b"\n")
 
 
 def _read_all(root: Path) -> list[Sending]:

@@ -3,13 +3,13 @@
 import hashlib
 import json
 import os
-import tempfile
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from mlproctor._atomic import atomic_write
 from mlproctor_cli.commands.audit.verify import trusted_keys
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.options import AsJson
@@ -205,14 +205,8 @@ def _load(state: Path) -> "Seen | None":
 
 
 def _save(path: Path, document: object) -> None:
-    target = path.resolve()
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".proctor-watch-") as folder:
-            draft = Path(folder, "draft")
-            with draft.open("w", encoding="utf-8") as file:
-                file.write(json.dumps(document, indent=2) + "\n")
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
+        with atomic_write(path.resolve(), durable=True) as file:
+            file.write(json.dumps(document, indent=2).encode() + b"\n")
     except OSError as error:
         raise CommandError(f"{path} cannot be written: {error.strerror}") from None

@@ -1,12 +1,11 @@
 """The embedded service's folder. One service at a time may use it."""
 
 import contextlib
-import os
 import secrets
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from mlproctor._atomic import atomic_write
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.services.process import exclusive
 from mlproctor_controller.auth import tokens
@@ -56,9 +55,5 @@ class Home:
 
 def _write_private(path: Path, secret: str) -> None:
     """Whole or not at all, and never readable by others."""
-    descriptor, partial = tempfile.mkstemp(dir=path.parent)
-    with open(descriptor, "w") as file:
-        file.write(secret + "\n")
-        file.flush()
-        os.fsync(descriptor)
-    os.replace(partial, path)
+    with atomic_write(path, mode=0o600, durable=True) as file:
+        file.write(f"{secret}\n".encode())
