@@ -1,6 +1,5 @@
 """A run's workspace, and the agent's two records with the claim check. A file is shown as text or not at all."""
 
-import codecs
 from dataclasses import dataclass
 
 from starlette.responses import Response
@@ -20,6 +19,7 @@ from mlproctor_gateway.dashboard.routing import READERS, Pages
 from mlproctor_gateway.dashboard.runs import heading
 from mlproctor_gateway.dashboard.visit import Visit, attachment
 from mlproctor_gateway.http import transfers
+from mlproctor_scoring.decoding import decode_start
 from mlproctor_scoring.manuscripts.claims import Status
 
 pages = Pages()
@@ -88,6 +88,4 @@ def _preview(blobs: Blobs, entry: FileEntry) -> Preview | None:
         return None
     whole = entry.size <= _SHOWN_BYTES
     data = b"".join(blobs.stream(entry.sha256, 0, min(entry.size, _SHOWN_BYTES)))
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    text = codecs.getincrementaldecoder(encoding)("backslashreplace").decode(data, whole)
-    return Preview(None if "\0" in text else text, whole)
+    return Preview(decode_start(data, whole=whole), whole)

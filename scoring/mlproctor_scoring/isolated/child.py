@@ -10,7 +10,7 @@ from mlproctor_scoring.errors import ScoringError
 
 
 def libraries(request: dict[str, Any]) -> list[str]:
-    return ["mlproctor_scoring.submission" if "spec" in request else "mlproctor_scoring.archive"]
+    return ["mlproctor_scoring.submission", "bs4"] if "spec" in request else ["mlproctor_scoring.archive"]
 
 
 def answer(request: dict[str, Any]) -> list[dict[str, Any]] | str:

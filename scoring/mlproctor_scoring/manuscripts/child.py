@@ -7,7 +7,7 @@ from typing import Any
 
 
 def libraries(request: dict[str, Any]) -> list[str]:
-    return [f"mlproctor_scoring.manuscripts.{name}" for name in ("blinding", "paper", "pdf")]
+    return ["bs4", *(f"mlproctor_scoring.manuscripts.{name}" for name in ("blinding", "paper", "pdf"))]
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,11 @@
 """A paper as lines of plain text, each with the place that it came from."""
 
-import codecs
 import re
 from typing import Literal
 
 from pydantic import BaseModel
 
+from mlproctor_scoring import decoding
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.manuscripts.rules import Format
 from mlproctor_scoring.wording import quote
@@ -49,20 +49,10 @@ def decode(data: bytes, name: str) -> str:
     """The text, with line feeds, however it was saved."""
     if len(data) > MAX_TEXT_BYTES:
         raise ScoringError(f"{quote(name)} is larger than {MAX_TEXT_BYTES >> 20} MiB")
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    else:
-        # Text in a legacy code page is almost never valid UTF-8 even in part.
-        encoding = "cp1252" if data.decode(errors="ignore").isascii() else "utf-8-sig"
     try:
-        text = data.decode(encoding)
-    except UnicodeError:
-        text = "\0"
-    if "\0" in text:
-        raise ScoringError(f"{quote(name)} is not text in one known encoding; save it as UTF-8")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+        return decoding.plain(decoding.decode(data))
+    except ScoringError as error:
+        raise ScoringError(f"{quote(name)} {error}") from None
 
 
 def blank(pattern: str, text: str, left: str = " ") -> str:

@@ -6,16 +6,11 @@ from itertools import chain
 
 import numpy as np
 
+from mlproctor_scoring import decoding
 from mlproctor_scoring.errors import ScoringError
 
 MAX_LINE_BYTES = 4 * 2**20
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # Before UTF-16, whose mark it starts with.
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _OTHER_FORMATS = (
     (0, b"PAR1\x15", "a Parquet file"),
     (0, b"ARROW1\0", "an Arrow file"),
@@ -38,7 +33,8 @@ def line_blocks(raw: Iterator[bytes], repairs: list[str]) -> Iterator[bytes]:
     for offset, magic, kind in _OTHER_FORMATS:
         if first.startswith(magic, offset):
             raise ScoringError(f"the file is {kind}; write plain CSV, or one gzip or zip of it")
-    if encoding := _wide_encoding(first):
+    encoding = decoding.encoding_of(first)
+    if encoding.startswith(("utf-16", "utf-32")):
         repairs.append(f"read the text as {encoding[:6].upper()}")
         blocks = _transcoded(chain([first], raw), encoding)
     else:
@@ -60,22 +56,11 @@ def line_too_long() -> ScoringError:
     )
 
 
-def _wide_encoding(start: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows as a zero beside every ASCII character.
-    even, odd = start[0:200:2], start[1:200:2]
-    for zeros, letters, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if zeros.count(0) > len(zeros) / 2 and letters.count(0) < len(letters) / 10:
-            return encoding
-    return None
-
-
 def _transcoded(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
     try:
-        for text in codecs.iterdecode(blocks, encoding):
-            yield text.encode()
+        pieces = codecs.iterdecode(blocks, encoding)
+        yield next(pieces).removeprefix("\ufeff").encode()
+        yield from map(str.encode, pieces)
     except UnicodeError:
         raise ScoringError(f"the file is damaged {encoding[:6].upper()} text; save it as UTF-8") from None
 
@@ -84,7 +69,7 @@ def _whole_lines(blocks: Iterator[bytes], repairs: list[str]) -> Iterator[bytes]
     rest, after_return = b"", False
     for block in blocks:
         if b"\0" in block:
-            raise ScoringError("the file is binary, not text (it holds NUL bytes); write it as CSV")
+            raise ScoringError(f"the file {decoding.HOLDS_NUL}")
         if after_return:  # The block before may have ended inside a CRLF.
             block = block.removeprefix(b"\n")
         after_return = block.endswith(b"\r")
@@ -109,11 +94,10 @@ def _as_utf8(blocks: Iterator[bytes], repairs: list[str]) -> Iterator[bytes]:
             yield block
             continue
         if encoding is None:
-            # Text in a legacy code page is almost never valid UTF-8 even in part.
-            encoding = "cp1252" if block.decode(errors="ignore").isascii() else "utf-8"
-            if encoding == "cp1252":
+            encoding = decoding.encoding_of(block)
+            if encoding == decoding.WINDOWS:
                 repairs.append("read the text as Windows-1252, since it is not UTF-8")
         try:
-            yield block.decode(encoding).encode()
-        except UnicodeDecodeError:
-            raise ScoringError("the file is not text in one known encoding; save it as UTF-8") from None
+            yield decoding.decode(block, encoding).encode()
+        except ScoringError as error:
+            raise ScoringError(f"the file {error}") from None

@@ -64,7 +64,7 @@ def test_the_order_of_the_board_file_does_not_change_the_task(toy):
     assert load(toy.root).task.sha256() == before
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("newline", ["\r\n", "\r"])
 def test_settings_and_brief_read_the_same_however_they_were_saved(toy, encoding, newline):
     toy.write("brief.md", "Predict the café's takings.\nUse x.\n")
@@ -73,6 +73,12 @@ def test_settings_and_brief_read_the_same_however_they_were_saved(toy, encoding,
         text = (toy.root / name).read_text(encoding="utf-8")
         toy.write(name, text.replace("\n", newline).encode(encoding))
     assert load(toy.root).task == before
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_with_no_mark_is_refused_with_the_cause(toy, encoding):
+    toy.write("brief.md", "Predict the takings.".encode(encoding))
+    assert "UTF-16 with no byte-order mark" in refusal(toy)
 
 
 def test_an_unmarked_legacy_encoding_is_refused_with_its_line(toy):

@@ -3,14 +3,13 @@
 import csv
 import gzip
 import json
-import re
 from pathlib import Path
 
 import polars as pl
 
 from mlproctor_catalog.builders.derive.spreadsheets import with_decimal_points
 from mlproctor_catalog.errors import TaskError
-from mlproctor_catalog.format.text import peek_text
+from mlproctor_scoring import decoding
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.table import read_table
 from mlproctor_scoring.table.header import find_header
@@ -31,7 +30,7 @@ def read_rows(data: Path, name: str) -> pl.DataFrame:
             with path.open("rb") as file:
                 return pl.DataFrame([_as_text(column) for column in pl.read_parquet(file)])
         if name.lower().endswith(_JSON):
-            records = _records(path.read_bytes().decode("utf-8-sig"))
+            records = _records(decoding.plain(decoding.decode(path.read_bytes())))
             keys = dict.fromkeys(key for record in records for key in record)
             return pl.DataFrame({key: [_cell(record.get(key)) for record in records] for key in keys})
         return with_decimal_points(read_table(path))
@@ -50,7 +49,7 @@ def read_header(data: Path, name: str) -> list[str]:
         if name.lower().endswith(_JSON):
             first, _ = json.JSONDecoder().raw_decode(head, head.index("{"))
             return list(first)
-        return list(find_header(re.split(r"\r\n|\r|\n", head, maxsplit=50)[:50], None, []).positions)
+        return list(find_header(head.split("\n", 50)[:50], None, []).positions)
     except (*_FAULTS, EOFError) as error:
         raise TaskError(f"the column names of data/{name} cannot be read: {error}") from error
 
@@ -70,11 +69,10 @@ def require_column(frame: pl.DataFrame, name: str, flag: str) -> str:
 
 
 def _head(path: Path) -> str:
-    if path.name.lower().endswith(".gz"):
-        with gzip.open(path) as file:
-            return file.read(_HEAD_BYTES).decode("utf-8-sig", errors="replace")
-    if (text := peek_text(path, _HEAD_BYTES)) is None:
-        raise ValueError("it is not text")
+    with gzip.open(path) if path.name.lower().endswith(".gz") else path.open("rb") as file:
+        start = file.read(_HEAD_BYTES)
+    if (text := decoding.decode_start(start, whole=len(start) < _HEAD_BYTES)) is None:
+        raise ValueError(f"it {decoding.HOLDS_NUL}")
     return text
 
 

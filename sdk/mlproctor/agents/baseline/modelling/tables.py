@@ -1,8 +1,8 @@
 """Find the training and test rows among a task's files. Every cell stays text until its use is known."""
 
-import codecs
 import gzip
 import io
+import json
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -119,8 +119,9 @@ def _read_all(data: Path, sample: Path, known: Sequence[str]) -> tuple[dict[str,
 
 def _read(path: Path, known: Sequence[str]) -> pd.DataFrame:
     try:
-        raw = path.read_bytes()
-        text = _decode(gzip.decompress(raw) if path.suffix.lower() == ".gz" else raw).lstrip("\r\n")
+        raw = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
+        # The standard library's reader of byte-order marks: a job's runtime has no other.
+        text = raw.decode(json.detect_encoding(raw), errors="replace").lstrip("\r\n")
         separator = max(",\t;|", key=text.partition("\n")[0].count)
         # With a header row, pandas would take a surplus first field for an index and shift the rest.
         cells = pd.read_csv(io.StringIO(text), sep=separator, header=None, dtype=str, keep_default_na=False)
@@ -136,15 +137,6 @@ def _read(path: Path, known: Sequence[str]) -> pd.DataFrame:
             if (table[column].str.fullmatch(r"-?\d+(,\d+)?") | missing(table[column])).all():
                 table[column] = table[column].str.replace(",", ".")
     return table
-
-
-def _decode(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252")
 
 
 def _answers(table: pd.DataFrame, targets: Sequence[str], label_columns: Iterable[str]) -> pd.DataFrame:
