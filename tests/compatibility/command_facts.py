@@ -43,7 +43,7 @@ def of_typer(commands):
                 spellings = each.opts + each.secondary_opts
             else:
                 spellings = [f"argument {arguments.index(each) + 1}"]
-                traits.append(f"is {each.name}")
+                traits.append(f"is {(each.metavar or each.name.upper()).strip('[.]')}")
             yield from _of_parameter(name, spellings, each, schema, traits)
 
 

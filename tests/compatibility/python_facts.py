@@ -1,4 +1,4 @@
-"""What the SDK's exports, the judge's kit and the documented functions of the scoring rules offer and demand."""
+"""What the SDK, the judge's library and the scoring rules offer and demand, under the names that the manual shows."""
 
 import ast
 import dataclasses
@@ -12,8 +12,9 @@ from pathlib import Path, PurePath
 
 from pydantic import BaseModel
 
-from mlproctor.operations import Request
-from tests.compatibility import shapes
+from mlproctor import operations
+from mlproctor.operations import OPERATIONS, Request
+from tests.compatibility import manual, shapes
 
 SDK = [
     "",
@@ -48,6 +49,15 @@ SCORING = {
 # The service fills these modules' models, so only a request can ask more of a caller.
 FILLED_BY_THE_SERVICE = ("mlproctor.operations", "mlproctor.results", "mlproctor._replies")
 PROTOCOLS = {"__init__", "__call__", "__enter__", "__exit__", "__aenter__", "__aexit__", "__iter__"}
+# The manual shows these without spelling them: each operation's model, a judge's player, and Gymnasium's interface.
+IMPLIED = {
+    *(request.__name__ for request in OPERATIONS.values()),
+    "Player",
+    *["ProctorEnv", "ProctorVectorEnv", "step", "render_mode", "metadata"],
+    *["action_space", "observation_space", "single_action_space", "single_observation_space"],
+}
+# Users are handed these, and never make one.
+HANDED_OUT = {"Run", "Job", "Evaluation", "AsyncRun", "AsyncJob", "AsyncEvaluation", "Player"}
 
 
 def current():
@@ -57,9 +67,13 @@ def current():
     for suffix, names in SCORING.items():
         yield from _of_module(importlib.import_module(f"mlproctor_scoring.{suffix}"), names.split())
     judge = importlib.import_module("mlproctor_grader.judges.api")
-    for name in judge.__all__:
+    for name in filter(is_shown, judge.__all__):
         yield from facts((f"proctor_judge.{name}",), getattr(judge, name))
     yield from _of_unimportable("mlproctor.inspect")
+
+
+def is_shown(name):
+    return name in manual.names() or name in IMPLIED or name in PROTOCOLS
 
 
 def _exports(module):
@@ -80,7 +94,7 @@ def _is_ours(kind):
 
 
 def _of_module(module, names):
-    for name in names:
+    for name in filter(is_shown, names):
         if hasattr(module, name):
             yield from facts((f"{module.__name__}.{name}",), getattr(module, name))
 
@@ -90,17 +104,12 @@ def _of_unimportable(name):
     body = ast.parse(Path(importlib.util.find_spec(name).origin).read_text()).body
     (exports,) = (each.value for each in body if ast.unparse(each).startswith("__all__ ="))
     for node in body:
-        if isinstance(node, ast.FunctionDef) and node.name in ast.literal_eval(exports):
+        if isinstance(node, ast.FunctionDef) and node.name in filter(is_shown, ast.literal_eval(exports)):
             for part in ast.walk(node.args):
                 if isinstance(part, ast.arg):
                     part.annotation = None
-            node.args.defaults = [_literal(each) for each in node.args.defaults]
-            node.args.kw_defaults = [each and _literal(each) for each in node.args.kw_defaults]
-            yield from facts((f"{name}.{node.name}",), eval(f"lambda {ast.unparse(node.args)}: None"))
-
-
-def _literal(node):
-    return node if isinstance(node, ast.Constant) else ast.Constant(ast.unparse(node))
+            function = eval(f"lambda {ast.unparse(node.args)}: None", {"ops": operations})
+            yield from facts((f"{name}.{node.name}",), function)
 
 
 def facts(owner, value):
@@ -115,7 +124,8 @@ def facts(owner, value):
 
 def _of_class(owner, kind):
     if issubclass(kind, BaseException):
-        yield from ((*owner, f"is a {parent.__name__}") for parent in kind.__mro__[1:-3])
+        parents = [each for each in kind.__mro__[1:-3] if not _is_ours(each) or is_shown(each.__name__)]
+        yield from ((*owner, f"is a {parent.__name__}") for parent in parents)
     if issubclass(kind, enum.Enum):
         yield from ((*owner, f"{member.name} is {member.value!r}") for member in kind)
         return
@@ -129,16 +139,14 @@ def _of_class(owner, kind):
         else:
             yield from shapes.of_reply(owner, kind.model_json_schema(mode="serialization"))
     if dataclasses.is_dataclass(kind):
-        yield from (
-            (*owner, field.name) for field in dataclasses.fields(kind) if not field.name.startswith("_")
-        )
+        yield from ((*owner, field.name) for field in dataclasses.fields(kind) if is_shown(field.name))
     for parent in filter(_is_ours, kind.__mro__):
         for name in vars(parent):
-            if name in PROTOCOLS or not name.startswith(("_", "model_")):
+            if is_shown(name) and not (name == "__init__" and kind.__name__ in HANDED_OUT):
                 yield from facts((*owner, name), getattr(kind, name))
         if "__init__" in vars(parent) and not dataclasses.is_dataclass(parent):
             stored = re.findall(r"\bself\.([a-z]\w*)(?=[^(\n]* = )", inspect.getsource(parent.__init__))
-            yield from ((*owner, name) for name in stored)
+            yield from ((*owner, name) for name in filter(is_shown, stored))
 
 
 def _of_signature(owner, function):
@@ -148,21 +156,23 @@ def _of_signature(owner, function):
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             yield *owner, f"takes any {parameter.kind.description}"
             continue
-        if parameter.kind is not parameter.KEYWORD_ONLY:
-            yield *owner, f"argument {at} is {parameter.name}"
-        if parameter.kind is not parameter.POSITIONAL_ONLY:
-            yield *owner, f"keyword {parameter.name}"
+        is_named, is_keyword = is_shown(parameter.name), parameter.kind is parameter.KEYWORD_ONLY
+        label = parameter.name if is_named or is_keyword else f"argument {at}"
+        if not is_keyword:
+            yield *owner, f"argument {at} is {label}" if is_named else label
+        if is_named and parameter.kind is not parameter.POSITIONAL_ONLY:
+            yield *owner, f"keyword {label}"
         if parameter.default is parameter.empty:
-            yield *owner, f"requires {parameter.name}"
-        else:
-            yield *owner, f"{parameter.name} defaults to {_shown(parameter.default)}"
+            yield *owner, f"requires {label}"
+        elif is_named:
+            yield *owner, f"{label} defaults to {_described(parameter.default)}"
 
 
-def _shown(value):
-    """The same in every process, and free of wording that may change."""
+def _described(value):
+    """The same in every process, and free of names that may change."""
     if isinstance(value, enum.Enum):
         return repr(value.value)
     if isinstance(value, set | frozenset):
         return repr(sorted(value))
     is_plain = isinstance(value, str | bytes | int | float | tuple | list | dict | PurePath | None)
-    return repr(value) if is_plain else f"a {type(value).__name__}"
+    return repr(value) if is_plain else "an object"

@@ -6,6 +6,12 @@ from pathlib import Path
 from pydantic.json_schema import GenerateJsonSchema
 
 from mlproctor import agents
+from mlproctor_broker.platforms.kaggle.settings import KaggleSettings
+from mlproctor_cli.services.cluster import settings as cluster
+from mlproctor_cli.services.embedded.settings import EmbeddedSettings
+from mlproctor_controller.settings import Settings as ControllerSettings
+from mlproctor_grader.settings import Settings as GraderSettings
+from mlproctor_workers.settings import NodeSettings
 from scripts.references.settings import SECTIONS, WORDS
 from tests.compatibility import shapes
 
@@ -19,21 +25,41 @@ class _AsText(GenerateJsonSchema):
         return {"type": "string"}
 
 
+# Each model, under the name that its users know it by.
+READERS = {
+    "a reference agent": agents.Settings,
+    "the rules and stores": ControllerSettings,
+    "the queue": cluster.QueueSettings,
+    "monitoring": cluster.Monitoring,
+    "Kaggle": KaggleSettings,
+    "proctor serve": EmbeddedSettings,
+    "proctor migrate": cluster.MigrationSettings,
+    "proctor broker": cluster.BrokerSettings,
+    "proctor gateway": cluster.GatewaySettings,
+    "proctor grader": GraderSettings,
+    "the grader's secrets": cluster.GraderSecrets,
+    "proctor worker": cluster.LinkSettings,
+    "a worker's machine": NodeSettings,
+}
+
+
 def current():
-    for model in [agents.Settings, *(model for models in SECTIONS.values() for model in models)]:
-        yield from facts(model)
+    unnamed = {model for models in SECTIONS.values() for model in models} - set(READERS.values())
+    assert not unnamed, f"docs/settings.md shows {unnamed}; add them to READERS"
+    for reader, model in READERS.items():
+        yield from facts(reader, model)
     sources = ROOT.glob("*/mlproctor*/**/*.py")
     yield from named(WORDS["others"], (path.read_text() for path in sources))
 
 
-def facts(model):
+def facts(reader, model):
     schema = model.model_json_schema(schema_generator=_AsText)
     prefix = model.model_config.get("env_prefix", "PROCTOR_")
     # An alias is the variable's whole name.
     variables = {key: (prefix * (key in model.model_fields) + key).upper() for key in schema["properties"]}
     schema["properties"] = {variables[key]: field for key, field in schema["properties"].items()}
     schema["required"] = [variables[key] for key in schema.get("required", [])]
-    return shapes.of_input((f"{model.__module__.partition('.')[0]} {model.__name__}",), schema)
+    return shapes.of_input((reader,), schema)
 
 
 def named(documented, sources):

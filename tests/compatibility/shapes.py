@@ -32,51 +32,69 @@ def default(schema):
 
 
 class Shapes:
-    def __init__(self, named):
-        self._named, self._seen = named, set()
+    """A model is spelled out wherever it is used, since its class's name is no part of what is sent."""
 
-    def request(self, owner, schema):
+    def __init__(self, named):
+        self._named = named
+
+    def request(self, owner, schema, inside=()):
         yield owner
-        for choice in _choices(schema):
-            if "enum" in (target := self._target(choice)):
-                choice = target
-            kind = self._kind(choice).replace("integer", "number")
-            yield (accepted := (*owner, f"accepts {kind}"))
+        for choice, place, within in self._alternatives(owner, schema, inside):
+            yield (accepted := (*owner, f"accepts {_kind(choice).replace('integer', 'number')}"))
             # A bound may stand beside a union, as well as inside it.
             yield from ((*accepted, each) for each in _range(schema | choice))
-            yield from self._parts(self.request, owner, choice)
+            yield from _parts(self.request, place, choice, within)
             for field, inner in choice.get("properties", {}).items():
                 is_required = field in choice.get("required", [])
-                yield (*owner, f"requires {field}") if is_required else (*owner, field, default(inner))
+                yield (*place, f"requires {field}") if is_required else (*place, field, default(inner))
 
-    def reply(self, owner, schema):
+    def reply(self, owner, schema, inside=()):
         yield owner
-        for choice in _choices(schema):
-            yield *owner, f"may be {self._kind(choice)}"
+        for choice, place, within in self._alternatives(owner, schema, inside):
+            yield *owner, f"may be {_kind(choice)}"
             yield from ((*owner, f"value {value}") for value in _values(choice))
-            yield from self._parts(self.reply, owner, choice)
-            yield from ((*owner, f"always has {field}") for field in choice.get("required", []))
+            yield from _parts(self.reply, place, choice, within)
+            yield from ((*place, f"always has {field}") for field in choice.get("required", []))
 
-    def _target(self, schema):
-        return self._named[schema["$ref"].rpartition("/")[2]] if "$ref" in schema else {}
+    def _alternatives(self, owner, schema, inside):
+        """Each choice, the place of its fields, and the models around them."""
+        choices = list(self._resolved(schema, inside))
+        is_mixed = sum("properties" in choice for choice, _ in choices) > 1
+        for choice, within in choices:
+            yield choice, (*owner, _told_apart_by(choice)) if is_mixed else owner, within
 
-    def _kind(self, schema):
-        if "$ref" not in schema:
-            return schema.get("type", "anything")
-        # Where two classes share a name, the key holds a module's path, which is no part of the interface.
-        return self._target(schema).get("title", schema["$ref"].rpartition("/")[2])
+    def _resolved(self, schema, inside):
+        for choice in _choices(schema):
+            if "$ref" not in choice:
+                yield choice, inside
+                continue
+            target = self._named[name := choice["$ref"].rpartition("/")[2]]
+            if name in inside:  # it holds itself, and is being spelled out already
+                yield {"type": _kind(target)}, inside
+            else:
+                yield from self._resolved(target, (*inside, name))
 
-    def _parts(self, side, owner, schema):
-        if "$ref" in schema and (key := (side.__name__, schema["$ref"])) not in self._seen:
-            self._seen.add(key)
-            yield from side((f"{side.__name__} {self._kind(schema)}",), self._target(schema))
-        for key in ("items", "additionalProperties"):
-            if (inner := schema.get(key, False)) is not False:
-                yield from side((*owner, "each"), {} if inner is True else inner)
-        for at, item in enumerate(schema.get("prefixItems", [])):
-            yield from side((*owner, f"item {at}"), item)
-        for field, inner in schema.get("properties", {}).items():
-            yield from side((*owner, field), inner)
+
+def _kind(schema):
+    return schema.get("type", "anything")
+
+
+def _told_apart_by(schema):
+    """What marks one of several objects: its constant fields, or else those that it must have."""
+    fields = schema.get("properties", {}).items()
+    constants = [f"{name} {field['const']}" for name, field in fields if "const" in field]
+    return f"with {', '.join(constants or schema.get('required', []))}"
+
+
+def _parts(side, owner, schema, inside):
+    yield owner
+    for key in ("items", "additionalProperties"):
+        if (inner := schema.get(key, False)) is not False:
+            yield from side((*owner, "each"), {} if inner is True else inner, inside)
+    for at, item in enumerate(schema.get("prefixItems", [])):
+        yield from side((*owner, f"item {at}"), item, inside)
+    for field, inner in schema.get("properties", {}).items():
+        yield from side((*owner, field), inner, inside)
 
 
 def _choices(schema):

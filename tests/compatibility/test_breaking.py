@@ -15,10 +15,16 @@ from pydantic_settings import BaseSettings
 
 from mlproctor.tools import TOOLS, json_schemas
 from scripts.references.commands import walk
-from tests.compatibility import command_facts, http_facts, python_facts, setting_facts, tool_facts
+from tests.compatibility import command_facts, http_facts, manual, python_facts, setting_facts, tool_facts
 from tests.compatibility.breaking import breaks, lines
 
 AB, ABC = Literal["a", "b"], Literal["a", "b", "c"]
+BODY, REPLY = "POST /a | body application/json", "POST /a | 200 application/json"
+
+
+@pytest.fixture(autouse=True)
+def small_manual(monkeypatch):
+    monkeypatch.setattr(manual, "names", lambda: {"task", "folder", "seed", "seeds", "json", "Shown"})
 
 
 def check(old, new, cause):
@@ -53,7 +59,7 @@ def query(kind, default=inspect.Parameter.empty, **limits):
 
 def settings(prefix="PROCTOR_", **fields):
     parent = type("Parent", (BaseSettings,), {"model_config": {"env_prefix": prefix}})
-    return setting_facts.facts(create_model("Settings", __base__=parent, **fields))
+    return setting_facts.facts("reader", create_model("Settings", __base__=parent, **fields))
 
 
 def variable(kind, default=..., **limits):
@@ -132,8 +138,12 @@ def test_an_input_may_gain_a_default_and_not_change_or_lose_it(place):
 
 def test_routes():
     check(route(), route("/b"), "gone: POST /a")
-    check(route(), route(request={"z": (int, 0)}), "gone: request Asked | x")
-    check(route(), route(request={"x": (int, 0), "z": (int, ...)}), "new demand: request Asked | requires z")
+    check(route(), route(request={"z": (int, 0)}), f"gone: {BODY} | x")
+    check(
+        route(),
+        route(request={"x": (int, 0), "z": (int, ...)}),
+        f"new demand: {BODY} | requires z",
+    )
     check(route(), route(request={"x": (int, 0), "z": (int, Field(0, le=5))}), None)
     check(route(), route(extra="forbid"), "requires known fields alone")
     check(body(str, pattern="^[ab]$"), body(str, pattern="^a$"), "requires pattern ^a$")
@@ -141,12 +151,34 @@ def test_routes():
 
 
 def test_replies():
-    check(route(), route(reply={"z": (int, ...)}), "gone: reply Told | y")
-    check(route(), route(reply={"y": (int, 0)}), "gone: reply Told | always has y")
-    check(route(), route(reply={"y": (int | None, ...)}), "new demand: reply Told | y | may be null")
+    check(route(), route(reply={"z": (int, ...)}), f"gone: {REPLY} | y")
+    check(route(), route(reply={"y": (int, 0)}), f"gone: {REPLY} | always has y")
+    check(route(), route(reply={"y": (int | None, ...)}), f"new demand: {REPLY} | y | may be null")
     check(route(reply={"y": (int | None, None)}), route(), None)
     check(route(reply={"y": (object, ...)}), route(), None)
     check(route(), route(reply={"y": (int, ...), "z": (int | None, None)}), None)
+
+
+def test_a_model_is_held_by_its_fields_and_not_by_its_name():
+    def nested(name, kind=int):
+        inner = create_model(name, z=(kind, ...), letter=(StrEnum(f"{name}Letter", "a b"), ...))
+        return [*route(request={"x": (inner, ...)}, reply={"y": (list[inner], ...)}), *model(inner)]
+
+    assert lines(nested("Old")) == lines(nested("New"))
+    check(nested("Old"), nested("New", str), f"gone: {BODY} | x | z | accepts number")
+    check(nested("Old"), nested("New", str), f"new demand: {REPLY} | y | each | z | may be string")
+
+
+def test_a_class_is_held_by_what_the_manual_shows_of_it():
+    def made(parent="Hidden", **methods):
+        ours = {"__module__": "mlproctor.example"}
+        return export(type("Fault", (type(parent, (ValueError,), ours),), ours | methods))
+
+    assert lines(made(hidden=original)) == lines(made("Renamed", renamed=original))
+    assert lines(export(lambda task, a, *, b=1: 0)) == lines(export(lambda task, c, *, d=2: 0))
+    check(made("Shown"), made(), "gone: f | is a Shown")
+    check(made(task=original), made(renamed=original), "gone: f | task")
+    check(export(lambda task: 0), export(lambda task, hidden: 0), "new demand: f | requires argument 2")
 
 
 def test_an_operations_reply_which_is_in_the_sdk_alone():
@@ -178,7 +210,7 @@ def test_commands():
     check(command(original), command(with_a_renamed_option), "gone: proctor | --seed")
     check(command(original), command(with_a_required_option), "new demand: proctor | requires --seed")
     check(command(original), command(with_another_argument), "new demand: proctor | requires argument 3")
-    check(command(original), command(with_another_order), "gone: proctor | argument 1 | is task")
+    check(command(original), command(with_another_order), "gone: proctor | argument 1 | is TASK")
     check(command(original), command(with_another_default), "gone: proctor | --seed | defaults to 1")
     check(command(original), command(with_an_option), None)
 

@@ -67,5 +67,7 @@ class Page:
 
 PAGES = {
     name: Page(name, (ROOT / name).read_text())
-    for name in ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))]
+    for name in sorted(
+        str(path.relative_to(ROOT)) for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+    )
 }
