@@ -26,12 +26,12 @@ from mlproctor_cli.commands.audit import audit, replay, verify, watch
 from mlproctor_cli.commands.experiment import score, stats
 from mlproctor_cli.commands.run import mcp, run, runs, ssh, trajectories
 from mlproctor_cli.commands.task import amend, author, catalog, derive, import_, manage, prepare, probe, suite
-from mlproctor_cli.output.help_text import WholeSentences
+from mlproctor_cli.output.help_text import GroupedCommands
 from mlproctor_cli.output.terminal import complain, say
 
 app = typer.Typer(
     name="proctor",
-    cls=WholeSentences,
+    cls=GroupedCommands,
     help="Examine ML research agents, and produce scores that anyone can check.",
     no_args_is_help=True,
     add_completion=False,

@@ -19,7 +19,7 @@ AGENT_OPTIONS = "[The agent's options](#the-agents-options)"
 
 
 def walk(command=None, path=("proctor",)):
-    """Every command and group by its full name, in the order of `--help`."""
+    """Every command and group by its full name."""
     command = command or typer.main.get_command(app)
     yield " ".join(path), command
     if is_group(command):
@@ -93,14 +93,16 @@ def sections():
     yield "# Commands"
     yield GENERATED
     yield INTRODUCTION
-    for name in sorted(commands):
-        own = rows[name]
-        if all(each in own for each in shared):
-            own = [each for each in own if each not in shared] + [(AGENT_OPTIONS, "", "")]
-        yield f"## {name}"
-        yield f"`{usage(name, commands[name])}` {prose(commands[name].help)}"
-        if own:
-            yield table(["Takes", "Default", "Meaning"], own)
+    for title, tops in typer.main.get_command(app).sections().items():
+        yield f"## {title}"
+        for name in (name for top in tops for name in commands if name.split()[1] == top):
+            own = rows[name]
+            if all(each in own for each in shared):
+                own = [each for each in own if each not in shared] + [(AGENT_OPTIONS, "", "")]
+            yield f"### {name}"
+            yield f"`{usage(name, commands[name])}` {prose(commands[name].help)}"
+            if own:
+                yield table(["Takes", "Default", "Meaning"], own)
     yield "## The agent's options"
     yield "[Reference agents](reference/clients.md#reference-agents) says how they are used."
     yield table(["Takes", "Default", "Meaning"], shared)

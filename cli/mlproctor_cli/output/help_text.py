@@ -5,13 +5,44 @@ from typing import Any
 
 from typer.core import TyperGroup
 
+# By who uses them, with the everyday ones first. docs/commands.md has the same order.
+SECTIONS = {
+    "Getting started": "demo serve run runs dashboard",
+    "Comparing agents": "experiment compare leaderboard stats score",
+    "Making tasks": "task suite runtime catalog",
+    "Connecting an agent": "mcp ssh-authorize ssh-gateway",
+    "Training agents": "rollout improve training-suite kit promotion",
+    "Reviewing manuscripts": "manuscript review claims",
+    "Auditing results": "verify audit replay",
+    "Operating a service": "token team workers doctor kaggle backup restore gc",
+    "Running a cluster": "migrate gateway controller worker broker grader",
+}
+_THE_REST = "Other commands"
 
-class WholeSentences(TyperGroup):
-    """Commands at any depth are listed with their whole first sentence, which Typer would cut to one line."""
+
+class GroupedCommands(TyperGroup):
+    """Lists its commands in sections. At any depth, each has its whole first sentence, which Typer would cut."""
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         _keep_whole(self)
+
+    def sections(self) -> dict[str, list[str]]:
+        """The commands' names under each heading. One that SECTIONS does not place comes last."""
+        placed = {
+            title: [name for name in names.split() if name in self.commands]
+            for title, names in SECTIONS.items()
+        }
+        placed[_THE_REST] = [
+            name for name in self.commands if not any(name in names for names in placed.values())
+        ]
+        return {title: names for title, names in placed.items() if names}
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for title, names in self.sections().items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), self.commands[name].short_help) for name in names])
 
 
 def _keep_whole(group: TyperGroup) -> None:

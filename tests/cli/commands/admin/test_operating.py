@@ -107,7 +107,7 @@ def test_a_result_says_why_nothing_was_submitted(service):
 
 @pytest.mark.parametrize("group", [(), ("task",)])
 def test_help_cuts_no_description_short(group):
-    listed = succeeded(proctor(*group, "--help")).partition("Commands:")[2]
+    listed = succeeded(proctor(*group, "--help")).partition("Show this message and exit.")[2]
     assert len(listed.splitlines()) > 10
     assert "..." not in listed
 
