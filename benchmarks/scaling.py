@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from benchmarks.rows import ABOUT_TEN, Row
-from mlproctor_cli.remote import Remote
 from tests.support.gateway import gateway, operator_token
+from tests.support.remote import Remote
 from tests.support.rules import Rules
 
 FEW, FACTOR = 50, 10

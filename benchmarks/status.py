@@ -18,8 +18,8 @@ import uvloop
 from benchmarks import load, processes
 from benchmarks.rows import Row
 from mlproctor.operations import MAX_WAIT_SECONDS
-from mlproctor_cli.remote import Remote
 from mlproctor_cli.services.process import allow_many_sockets
+from tests.support.remote import Remote
 from tests.support.service import Service
 
 RUNS = 1000

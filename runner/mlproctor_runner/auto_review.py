@@ -8,8 +8,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from mlproctor._admin.resource import unchecked
 from mlproctor.agents.chat import Chat, ContextOverflow, Message, ModelError
 from mlproctor_scoring.errors import ScoringError
+from mlproctor_scoring.manuscripts.records import AutomatedReview, Automation, BlindManuscript
 from mlproctor_scoring.manuscripts.reviews import Review, require_fit
 from mlproctor_scoring.manuscripts.rules import Rubric
 
@@ -30,10 +32,10 @@ Answer with one JSON object and nothing else:
 
 
 def review(
-    chat: Chat, manuscript: dict[str, Any], max_tokens: int, prices: tuple[float, float] | None
-) -> dict[str, Any]:
-    """The body for `/automated-reviews`. The model gets no tools, and sees what a human reviewer's page shows."""
-    rubric = Rubric.model_validate(manuscript["rubric"])
+    chat: Chat, manuscript: BlindManuscript, max_tokens: int, prices: tuple[float, float] | None
+) -> AutomatedReview:
+    """The model gets no tools, and sees what a human reviewer's page shows."""
+    rubric = manuscript.rubric
     mark = secrets.token_hex(8)  # which the paper cannot know, and so cannot close
     system = _INSTRUCTIONS.format(
         mark=mark,
@@ -43,7 +45,7 @@ def review(
         instructions=f"\n{rubric.instructions}\n" if rubric.instructions else "",
         scores=", ".join(f'"{each.name}": NUMBER' for each in rubric.criteria),
     )
-    kept, replies = len(manuscript["text"]), []
+    kept, replies = len(manuscript.text), []
     corrections: list[Message] = []
     while True:
         try:
@@ -68,22 +70,23 @@ def review(
     used = sum(each.prompt_tokens for each in replies), sum(each.completion_tokens for each in replies)
     told = [each.cost_usd for each in replies if each.cost_usd is not None]
     priced = (used[0] * prices[0] + used[1] * prices[1]) / 1e6 if prices else None
-    automation = {
-        "model": chat.model,
-        "prompt_tokens": used[0],
-        "completion_tokens": used[1],
-        "cost_usd": sum(told) if told else priced,
-        "shortened": kept < len(manuscript["text"]),
-    }
-    return {"review": made.model_dump(mode="json"), "automation": automation}
+    automation = unchecked(
+        Automation,
+        model=chat.model,
+        prompt_tokens=used[0],
+        completion_tokens=used[1],
+        cost_usd=sum(told) if told else priced,
+        shortened=kept < len(manuscript.text),
+    )
+    return AutomatedReview(review=made, automation=automation)
 
 
-def _material(manuscript: dict[str, Any], kept: int, mark: str) -> str:
-    cut = "\n[The rest of the paper is left out here, for its length.]" * (kept < len(manuscript["text"]))
+def _material(manuscript: BlindManuscript, kept: int, mark: str) -> str:
+    cut = "\n[The rest of the paper is left out here, for its length.]" * (kept < len(manuscript.text))
     parts = {
-        "specification": manuscript["brief"],
-        "paper": manuscript["text"][:kept] + cut,
-        "names of the code files": "\n".join(manuscript["code"][:100]),
+        "specification": manuscript.brief,
+        "paper": manuscript.text[:kept] + cut,
+        "names of the code files": "\n".join(manuscript.code[:100]),
     }
     return "\n\n".join(f"=== {name} {mark}\n{text}\n=== end {mark}" for name, text in parts.items())
 

@@ -8,12 +8,12 @@ import sys
 
 import pytest
 
-from mlproctor_cli.remote import Remote
 from tests.deploy import base_images
 from tests.deploy.credentials import ALLOWED, SECRETS
 from tests.deploy.namespace import Namespace, tool
 from tests.support import docker
 from tests.support.cluster import judged_task
+from tests.support.remote import Remote
 from tests.support.repository import ROOT, copy_working_tree
 from tests.support.service import PROCTOR
 from tests.support.tasks import SECRET

@@ -4,7 +4,7 @@ import collections
 import uuid
 
 from mlproctor import Client
-from mlproctor_cli.remote import Remote
+from mlproctor_cli.services.installation import upload
 from mlproctor_controller.storage.tables import Role
 from tests.support import papers
 from tests.support.distinct_tasks import write_distinct
@@ -23,12 +23,6 @@ PLAIN = {"seed": [17], "pool": ["easy"], "path": ["submission.csv", "", "train.c
 
 def unique():
     return uuid.uuid4().hex
-
-
-class _Uploader(Remote):
-    def post(self, route, body=None):
-        """All of an installation but its last request, which it gives back."""
-        return body if route == "/v1/tasks" else super().post(route, body)
 
 
 class Scene:
@@ -62,8 +56,12 @@ class Scene:
 
     def uploaded(self, name):
         """The request that would install a task whose files and answers have been sent."""
-        with _Uploader(self.service.url, self.service.token) as uploader:
-            return uploader.install(taken_on_trust(write_task(self.service.folder / unique(), name)))
+        folder = taken_on_trust(write_task(self.service.folder / unique(), name))
+        return {
+            "task": folder.task.model_dump(mode="json"),
+            "admission": folder.admission.model_dump(mode="json"),
+            "acknowledgement": upload(self.service.operator, folder),
+        }
 
     def installed(self):
         return self.post("/v1/tasks", self.uploaded(unique()), Role.OPERATOR)

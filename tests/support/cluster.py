@@ -8,9 +8,9 @@ import uuid
 
 import httpx
 
-from mlproctor_cli.remote import Remote
 from tests.support import docker
 from tests.support.environment import inherited
+from tests.support.remote import Remote
 from tests.support.service import PROCTOR, proctor
 from tests.support.services import S3, Postgres, Redis, free_port, plain_get
 from tests.support.tasks import taken_on_trust, write_judged_task, write_task

@@ -10,10 +10,10 @@ from pathlib import Path
 import httpx
 
 from mlproctor import Client
-from mlproctor_cli.remote import Remote
 from mlproctor_cli.services.local_grader import admit_here
 from tests.support import warm
 from tests.support.environment import inherited
+from tests.support.remote import Remote
 from tests.support.tasks import taken_on_trust, write_task
 
 PROCTOR = str(Path(sys.executable).with_name("proctor"))

@@ -4,8 +4,8 @@ import uuid
 
 import pytest
 
-from mlproctor_cli.remote import Remote
 from tests.support.distinct_tasks import write_distinct
+from tests.support.remote import Remote
 
 
 @pytest.fixture

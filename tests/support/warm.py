@@ -21,7 +21,7 @@ import traceback
 _LOADED = (
     "mlproctor_catalog.builders.starter.rebuild",
     "mlproctor_cli.main",
-    "mlproctor_cli.remote",
+    "mlproctor_cli.services.installation",
     "mlproctor_cli.services.local_grader",
     "mlproctor_cli.services.embedded.service",
     "mlproctor_runner.experiments",

@@ -87,3 +87,10 @@ class Admission(BaseModel):
 
     def _count(self, *outcomes: ProbeStatus) -> int:
         return sum(probe.outcome in outcomes for probe in self.probes)
+
+
+class LoggedAdmission(BaseModel):
+    log_index: int
+    at: str
+    by: str
+    admission: Admission

@@ -16,7 +16,14 @@ def complain(text: str) -> None:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2, allow_nan=False), flush=True)
+    print(json.dumps(value, indent=2, allow_nan=False, default=as_sent), flush=True)
+
+
+def as_sent(value: object) -> object:
+    """A reply, or a time in one, as the service spelt it."""
+    from mlproctor._admin.resource import jsonable
+
+    return jsonable(value)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -24,6 +31,11 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     widths = [max(len(line[column]) for line in lines) for column in range(len(headers))]
     for line in lines:
         say("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def print_columns(columns: Sequence[str], records: Iterable[object]) -> None:
+    """A table of the attributes with these names."""
+    print_table(columns, ([getattr(each, name) for name in columns] for each in records))
 
 
 def print_fields(fields: Sequence[tuple[str, object]]) -> None:

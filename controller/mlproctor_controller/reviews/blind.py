@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import sqlalchemy as sa
-from pydantic import BaseModel
 
 from mlproctor._admin.reviews import Assignment
 from mlproctor_controller.auth.tokens import Caller
@@ -19,22 +18,9 @@ from mlproctor_controller.storage.tables.reviews import Manuscript, ManuscriptRe
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_scoring.manuscripts import blinding, desk
 from mlproctor_scoring.manuscripts.lines import Paper
-from mlproctor_scoring.manuscripts.reviews import Review, ReviewKind
-from mlproctor_scoring.manuscripts.rules import Format, ManuscriptRules, Rubric
-
-
-class BlindManuscript(BaseModel):
-    number: int
-    brief: str
-    """What the agent was asked for."""
-    rubric: Rubric
-    format: Format
-    pages: int | None
-    words: int
-    text: str
-    code: list[str]
-    review: Review | None
-    """This reviewer's own."""
+from mlproctor_scoring.manuscripts.records import BlindManuscript
+from mlproctor_scoring.manuscripts.reviews import ReviewKind
+from mlproctor_scoring.manuscripts.rules import ManuscriptRules
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import BaseModel
 
 from mlproctor.operations import EntryType, RunState
 from mlproctor_controller import limits
@@ -20,6 +19,7 @@ from mlproctor_controller.storage.tables import Job, JobOutput, Run, TreeEntry, 
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_scoring.errors import CheckCrashed, ScoringError
 from mlproctor_scoring.manuscripts import claims, desk
+from mlproctor_scoring.manuscripts.claims import Claims, Document
 from mlproctor_scoring.manuscripts.evidence import RunText
 from mlproctor_scoring.manuscripts.lines import Line
 
@@ -31,20 +31,6 @@ FILES = 5000
 
 _RESULT_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".log", ".txt", ".out")
 _JOBS_AT_ONCE = 32
-
-
-class Document(claims.Checked):
-    name: str
-    """`manuscript` or `SUMMARY.md`."""
-    sha256: str
-
-
-class Claims(BaseModel):
-    run: str
-    documents: list[Document]
-    problems: list[str]
-    """Why a document could not be read, or not all of the run's output was searched."""
-    caveat: str = claims.CAVEAT
 
 
 def check(controller: Controller, caller: Caller, run_id: str) -> Claims:

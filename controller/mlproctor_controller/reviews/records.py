@@ -1,10 +1,9 @@
 """Reviews, decisions and human interventions. Each is written once, to the log, and read from there."""
 
-from datetime import datetime
-from typing import Annotated, Any
+from typing import Any
 
 import sqlalchemy as sa
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel
 
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
@@ -19,60 +18,20 @@ from mlproctor_controller.storage.tables.reviews import (
 )
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_scoring.errors import ScoringError
-from mlproctor_scoring.manuscripts.reviews import Decision, Review, ReviewKind, Text, require_fit
+from mlproctor_scoring.manuscripts.records import (
+    Automation,
+    Intervention,
+    Ruling,
+    StoredIntervention,
+    StoredReview,
+    StoredRuling,
+)
+from mlproctor_scoring.manuscripts.reviews import Review, ReviewKind, require_fit
 
 REVIEWED = "review_manuscript"
 DECIDED = "decide_manuscript"
 INTERVENED = "human_intervention"
 MOST_INTERVENTIONS = 1000
-
-_Label = Annotated[str, Field(max_length=200, pattern=r"^[^\s\p{C}]([^\p{C}]*[^\s\p{C}])?$")]
-_Tokens = Annotated[int, Field(ge=0, le=10**12, strict=True)]
-
-
-class _Given(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class Automation(_Given):
-    """What made an automated review, as the operator's command reports it."""
-
-    model: _Label
-    prompt_tokens: _Tokens = 0
-    completion_tokens: _Tokens = 0
-    cost_usd: Annotated[float, Field(ge=0, le=10**6, strict=True)] | None = None
-    shortened: Annotated[bool, Field(strict=True)] = False
-    """The paper did not fit the model's context, and its end was left out."""
-
-
-class Ruling(_Given):
-    decision: Decision
-    note: Text = ""
-
-
-class Intervention(_Given):
-    kind: _Label
-    """Such as `figure fix`, `citation formatting` or `LaTeX compilation`."""
-    note: Text = ""
-    minutes: Annotated[float, Field(ge=0, le=100_000, strict=True)]
-
-
-class StoredReview(BaseModel):
-    kind: ReviewKind
-    reviewer: str
-    at: datetime
-    review: Review
-    automation: Automation | None
-
-
-class StoredRuling(Ruling):
-    by: str
-    at: datetime
-
-
-class StoredIntervention(Intervention):
-    by: str
-    at: datetime
 
 
 def add_review(

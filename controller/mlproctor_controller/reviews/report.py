@@ -2,111 +2,31 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from enum import StrEnum
-
-from pydantic import BaseModel
 
 from mlproctor.operations import RunState
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.evaluations import submissions
 from mlproctor_controller.results import compute
 from mlproctor_controller.reviews import claim_check, enrolment, records
-from mlproctor_controller.reviews.records import StoredIntervention, StoredReview, StoredRuling
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.tables import Role, Run
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.trajectories import usage
 from mlproctor_scoring.aggregate import RunStatus
 from mlproctor_scoring.manuscripts import agreement
+from mlproctor_scoring.manuscripts.records import StoredReview
+from mlproctor_scoring.manuscripts.report import (
+    ClaimCounts,
+    Comparison,
+    Effort,
+    Funnel,
+    ManuscriptReport,
+    Panel,
+    ReviewReport,
+    Stage,
+)
 from mlproctor_scoring.manuscripts.reviews import Decision, ReviewKind
 from mlproctor_scoring.manuscripts.rules import Rubric
-
-
-class Stage(StrEnum):
-    PENDING = "pending"
-    """Not finished, or waiting for a rerun after a fault that was not the agent's."""
-    FAILED = "failed"
-    DESK_REJECTED = "desk_rejected"
-    PASSED = "passed"
-    REVIEWED = "reviewed"
-
-
-class Panel(BaseModel):
-    reviews: list[StoredReview]
-    means: dict[str, float]
-    majority: Decision | None
-    """None if it is evenly split."""
-
-
-class ClaimCounts(BaseModel):
-    traced: int
-    weak: int
-    missing: int
-
-
-class Effort(BaseModel):
-    cost_usd: float = 0
-    """This and the tokens are as the agent reported them."""
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    wall_seconds: float = 0
-    job_seconds: float = 0
-    gpu_seconds: float = 0
-    interventions: int = 0
-    intervention_minutes: float = 0
-    human_review_minutes: float = 0
-    automated_review_tokens: int = 0
-    automated_review_cost_usd: float = 0
-    """Of the reviews whose cost is known."""
-
-
-class ManuscriptReport(BaseModel):
-    run: str
-    task: str
-    team: str
-    model: str | None
-    seed: int
-    number: int | None
-    artifact_sha256: str | None
-    stage: Stage
-    desk_problems: list[str]
-    human: Panel
-    automated: Panel
-    ruling: StoredRuling | None
-    claims: ClaimCounts | None = None
-    interventions: list[StoredIntervention]
-    effort: Effort
-
-
-class Funnel(BaseModel):
-    planned: int
-    pending: int
-    failed: int
-    manuscripts: int
-    desk_rejected: int
-    reviewed: int
-    decided: int
-    accepted: int
-    """By the operator's decision."""
-    acceptance_rate: float | None
-    """Of those reviewed. None until one is decided."""
-    accepted_by_humans: int
-    accepted_by_models: int
-
-
-class Comparison(agreement.Agreement):
-    tasks: list[str]
-    """They share a rubric."""
-    model: str | None
-    """None for all the models together."""
-
-
-class ReviewReport(BaseModel):
-    funnel: Funnel
-    agreement: list[Comparison]
-    effort: Effort
-    intervention_kinds: dict[str, int]
-    manuscripts: list[ManuscriptReport]
 
 
 def report(

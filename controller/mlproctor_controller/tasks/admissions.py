@@ -3,10 +3,9 @@
 import json
 
 import sqlalchemy as sa
-from pydantic import BaseModel
 
 from mlproctor._admin.tasks import LoggedRefusal
-from mlproctor_catalog.format.admission_report import Admission
+from mlproctor_catalog.format.admission_report import Admission, LoggedAdmission
 from mlproctor_catalog.format.task import Task
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal
@@ -14,13 +13,6 @@ from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.storage.tables import LogEntry, TaskVersion
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_scoring.audit.entries import Kind
-
-
-class LoggedAdmission(BaseModel):
-    log_index: int
-    at: str
-    by: str
-    admission: Admission
 
 
 def require_passed(task: Task, admission: Admission | None) -> Admission:

@@ -2,10 +2,8 @@
 
 import functools
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 
 import sqlalchemy as sa
-from pydantic import BaseModel
 
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.experiments import declarations, totals
@@ -15,56 +13,11 @@ from mlproctor_controller.storage.tables.exchanges import Recording
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.views.paging import Page, skipping
 from mlproctor_scoring.audit import report as reporting
-from mlproctor_scoring.audit.entries import Machine, Resulted
-from mlproctor_scoring.audit.experiment_log import ModelUse
-from mlproctor_scoring.audit.feedback import Feedback
-from mlproctor_scoring.audit.intervals import TIE, Interval
-from mlproctor_scoring.spec import Track
+from mlproctor_scoring.audit.entries import Resulted
+from mlproctor_scoring.audit.intervals import TIE
+from mlproctor_scoring.audit.leaderboard import Division, Line, SettledLine
 
 _DIVISIONS_AT_ONCE, _LINES_AT_ONCE = 50, 100
-
-
-class _Settled(BaseModel):
-    """What follows from one entry of totals, and so never changes."""
-
-    experiment: str
-    system: str
-    team: str
-    models: list[ModelUse]
-    track: Track
-    protocol_sha256: str
-    tasks: list[str]
-    seeds: list[int]
-    overall: float | None
-    tier_means: dict[str, float]
-    task_interval: Interval
-    seed_interval: Interval
-    coverage: reporting.Coverage
-    hardware: list[Machine]
-    feedback: Feedback
-    resources: reporting.Resources
-    unranked_because: list[str]
-    amended: bool
-
-
-class Line(_Settled):
-    rank: int | None
-    """Among the lines of its division that the reader may see. Equal scores share one."""
-    self_reported_cost_usd: float | None
-    released: bool
-    closed_at: datetime | None
-
-
-class Division(BaseModel):
-    """Experiments of one track and protocol with the same tasks, boards and seeds."""
-
-    id: str
-    track: Track
-    protocol_sha256: str
-    tasks: list[str]
-    seeds: list[int]
-    experiments: int
-    lines: list[Line]
 
 
 def divisions(
@@ -148,7 +101,7 @@ def _ranks(shown: list[Experiment], first_place: int, rank: int) -> Iterator[int
 
 
 @functools.lru_cache(maxsize=4096)
-def _settled(controller: Controller, experiment_id: str, totals_position: int) -> _Settled:
+def _settled(controller: Controller, experiment_id: str, totals_position: int) -> SettledLine:
     with controller.read() as tx:
         report = report_of(tx, tx.session.get_one(Experiment, experiment_id))
     derived = {
@@ -156,7 +109,7 @@ def _settled(controller: Controller, experiment_id: str, totals_position: int) -
         "hardware": report.conditions.hardware,
         "amended": bool(report.amendments),
     }
-    return _Settled.model_validate(dict(report) | derived)
+    return SettledLine.model_validate(dict(report) | derived)
 
 
 def _costs(tx: Transaction, experiment_ids: list[str]) -> dict[str | None, float]:

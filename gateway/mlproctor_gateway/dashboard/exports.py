@@ -7,7 +7,6 @@ import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
 
-from pydantic import BaseModel
 from starlette.background import BackgroundTask
 from starlette.responses import Response, StreamingResponse
 
@@ -15,11 +14,11 @@ from mlproctor_controller.audit import receipts
 from mlproctor_controller.limits import MIB
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.views import leaderboard
-from mlproctor_controller.views.leaderboard import Division, Line
 from mlproctor_controller.views.paging import Page
 from mlproctor_gateway.dashboard import assets, evidence, formats, rendering
 from mlproctor_gateway.dashboard.links import SiteLinks
 from mlproctor_gateway.dashboard.visit import attachment
+from mlproctor_scoring.audit.leaderboard import Division, Leaderboard, Line
 from mlproctor_scoring.spec import Tier
 from mlproctor_scoring.wording import inert
 
@@ -40,10 +39,6 @@ _COLUMNS = (
     *("outside_runs", "submissions", "hardware", "cpu_hours", "gpu_hours", "self_reported_cost_usd"),
     *("unranked_because", "released", "closed_at"),
 )
-
-
-class Leaderboard(BaseModel):
-    divisions: list[Division]
 
 
 def json_of(divisions: Iterable[Division]) -> str:

@@ -12,6 +12,7 @@ from mlproctor_controller.views import leaderboard
 from mlproctor_gateway.dashboard import exports
 from mlproctor_gateway.http import auth
 from mlproctor_gateway.http.auth import AnyCaller, TheCaller, TheController
+from mlproctor_scoring.audit.leaderboard import Leaderboard
 
 people = auth.router(Role.TEAM, Role.AUDITOR, Role.REVIEWER)
 public = auth.public_router()
@@ -26,7 +27,7 @@ def create_sign_in_link(controller: TheController, caller: TheCaller) -> SignInL
         return SignInLink(path=f"/sign-in/{sessions.link(tx, caller)}", seconds=sessions.LINK_SECONDS)
 
 
-@public.get("/v1/leaderboard", response_model=exports.Leaderboard)
+@public.get("/v1/leaderboard", response_model=Leaderboard)
 async def read_leaderboard(
     http: Request, controller: TheController, caller: AnyCaller, format: Literal["json", "csv"] = "json"
 ) -> Response:

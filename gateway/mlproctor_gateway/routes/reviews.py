@@ -7,7 +7,6 @@ from typing import Annotated, TypeVar
 
 import anyio
 from fastapi import Path, Request, Response
-from pydantic import BaseModel, ConfigDict
 
 from mlproctor._admin.reviews import Assignment, Enrolled, Selected
 from mlproctor_controller.reviews import blind, claim_check, enrolment, records, report
@@ -16,6 +15,17 @@ from mlproctor_controller.storage.tables import Role
 from mlproctor_gateway.dashboard.papers import readable
 from mlproctor_gateway.http import auth
 from mlproctor_gateway.http.auth import TheCaller, TheController
+from mlproctor_scoring.manuscripts.claims import Claims
+from mlproctor_scoring.manuscripts.records import (
+    AutomatedReview,
+    BlindManuscript,
+    Intervention,
+    Ruling,
+    StoredIntervention,
+    StoredReview,
+    StoredRuling,
+)
+from mlproctor_scoring.manuscripts.report import ReviewReport
 from mlproctor_scoring.manuscripts.reviews import Review
 
 reviewers = auth.router(Role.REVIEWER)
@@ -26,13 +36,6 @@ ROUTERS = [reviewers, readers, owners, operators]
 
 T = TypeVar("T")
 Number = Annotated[int, Path(ge=0, le=10**12)]
-
-
-class AutomatedReview(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    review: Review
-    automation: records.Automation
 
 
 @operators.post("/v1/manuscripts")
@@ -54,7 +57,7 @@ def list_manuscripts(controller: TheController, caller: TheCaller) -> list[Assig
 @reviewers.get("/v1/manuscripts/{number}")
 async def read_manuscript(
     number: Number, http: Request, controller: TheController, caller: TheCaller
-) -> blind.BlindManuscript:
+) -> BlindManuscript:
     """Read a manuscript's text, brief and rubric, with nothing that says whose it is."""
     return await _apart(http, partial(blind.view, controller, caller, number))
 
@@ -74,9 +77,7 @@ async def download_manuscript(
 
 
 @reviewers.post("/v1/manuscripts/{number}/reviews")
-def add_review(
-    number: Number, review: Review, controller: TheController, caller: TheCaller
-) -> records.StoredReview:
+def add_review(number: Number, review: Review, controller: TheController, caller: TheCaller) -> StoredReview:
     """Give this reviewer's one review of a manuscript. An operator, who is not blind, cannot."""
     with controller.write() as tx:
         return records.add_review(tx, caller, number, review)
@@ -85,7 +86,7 @@ def add_review(
 @operators.post("/v1/manuscripts/{number}/automated-reviews")
 def add_automated_review(
     number: Number, made: AutomatedReview, controller: TheController, caller: TheCaller
-) -> records.StoredReview:
+) -> StoredReview:
     """Store a model's one review of a manuscript, labelled as automated. The service calls no model itself."""
     with controller.write() as tx:
         return records.add_review(tx, caller, number, made.review, made.automation)
@@ -93,8 +94,8 @@ def add_automated_review(
 
 @operators.post("/v1/manuscripts/{number}/decision")
 def decide_manuscript(
-    number: Number, ruling: records.Ruling, controller: TheController, caller: TheCaller
-) -> records.StoredRuling:
+    number: Number, ruling: Ruling, controller: TheController, caller: TheCaller
+) -> StoredRuling:
     """Accept or reject a reviewed manuscript."""
     with controller.write() as tx:
         return records.decide(tx, caller, number, ruling)
@@ -109,7 +110,7 @@ async def read_manuscript_report(
     task: str | None = None,
     experiment: str | None = None,
     claims: bool = True,
-) -> report.ReviewReport:
+) -> ReviewReport:
     """The funnel, both kinds of review with their agreement, and the effort, of one `run`, `task` or `experiment`."""
     return await _apart(
         http, partial(report.report, controller, caller, run, task, experiment, claims=claims)
@@ -117,26 +118,22 @@ async def read_manuscript_report(
 
 
 @readers.get("/v1/runs/{run}/claims")
-async def read_claims(
-    run: str, http: Request, controller: TheController, caller: TheCaller
-) -> claim_check.Claims:
+async def read_claims(run: str, http: Request, controller: TheController, caller: TheCaller) -> Claims:
     """Trace each result figure in a run's manuscript and `SUMMARY.md` to the job that printed it."""
     return await _apart(http, partial(claim_check.check, controller, caller, run))
 
 
 @owners.post("/v1/runs/{run}/interventions")
 def add_intervention(
-    run: str, intervention: records.Intervention, controller: TheController, caller: TheCaller
-) -> records.StoredIntervention:
+    run: str, intervention: Intervention, controller: TheController, caller: TheCaller
+) -> StoredIntervention:
     """Log what a person did for a run: its kind, a note and the minutes that it took."""
     with controller.write() as tx:
         return records.intervene(tx, caller, run, intervention)
 
 
 @readers.get("/v1/runs/{run}/interventions")
-def list_interventions(
-    run: str, controller: TheController, caller: TheCaller
-) -> list[records.StoredIntervention]:
+def list_interventions(run: str, controller: TheController, caller: TheCaller) -> list[StoredIntervention]:
     """List a run's human interventions, oldest first."""
     with controller.read() as tx:
         return records.interventions_in(tx, run_state.find(tx, caller, run))

@@ -15,21 +15,20 @@ from mlproctor._admin.tasks import (
     Withdrawal,
 )
 from mlproctor_catalog.format import grants
-from mlproctor_catalog.format.admission_report import Admission
+from mlproctor_catalog.format.admission_report import Admission, LoggedAdmission
 from mlproctor_catalog.format.task import Task, TaskId
 from mlproctor_controller import limits
 from mlproctor_controller.audit import amendments
 from mlproctor_controller.storage.tables import Role, TaskVersion
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.tasks import admissions, registry
-from mlproctor_controller.tasks.admissions import LoggedAdmission
 from mlproctor_gateway.http import auth, file_list_limits, transfers
 from mlproctor_gateway.http.auth import TheCaller, TheController
 
 readers = auth.router(Role.TEAM, Role.AUDITOR)
 auditors = auth.router(Role.AUDITOR)
 operators = auth.router()
-ROUTERS = [readers, operators]
+ROUTERS = [readers, auditors, operators]
 
 
 class Installation(BaseModel):
@@ -121,9 +120,6 @@ def correct(task: str, request: Correction, controller: TheController, caller: T
     """Replace a task's snapshot. Finished runs and closed experiments get new figures beside their old ones."""
     with controller.write() as tx:
         return amendments.correct(tx, caller, task, request.replaces, request.snapshot, request.reason)
-
-
-readers.include_router(auditors)
 
 
 def _summary(tx: Transaction, version: TaskVersion) -> TaskSummary:

@@ -6,10 +6,11 @@ from typing import Any, NoReturn
 
 from mlproctor import _wire
 from mlproctor import operations as ops
+from mlproctor._admin.client import AdminClient
 from mlproctor.agents.chat._client import reveals_key
 from mlproctor.training import Kit
 from mlproctor_cli.output.errors import CommandError
-from mlproctor_cli.remote import Remote, segment
+from mlproctor_cli.remote import segment
 from mlproctor_runner.agents.locking import alone
 from mlproctor_runner.agents.pool import AgentPool, ModelLost
 from mlproctor_runner.training import proposers
@@ -19,20 +20,20 @@ from mlproctor_runner.training.rollouts import EPISODES, Rollout, roll_out
 _MOST_RERUNS = 2
 
 
-def fetch_kit(remote: Remote, sha256: str) -> Kit:
-    kit = Kit.model_validate(remote.get(f"/v1/kits/{segment(sha256)}"))
+def fetch_kit(remote: AdminClient, sha256: str) -> Kit:
+    kit = remote.kits.read(sha256)
     if kit.sha256 != sha256:
         raise CommandError(f"the service's kit {sha256} does not have that hash; tell the operator")
     return kit
 
 
-def store_kit(remote: Remote, kit: Kit) -> str:
+def store_kit(remote: AdminClient, kit: Kit) -> str:
     for name, file in kit.files.items():
         if reveals_key(file.content):
             raise CommandError(
                 f"the kit's {name} holds a model's key, and a stored kit is kept for good; take it out"
             )
-    return str(remote.post("/v1/kits", kit.model_dump())["sha256"])
+    return remote.kits.store(kit)
 
 
 class Loop:

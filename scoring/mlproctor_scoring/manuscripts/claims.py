@@ -86,6 +86,20 @@ class Checked(BaseModel):
     """The numbers that were not taken for results."""
 
 
+class Document(Checked):
+    name: str
+    """`manuscript` or `SUMMARY.md`."""
+    sha256: str
+
+
+class Claims(BaseModel):
+    run: str
+    documents: list[Document]
+    problems: list[str]
+    """Why a document could not be read, or not all of the run's output was searched."""
+    caveat: str = CAVEAT
+
+
 def check(lines: Sequence[Line], records: Iterable[RunText]) -> Checked:
     found = list(itertools.islice(figures(lines), MAX_NUMBERS + 1))
     marks = Counter(figure.numeral.mark for figure in found if not figure.skipped)

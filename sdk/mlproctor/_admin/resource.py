@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -30,13 +31,13 @@ def unchecked(request: Callable[P, Model], *_: P.args, **fields: P.kwargs) -> Mo
 
 def jsonable(value: object) -> Any:
     """A model has the fields that it was given: those that a newer service added, and none that an older one lacks."""
+    return json.loads(json.dumps(value, default=_plain))
+
+
+def _plain(value: object) -> object:
     if isinstance(value, BaseModel):
-        return {name: jsonable(field) for name, field in value if name in value.model_fields_set}
-    if isinstance(value, Mapping):
-        return {name: jsonable(field) for name, field in value.items()}
-    if isinstance(value, list | tuple):
-        return [jsonable(item) for item in value]
-    return value if value is None or isinstance(value, str | int | float) else to_jsonable_python(value)
+        return {name: field for name, field in value if name in value.model_fields_set}
+    return to_jsonable_python(value)
 
 
 class Resource:

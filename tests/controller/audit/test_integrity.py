@@ -25,6 +25,7 @@ from mlproctor_controller.storage.tables import Role, Table
 from mlproctor_controller.tasks import registry
 from mlproctor_controller.trajectories import usage
 from mlproctor_scoring.audit import merkle
+from mlproctor_scoring.manuscripts.records import Intervention, Ruling
 from tests.support.reviewing import enrol, research_task, review, submitted
 from tests.support.rules import MovableClock, Noted, Rules
 from tests.support.tasks import submission
@@ -56,8 +57,8 @@ def add_reviewed_manuscript(rules):
     run = submitted(rules, task, "1")
     number = enrol(rules, task)[run]
     rules.do(records.add_review, rules.caller(Role.REVIEWER, "rita"), number, review())
-    rules.do(records.decide, rules.operator, number, records.Ruling(decision="accept"))
-    rules.do(records.intervene, rules.operator, run, records.Intervention(kind="a", minutes=1))
+    rules.do(records.decide, rules.operator, number, Ruling(decision="accept"))
+    rules.do(records.intervene, rules.operator, run, Intervention(kind="a", minutes=1))
 
 
 @pytest.fixture(scope="module")

@@ -11,6 +11,7 @@ from mlproctor_controller.errors import Refusal
 from mlproctor_controller.reviews import blind, claim_check, enrolment, records, report
 from mlproctor_controller.schemas.worker import Output
 from mlproctor_controller.storage.tables import Role
+from mlproctor_scoring.manuscripts.records import Automation, Intervention, Ruling
 from tests.support.reviewing import SCORES, enrol, research_task, review, submitted
 
 
@@ -57,7 +58,7 @@ def test_a_reviewer_reviews_once_and_an_operator_cannot_pass_for_one(rules, numb
     with pytest.raises(Refusal, match="needs a reviewer's token"):
         rules.do(records.add_review, rules.operator, number, review())
     with pytest.raises(Refusal, match="needs the role operator"):
-        rules.do(records.add_review, rita, number, review(), records.Automation(model="m"))
+        rules.do(records.add_review, rita, number, review(), Automation(model="m"))
     assert rules.do(records.reviews_of, number) == [first]
 
 
@@ -72,7 +73,7 @@ def test_a_review_must_answer_the_rubric(rules, number):
         with pytest.raises(Refusal, match=cause):
             rules.do(records.add_review, rita, number, review(**fields))
     with pytest.raises(Refusal, match="no review yet"):
-        rules.do(records.decide, rules.operator, number, records.Ruling(decision="accept"))
+        rules.do(records.decide, rules.operator, number, Ruling(decision="accept"))
 
 
 def test_a_reviewer_who_is_scoped_to_another_task_has_no_such_manuscript(rules, number):
@@ -96,11 +97,11 @@ def test_an_experiments_report_has_the_funnel_the_agreement_and_the_effort(rules
         made, ("accept", "reject", "reject"), ("accept", "accept", "reject"), strict=False
     ):
         rules.do(records.add_review, rita, numbers[run], review(human, minutes=20))
-        automation = records.Automation(model="judge", prompt_tokens=100, cost_usd=0.25)
+        automation = Automation(model="judge", prompt_tokens=100, cost_usd=0.25)
         rules.do(records.add_review, rules.operator, numbers[run], review(model), automation)
     for decision in ("reject", "accept"):
-        rules.do(records.decide, rules.operator, numbers[made[1]], records.Ruling(decision=decision))
-    rules.do(records.intervene, team, made[0], records.Intervention(kind="figure fix", minutes=7.5))
+        rules.do(records.decide, rules.operator, numbers[made[1]], Ruling(decision=decision))
+    rules.do(records.intervene, team, made[0], Intervention(kind="figure fix", minutes=7.5))
 
     found = report.report(rules.controller, team, experiment=experiment, claims=False)
     assert dict(found.funnel) == {
@@ -143,12 +144,12 @@ def test_an_experiments_report_has_the_funnel_the_agreement_and_the_effort(rules
 )
 def test_the_audit_finds_a_row_that_differs_from_the_log(rules, task, number, edit):
     rules.do(records.add_review, rules.caller(Role.REVIEWER, "rita"), number, review())
-    rules.do(records.decide, rules.operator, number, records.Ruling(decision="accept"))
+    rules.do(records.decide, rules.operator, number, Ruling(decision="accept"))
     rules.do(
         records.intervene,
         rules.operator,
         next(iter(enrol(rules, task))),
-        records.Intervention(kind="a", minutes=1),
+        Intervention(kind="a", minutes=1),
     )
     rules.do(review_checks.check, findings := Findings())
     assert findings.problems == []

@@ -9,8 +9,8 @@ import pytest
 from mlproctor import Client
 from mlproctor.operations import OPERATIONS
 from mlproctor.training import Kit, KitFile
-from mlproctor_cli.remote import Remote
 from tests.gateway.envelope import refusal
+from tests.support.remote import Remote
 from tests.support.tasks import submission
 from tests.support.waiting import until
 

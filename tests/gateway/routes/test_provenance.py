@@ -8,11 +8,11 @@ import uuid
 
 import pytest
 
-from mlproctor_cli.remote import Remote
 from mlproctor_scoring.audit import merkle
 from mlproctor_scoring.audit.checkpoints import open_checkpoint
 from mlproctor_scoring.audit.signed_notes import Verifier
 from mlproctor_scoring.canonical import canonical_json
+from tests.support.remote import Remote
 from tests.support.service import Service, proctor
 from tests.support.tasks import submission
 

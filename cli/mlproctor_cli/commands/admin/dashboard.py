@@ -1,26 +1,25 @@
 """`proctor dashboard` and `proctor leaderboard`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mlproctor_cli.commands.connection import connect
 from mlproctor_cli.output.options import AsJson
 from mlproctor_cli.output.terminal import print_json, print_table, say
 
 if TYPE_CHECKING:
-    from mlproctor_cli.remote import Remote
+    from mlproctor_scoring.audit.leaderboard import Division
 
 
 def dashboard(as_json: AsJson = False) -> None:
     """Print a link that signs one browser in to the dashboard, with your token's rights."""
-    from mlproctor_cli.remote import Remote
-
-    with Remote() as remote:
-        link = remote.post("/v1/sign-in-links")
-        url = str(remote._http.base_url).rstrip("/") + link["path"]
+    with connect() as admin:
+        link = admin.dashboard.create_sign_in_link()
+    url = admin.url + link.path
     if as_json:
-        print_json({"url": url, "seconds": link["seconds"]})
+        print_json({"url": url, "seconds": link.seconds})
     else:
         say(url)
 
@@ -41,38 +40,26 @@ def leaderboard(
 
     from mlproctor_catalog.files.destination import require_vacant
     from mlproctor_cli.output.saving import save_text
-    from mlproctor_cli.remote import Remote
+    from mlproctor_scoring.audit.leaderboard import Leaderboard
 
     if site:
         require_vacant(site)
-    with Remote.for_public() as remote:
+    with connect(public=True) as admin:
         if csv:
-            save_text(csv, _download(remote, "/v1/leaderboard?format=csv").decode())
+            save_text(csv, admin.dashboard.leaderboard_csv())
         if site:
-            with zipfile.ZipFile(io.BytesIO(_download(remote, "/v1/leaderboard/site"))) as archive:
+            with zipfile.ZipFile(io.BytesIO(admin.dashboard.site())) as archive:
                 archive.extractall(site)
-        board = remote.get("/v1/leaderboard")
+        board = admin.dashboard.leaderboard(Leaderboard)
     if as_json:
         print_json(board)
     elif csv or site:
         say("Wrote " + " and ".join(str(each) for each in (csv, site and site / "index.html") if each))
     else:
-        _print(board["divisions"])
+        _print(board.divisions)
 
 
-def _download(remote: "Remote", route: str) -> bytes:
-    from mlproctor import _wire
-
-    def attempt() -> bytes:
-        response = remote._http.get(route)
-        if not response.is_success:
-            _wire.body(response)  # raises the refusal
-        return response.content
-
-    return remote._retrying(attempt)
-
-
-def _print(divisions: list[dict[str, Any]]) -> None:
+def _print(divisions: "list[Division]") -> None:
     from mlproctor_scoring.wording import counted
 
     if not divisions:
@@ -80,20 +67,17 @@ def _print(divisions: list[dict[str, Any]]) -> None:
             "No closed experiment is there to see. `proctor experiment --help` says how to make and release one."
         )
     for at, division in enumerate(divisions):
-        terms = f"{counted(len(division['tasks']), 'task')}, {counted(len(division['seeds']), 'seed')}"
-        say(
-            "\n" * bool(at)
-            + f"{division['track']} track, protocol {division['protocol_sha256'][:12]}; {terms}"
-        )
+        terms = f"{counted(len(division.tasks), 'task')}, {counted(len(division.seeds), 'seed')}"
+        say("\n" * bool(at) + f"{division.track} track, protocol {division.protocol_sha256[:12]}; {terms}")
         print_table(
             ("rank", "system", "team", "overall", "scored", "experiment"),
             (
                 (
-                    *(line["rank"], line["system"], line["team"]),
-                    None if line["overall"] is None else f"{line['overall']:.2f}",
-                    "{scored} of {expected}".format(**line["coverage"]),
-                    line["experiment"],
+                    *(line.rank, line.system, line.team),
+                    None if line.overall is None else f"{line.overall:.2f}",
+                    f"{line.coverage.scored} of {line.coverage.expected}",
+                    line.experiment,
                 )
-                for line in division["lines"]
+                for line in division.lines
             ),
         )

@@ -35,12 +35,12 @@ def demo(
     progress("Preparing the sandbox and its runtime")
 
     from mlproctor import Client
+    from mlproctor._admin.client import AdminClient
     from mlproctor.agents import baseline
     from mlproctor.results import RunStatus
     from mlproctor_cli.commands.audit.verify import print_verified
     from mlproctor_cli.output.result_text import print_result
     from mlproctor_cli.output.saving import save_json
-    from mlproctor_cli.remote import Remote
     from mlproctor_cli.services.embedded.service import isolation, running
     from mlproctor_sandbox.interface import SandboxUnavailable
     from mlproctor_scoring.audit.receipts import verify_receipt
@@ -58,14 +58,14 @@ def demo(
             sandbox = isolation("none", home)
         progress("Starting the gateway, controller, worker, broker and grader")
         service = stack.enter_context(running(home, 0, sandbox))
-        operator = stack.enter_context(Remote(service.url, service.token))
+        operator = stack.enter_context(AdminClient(service.url, service.token))
         begun = operator.begin(task, model="mlproctor-baseline")
         progress(f"Began a run of the task {task}; from here the agent holds only that run's token")
         with Client(service.url, begun.token) as agent, agent.run(begun.id) as run:
             baseline.solve(run, progress)
         result = operator.result(begun.id)
-        receipt = operator.get(f"/v1/audit/runs/{begun.id}/receipt")
-        key = operator.get("/v1/audit/keys")[-1]["key"]
+        receipt = operator.audit.receipt(begun.id)
+        key = operator.audit.keys()[-1].key
     progress("Stopped the service; verifying the run's receipt without it")
     verified = verify_receipt(receipt, [key])
     if kept:

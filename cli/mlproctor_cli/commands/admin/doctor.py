@@ -50,10 +50,7 @@ def _checks() -> "dict[str, Callable[[], object]]":
         return Controller(load(Settings), Queues(IN_PROCESS))
 
     def grader() -> None:
-        token = given("GRADER_TOKEN")
-        health.answering(
-            given("GRADER_URL").rstrip("/"), token, "/v1/submissions?tag=doctor" if token else "/healthz"
-        )
+        health.grader(given("GRADER_URL").rstrip("/"), given("GRADER_TOKEN"))
 
     stored = given("DATABASE_URL") or given("BLOB_URL")
     checks: dict[str, tuple[object, Callable[[], object]]] = {
@@ -90,23 +87,24 @@ def _kaggle() -> str:
 
 def _gateway(url: str, token: str) -> str:
     from mlproctor import Refused
-    from mlproctor_cli.remote import Remote
+    from mlproctor._admin.client import AdminClient
+    from mlproctor._admin.pools import NodeState
     from mlproctor_cli.services.cluster import health
 
     health.answering(url.rstrip("/"))
     if not token:
         return "ready; no token was given to try"
-    with Remote(url, token, timeout=10) as remote:
-        version = remote.ping().version
+    with AdminClient(url, token, timeout=10) as admin:
+        version = admin.ping().version
         try:
-            serving = [each for each in remote.get("/v1/workers") if each["state"] == "serving"]
+            serving = [each for each in admin.pools.workers() if each.state is NodeState.SERVING]
         except Refused:
             return f"version {version}; the token works"
     if not serving:
         raise CommandError(
             "it is ready, but no worker is serving, so jobs will wait; see `proctor workers list`"
         )
-    pools = sorted({pool for each in serving for pool in each["pools"]})
+    pools = sorted({pool for each in serving for pool in each.pools})
     return f"version {version}; pools with a worker: {', '.join(pools)}"
 
 

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
+from mlproctor_cli.commands.connection import connect
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.options import AsJson
-from mlproctor_cli.output.terminal import complain, print_json, print_table, say
+from mlproctor_cli.output.terminal import as_sent, complain, print_json, print_table, say
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -26,22 +27,23 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Print a new token. It cannot be shown again."""
-    from mlproctor_cli.remote import Remote
+    from mlproctor._admin.resource import unchecked
+    from mlproctor._admin.tokens import TokenRequest
 
     seconds = None if expires_in is None else _seconds(expires_in)
-    with Remote() as remote:
+    with connect() as admin:
         if scope and role != "worker":
             # Not refused, since a token may be made ahead of its task.
-            installed = {task["id"] for task in remote.get("/v1/tasks")}
+            installed = {task.id for task in admin.tasks.all()}
             for task in sorted(set(scope) - installed):
                 complain(f"warning: no task called {task!r} is installed; `proctor task list` shows them")
-        token = remote.post(
-            "/v1/tokens", {"role": role, "name": name, "scope": scope or None, "expires_in": seconds}
+        token = admin.tokens.create(
+            unchecked(TokenRequest, role=role, name=name, scope=scope or None, expires_in=seconds)
         )
     if as_json:
         print_json(token)
     else:
-        say(token["token"])
+        say(token.token)
 
 
 @app.command("list")
@@ -50,16 +52,24 @@ def list_tokens(
     as_json: AsJson = False,
 ) -> None:
     """List tokens, without their secrets."""
-    from mlproctor_cli.remote import Remote
-
-    with Remote() as remote:
-        tokens = remote.get("/v1/tokens", run=run)
+    with connect() as admin:
+        tokens = admin.tokens.all(run)
     if as_json:
         print_json(tokens)
     else:
         columns = ("id", "role", "name", "scope", "expires_at", "revoked_at")
-        rows = (token | {"scope": token["scope"] and ",".join(token["scope"])} for token in tokens)
-        print_table(columns, ([row[column] for column in columns] for row in rows))
+        rows = (
+            (
+                each.id,
+                each.role,
+                each.name,
+                each.scope and ",".join(each.scope),
+                as_sent(each.expires_at),
+                as_sent(each.revoked_at),
+            )
+            for each in tokens
+        )
+        print_table(columns, rows)
 
 
 @app.command()
@@ -68,14 +78,12 @@ def revoke(
     as_json: AsJson = False,
 ) -> None:
     """Revoke a token, and the tokens of the runs that it began."""
-    from mlproctor_cli.remote import Remote, segment
-
-    with Remote() as remote:
-        token = remote.delete(f"/v1/tokens/{segment(token_id)}")
+    with connect() as admin:
+        token = admin.tokens.revoke(token_id)
     if as_json:
         print_json(token)
     else:
-        say(f"The {token['role']} token of {token['name']} is revoked.")
+        say(f"The {token.role} token of {token.name} is revoked.")
 
 
 def _seconds(text: str) -> float:

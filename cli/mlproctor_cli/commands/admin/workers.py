@@ -1,11 +1,16 @@
 """`proctor workers` and `proctor team`."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mlproctor_cli.commands.connection import connect
 from mlproctor_cli.output.options import AsJson
 from mlproctor_cli.output.terminal import complain, print_json, print_table
+
+if TYPE_CHECKING:
+    from mlproctor._admin.pools import NodeView, Standing
+
 
 workers = typer.Typer(no_args_is_help=True)
 team = typer.Typer(no_args_is_help=True)
@@ -16,10 +21,8 @@ _Worker = Annotated[str, typer.Argument(metavar="NAME", help="From `proctor work
 @workers.command("list")
 def list_workers(as_json: AsJson = False) -> None:
     """List workers with their slots, named runtimes, GPUs and running jobs."""
-    from mlproctor_cli.remote import Remote
-
-    with Remote() as remote:
-        _show_workers(remote.get("/v1/workers"), as_json)
+    with connect() as admin:
+        _show_workers(admin.pools.workers(), as_json)
 
 
 @workers.command()
@@ -37,10 +40,8 @@ def resume(name: _Worker, as_json: AsJson = False) -> None:
 @team.command("list")
 def list_teams(as_json: AsJson = False) -> None:
     """List teams with their quotas and what they hold now."""
-    from mlproctor_cli.remote import Remote
-
-    with Remote() as remote:
-        _show_teams(remote.get("/v1/teams"), as_json)
+    with connect() as admin:
+        _show_teams(admin.pools.teams(), as_json)
 
 
 @team.command()
@@ -51,51 +52,49 @@ def quota(
     as_json: AsJson = False,
 ) -> None:
     """Replace a team's quota. What is left out follows the service's default."""
-    from mlproctor_cli.remote import Remote, segment
+    from mlproctor._admin.pools import Quota
+    from mlproctor._admin.resource import unchecked
 
-    with Remote() as remote:
-        set_to = remote.put(
-            f"/v1/teams/{segment(name)}/quota", {"live_runs": live_runs, "running_jobs": running_jobs}
-        )
-        if not any((each["role"], each["name"]) == ("team", name) for each in remote.get("/v1/tokens")):
+    with connect() as admin:
+        set_to = admin.pools.set_quota(name, unchecked(Quota, live_runs=live_runs, running_jobs=running_jobs))
+        if not any(each.role == "team" and each.name == name for each in admin.tokens.all()):
             complain(f"warning: no team's token has the name {name!r} yet; `proctor token list` shows them")
     _show_teams(set_to, as_json)
 
 
 def _steer(name: str, as_json: bool, *, draining: bool) -> None:
-    from mlproctor_cli.remote import Remote, segment
-
-    with Remote() as remote:
-        _show_workers(remote.post(f"/v1/workers/{segment(name)}/drain", {"draining": draining}), as_json)
+    with connect() as admin:
+        _show_workers(admin.pools.drain(name, draining=draining), as_json)
 
 
-def _show_workers(answer: Any, as_json: bool) -> None:
+def _show_workers(answer: "NodeView | list[NodeView]", as_json: bool) -> None:
     if as_json:
         print_json(answer)
         return
     rows = (
         (
-            each["name"],
-            f"{each['state']}: {each['trouble']}" if each["state"] == "unwell" else each["state"],
-            ",".join(each["pools"]),
-            f"{each['running_jobs']}/{each['slots']}",
-            each["sandbox"],
-            ",".join(runtime["name"] for runtime in each["runtimes"]) or None,
-            ", ".join(f"{gpu['model']} ({gpu['memory_mib']} MiB)" for gpu in each["gpus"]) or None,
+            each.name,
+            f"{each.state}: {each.trouble}" if each.state == "unwell" else each.state,
+            ",".join(each.pools),
+            f"{each.running_jobs}/{each.slots}",
+            each.sandbox,
+            ",".join(runtime.name for runtime in each.runtimes) or None,
+            ", ".join(f"{gpu.model} ({gpu.memory_mib} MiB)" for gpu in each.gpus) or None,
         )
         for each in (answer if isinstance(answer, list) else [answer])
     )
     print_table(("name", "state", "pools", "jobs", "sandbox", "runtimes", "gpus"), rows)
 
 
-def _show_teams(answer: Any, as_json: bool) -> None:
+def _show_teams(answer: "Standing | list[Standing]", as_json: bool) -> None:
     if as_json:
         print_json(answer)
         return
     rows = (
         (
-            each["team"],
-            *(f"{each[name]}/{each['quota'][name] or 'any'}" for name in ("live_runs", "running_jobs")),
+            each.team,
+            f"{each.live_runs}/{each.quota.live_runs or 'any'}",
+            f"{each.running_jobs}/{each.quota.running_jobs or 'any'}",
         )
         for each in (answer if isinstance(answer, list) else [answer])
     )

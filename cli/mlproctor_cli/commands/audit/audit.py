@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from mlproctor_cli.commands.connection import connect
 from mlproctor_cli.output.options import AsJson
 from mlproctor_cli.output.terminal import complain, print_json, print_table, say
 
@@ -21,29 +22,25 @@ def key(
     as_json: AsJson = False,
 ) -> None:
     """Print the log's verifier key. It needs no token."""
-    from mlproctor_cli.remote import Remote
-
-    with Remote.for_public() as remote:
-        keys = remote.get("/v1/audit/keys")[0 if every else -1 :]
+    with connect(public=True) as admin:
+        keys = admin.audit.keys()[0 if every else -1 :]
     if as_json:
         print_json(keys)
     else:
-        say("\n".join(each["key"] for each in keys))
+        say("\n".join(each.key for each in keys))
 
 
 @app.command()
 def rotate_key(as_json: AsJson = False) -> None:
     """Sign with a new key from now on, and print it. Old receipts go on verifying with the old key."""
-    from mlproctor_cli.remote import Remote
-
-    with Remote() as remote:
-        new = remote.post("/v1/audit/keys")
-    if new["handover"] is None:
+    with connect() as admin:
+        new = admin.audit.rotate_key()
+    if new.handover is None:
         complain("warning: the old key could not vouch for this one, so watchers must be given it by hand")
     if as_json:
         print_json(new)
     else:
-        say(new["key"])
+        say(new.key)
 
 
 @app.command()
@@ -57,10 +54,9 @@ def receipt(
 ) -> None:
     """Fetch a run's receipt, which `proctor verify` checks. A released one needs no token."""
     from mlproctor_cli.output.saving import save_json
-    from mlproctor_cli.remote import Remote, segment
 
-    with Remote.for_public() as remote:
-        document = remote.get(f"/v1/audit/runs/{segment(run)}/receipt", index=index)
+    with connect(public=True) as admin:
+        document = admin.audit.receipt(run, index)
     if out is None:
         print_json(document)
     else:
@@ -94,52 +90,55 @@ def find(
     as_json: AsJson = False,
 ) -> None:
     """Find the results that match every filter given, oldest first."""
-    from mlproctor_cli.remote import Remote
+    from mlproctor._admin.audit import Search
+    from mlproctor._admin.resource import unchecked
+    from mlproctor_scoring.audit.entries import Resulted
 
-    with Remote() as remote:
-        page = remote.get(
-            "/v1/audit/results",
-            run=run,
-            submission_id=submission,
-            artifact_sha256=artifact,
-            snapshot_sha256=snapshot,
-            task=task,
-            system=system,
-            experiment=experiment,
-            since=since,
-            until=until,
-            start=start,
-            limit=limit,
-        )
+    wanted = unchecked(
+        Search,
+        run=run,
+        submission_id=submission,
+        artifact_sha256=artifact,
+        snapshot_sha256=snapshot,
+        task=task,
+        system=system,
+        experiment=experiment,
+        since=since,
+        until=until,
+        start=start,
+        limit=limit,
+    )
+    with connect() as admin:
+        page = admin.audit.find_results(wanted)
     if as_json:
         print_json(page)
         return
     columns = ("run", "task", "seed", "experiment", "status", "score")
+    found = ((each, Resulted.model_validate(each.entry)) for each in page.results)
     rows = (
-        [each["index"], *(each["entry"][name] for name in columns), "superseded" * each["superseded"]]
-        for each in page["results"]
+        [each.index, *(getattr(entry, name) for name in columns), "superseded" * each.superseded]
+        for each, entry in found
     )
     print_table(("index", *columns, ""), rows)
-    if page["next"] is not None:
-        say(f"There are more: add --start {page['next']}")
+    if page.next is not None:
+        say(f"There are more: add --start {page.next}")
 
 
 @app.command()
 def check(as_json: AsJson = False) -> None:
     """Compare the service's database, blobs and log. Exits 1 if they disagree."""
-    from mlproctor_cli.remote import Remote
-
-    with Remote(timeout=24 * 3600) as remote:
-        findings = remote.post("/v1/audit/check")
-    for problem in findings["problems"]:
+    with connect(timeout=24 * 3600) as admin:
+        findings = admin.audit.check()
+    for problem in findings.problems:
         complain(f"problem: {problem}")
     if as_json:
         print_json(findings)
     else:
         counts = ", ".join(
-            f"{name} {findings[name]}" for name in ("entries", "checkpoints", "runs", "experiments", "blobs")
+            f"{name} {getattr(findings, name)}"
+            for name in ("entries", "checkpoints", "runs", "experiments", "blobs")
         )
-        verdict = "agree" if findings["ok"] else f"DISAGREE; problems: {findings['problem_count']}"
+        verdict = "agree" if findings.ok else f"DISAGREE; problems: {findings.problem_count}"
         say(f"Checked: {counts}. The database, the blobs and the log {verdict}.")
-    if not findings["ok"]:
+    if not findings.ok:
         raise typer.Exit(1)

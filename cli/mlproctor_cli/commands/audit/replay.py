@@ -6,18 +6,14 @@ import signal
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
+from mlproctor_cli.commands.connection import connect
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.options import AsJson
 from mlproctor_cli.output.terminal import complain, print_json
-
-if TYPE_CHECKING:
-    import httpx
-
-    from mlproctor_cli.remote import Remote
 
 _EXIT_STATUS = {"same": 0, "different": 1, "undecided": 2}
 
@@ -39,7 +35,7 @@ def replay(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     from mlproctor_cli.commands.audit import replay_text
-    from mlproctor_cli.remote import Remote, segment
+    from mlproctor_controller import limits
     from mlproctor_sandbox.open import open_sandbox
     from mlproctor_workers.replay import machine
     from mlproctor_workers.replay import record as replay_record
@@ -48,18 +44,15 @@ def replay(
     from mlproctor_workers.replay.workspace import Unreplayable
     from mlproctor_workers.workspace.staging import DamagedFile
 
-    route = f"/v1/audit/runs/{segment(run)}"
-    with Remote() as remote:
+    with connect() as admin:
         # The trajectory first: its refusals say best why a run cannot be replayed.
-        document = _document(remote, f"{route}/trajectory")
-        receipt = remote.get(f"{route}/receipt")
+        document = admin.records.trajectory(run, limits.MANIFEST_BYTES)
+        receipt = admin.audit.receipt(run)
         chosen = open_sandbox(sandbox)
         if "isolation" in chosen.unenforced:
             complain("warning: the run's code is about to run with no isolation, and with all of your rights")
         with _folder(keep) as folder:
-            store = Store(
-                folder / "files", lambda hashes: _body(remote, "POST", f"{route}/files", {"sha256s": hashes})
-            )
+            store = Store(folder / "files", lambda hashes: admin.records.files(run, hashes))
             try:
                 record = replay_record.load(run, receipt, document, store)
                 (folder / "trajectory.json").write_bytes(document)
@@ -82,14 +75,13 @@ def lineage(
 ) -> None:
     """Show what made an artifact, and the jobs and files that led to it."""
     from mlproctor_cli.commands.audit import replay_text
-    from mlproctor_cli.remote import Remote
 
     if not re.fullmatch(r"[0-9a-fA-F]{64}", sha256):
         raise CommandError(
             f"{sha256[:80]!r} is not a SHA-256; give all 64 digits, as `sha256sum FILE` prints them"
         )
-    with Remote() as remote:
-        answer = remote.get(f"/v1/audit/artifacts/{sha256.lower()}/lineage", run=run)
+    with connect() as admin:
+        answer = admin.records.lineage(sha256.lower(), run)
     if as_json:
         print_json(answer)
     else:
@@ -112,42 +104,3 @@ def _folder(keep: Path | None) -> Iterator[Path]:
         raise CommandError(f"{folder} is not an empty folder; give --keep a new one")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     yield folder
-
-
-def _document(remote: "Remote", route: str) -> bytes:
-    from mlproctor_controller import limits
-
-    def require_small(size: int) -> None:
-        if size > limits.MANIFEST_BYTES:
-            raise CommandError(
-                f"the trajectory is over {limits.MANIFEST_BYTES >> 20} MiB, which is too large to replay"
-            )
-
-    document = bytearray()
-    with _reply(remote, "GET", route) as response:
-        require_small(int(response.headers.get("content-length", 0)))
-        for chunk in response.iter_bytes():
-            document += chunk
-            require_small(len(document))
-    return bytes(document)
-
-
-def _body(remote: "Remote", method: str, route: str, json: Any = None) -> Iterator[bytes]:
-    from mlproctor import _wire
-
-    with _reply(remote, method, route, json) as response:
-        yield from response.iter_bytes(_wire.CHUNK)
-
-
-@contextlib.contextmanager
-def _reply(remote: "Remote", method: str, route: str, json: Any = None) -> Iterator["httpx.Response"]:
-    from mlproctor import _wire
-
-    try:
-        with remote._http.stream(method, route, json=json) as response:
-            if not response.is_success:
-                response.read()
-                _wire.body(response)
-            yield response
-    except _wire.FAULTS as error:
-        _wire.Retries(remote._http.base_url, 0).pause_after(error)  # with no time to retry, it raises

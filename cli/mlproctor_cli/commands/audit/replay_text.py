@@ -3,9 +3,9 @@
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
-from mlproctor_cli.output.terminal import say
+from mlproctor._admin.lineage import Lineage, Origin
+from mlproctor_cli.output.terminal import as_sent, say
 from mlproctor_workers.replay.report import ArtifactReport, JobFinding, JobReport, ReplayReport, ReplayVerdict
 
 _SHOWN = 10
@@ -96,29 +96,29 @@ def _print_job(job: JobReport, *, first: bool) -> None:
         say(f"  and {job.files_differing - _SHOWN} more files")
 
 
-def print_lineage(lineage: Any) -> None:
-    say(f"Artifact {lineage['artifact_sha256']}")
-    for run in lineage["runs"]:
-        numbers = {job["job"]: job["number"] for job in run["jobs"]}
-        evaluated = f"submission {run['slot']}" if run["slot"] else "never evaluated"
-        say(f"\n{run['run']} (team {run['team']}, task {run['task']}): {evaluated}")
-        say(f"  {run['path']!r}: {_made(run['made'], numbers)}, at {run['made']['at']}")
-        if original := run["copy_of"]:
-            say(f"  It has the bytes of the earlier {original['path']!r}: {_made(original['made'], numbers)}")
-        for job in run["jobs"]:
-            say(f"  Job {job['number']}, {job['state']}: {command(job['argv'])}")
-            for file in job["present"]:
-                content = file["sha256"][:12] if file["sha256"] else "symlink"
-                say(f"    {content:12}  {file['path']!r}: {_made(file['made'], numbers)}")
-            if job["more_present"]:
+def print_lineage(lineage: Lineage) -> None:
+    say(f"Artifact {lineage.artifact_sha256}")
+    for run in lineage.runs:
+        numbers: dict[str | None, int] = {job.job: job.number for job in run.jobs}
+        evaluated = f"submission {run.slot}" if run.slot else "never evaluated"
+        say(f"\n{run.run} (team {run.team}, task {run.task}): {evaluated}")
+        say(f"  {run.path!r}: {_made(run.made, numbers)}, at {as_sent(run.made.at)}")
+        if original := run.copy_of:
+            say(f"  It has the bytes of the earlier {original.path!r}: {_made(original.made, numbers)}")
+        for job in run.jobs:
+            say(f"  Job {job.number}, {job.state}: {command(job.argv)}")
+            for file in job.present:
+                content = file.sha256[:12] if file.sha256 else "symlink"
+                say(f"    {content:12}  {file.path!r}: {_made(file.made, numbers)}")
+            if job.more_present:
                 say("    and older files, which the run's trajectory lists")
-        if run["more_jobs"]:
+        if run.more_jobs:
             say("  and earlier jobs, which the run's trajectory lists")
-    if lineage["more_runs"]:
+    if lineage.more_runs:
         say("\nOlder runs recorded it too; name one with --run.")
-    if any(run["jobs"] for run in lineage["runs"]):
+    if any(run.jobs for run in lineage.runs):
         say("\nUnder each job is what /work held when it started. Which files it read is not recorded.")
 
 
-def _made(origin: Any, numbers: dict[str, int]) -> str:
-    return _MAKERS[origin["by"]].format(numbers.get(origin["job"], origin["job"]))
+def _made(origin: Origin, numbers: dict[str | None, int]) -> str:
+    return _MAKERS[origin.by].format(numbers.get(origin.job, origin.job))

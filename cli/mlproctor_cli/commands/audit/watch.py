@@ -18,17 +18,7 @@ from mlproctor_cli.output.terminal import complain, say
 if TYPE_CHECKING:
     from mlproctor_scoring.audit.watching import Seen
 
-MAX_ANSWER_BYTES = 2**20
 MAX_PAUSE_SECONDS = 7 * 86400
-_TIMEOUT_SECONDS = 30
-
-
-class _NoAnswer(CommandError):
-    """The service could not be asked, which says nothing about its log."""
-
-
-class _Refused(_NoAnswer):
-    """The service understood, and said no."""
 
 
 def watch(
@@ -48,6 +38,8 @@ def watch(
     as_json: AsJson = False,
 ) -> None:
     """Check that the log at PROCTOR_URL has only grown since the last look. Exits 1 if not. Needs no token."""
+    from mlproctor._admin import public_log
+
     if every is not None and not 0 < every <= MAX_PAUSE_SECONDS:
         raise CommandError(
             f"--every must be more than 0 and at most {MAX_PAUSE_SECONDS} seconds, not {every}"
@@ -56,7 +48,7 @@ def watch(
     while True:
         try:
             found = _look(state, named)
-        except _NoAnswer as error:
+        except public_log.NoAnswer as error:
             if every is None:
                 raise
             complain(f"proctor: {error}")
@@ -74,6 +66,7 @@ def watch(
 
 
 def _look(state: Path, named: str | None) -> dict[str, Any]:
+    from mlproctor._admin import public_log
     from mlproctor_scoring.audit import watching
     from mlproctor_scoring.audit.checkpoints import Checkpoint
     from mlproctor_scoring.audit.errors import VerificationFailed
@@ -84,15 +77,17 @@ def _look(state: Path, named: str | None) -> dict[str, Any]:
     try:
         # In this order, a rotation between any two requests still leaves a chain to the checkpoint's key.
         if named or not keys:
-            offered = Verifier.parse(named or _get("/v1/audit/key"))
+            offered = Verifier.parse(named or public_log.key())
             keys = keys if offered in keys else (*keys, offered)
-        note = _get("/v1/audit/checkpoint")
+        note = public_log.checkpoint()
         Checkpoint.parse(unverified_text(note))
     except VerificationFailed as error:
-        raise _NoAnswer(f"the service does not answer as a log does; check PROCTOR_URL ({error})") from None
+        raise public_log.NoAnswer(
+            f"the service does not answer as a log does; check PROCTOR_URL ({error})"
+        ) from None
     try:
-        listing = _json(_get("/v1/audit/keys"))
-    except _Refused:
+        listing = _json(public_log.keys())
+    except public_log.Declined:
         listing = None  # Then only the trusted key itself will do.
     try:
         now = watching.signed(keys, note, listing)
@@ -148,11 +143,12 @@ def _alarm(state: Path, evidence: dict[str, Any]) -> dict[str, Any]:
 
 
 def _consistency_proof(old: int, new: int) -> object:
+    from mlproctor._admin import public_log
     from mlproctor_scoring.audit.errors import VerificationFailed
 
     try:
-        answer = _json(_get(f"/v1/audit/proofs/consistency?old={old}&new={new}"))
-    except _Refused as error:
+        answer = _json(public_log.consistency_proof(old, new))
+    except public_log.Declined as error:
         raise VerificationFailed(str(error)) from None
     return answer.get("proof") if isinstance(answer, dict) else None
 
@@ -162,30 +158,6 @@ def _json(text: str) -> object:
         return json.loads(text)
     except (ValueError, RecursionError):
         return None
-
-
-def _get(route: str) -> str:
-    import httpx
-
-    from mlproctor import _wire
-
-    settings = _wire.connection(None, "unused", _TIMEOUT_SECONDS)
-    del settings["headers"]["Authorization"]
-    body = b""
-    try:
-        with httpx.Client(**settings) as http, http.stream("GET", route) as response:
-            for chunk in response.iter_bytes():
-                if len(body := body + chunk) > MAX_ANSWER_BYTES:
-                    raise _Refused(
-                        f"{response.url} sent over {MAX_ANSWER_BYTES >> 20} MiB; check PROCTOR_URL"
-                    )
-    except httpx.HTTPError as error:
-        cause = str(error) or type(error).__name__
-        raise _NoAnswer(f"no answer from {settings['base_url']} ({cause}); is the service running?") from None
-    if not response.is_success:
-        passing = response.is_server_error or response.status_code in (408, 429)
-        raise (_NoAnswer if passing else _Refused)(f"{response.url} answered {response.status_code}")
-    return body.decode(errors="replace")
 
 
 def _load(state: Path) -> "Seen | None":

@@ -1,16 +1,21 @@
 """`proctor experiment`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
+from mlproctor_cli.commands.connection import connect
 from mlproctor_cli.commands.experiment import text
 from mlproctor_cli.commands.run.agent_options import AgentOptions, takes_agent
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.options import AsJson
-from mlproctor_cli.output.terminal import complain, print_json, print_table, say
+from mlproctor_cli.output.terminal import as_sent, complain, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from mlproctor._admin.experiments import Declaration, ExperimentDetail
+
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -61,12 +66,13 @@ def declare(
     as_json: AsJson = False,
 ) -> None:
     """Fix a system, its tasks and its seeds in the log, before any run. Prints the id."""
-    body = _declaration(system, tasks, seeds, profile, protocol) | ({} if new_id is None else {"id": new_id})
-    experiment = _post("/v1/experiments", body)
+    declaration = _declaration(system, tasks, seeds, new_id, profile, protocol)
+    with connect() as admin:
+        experiment = admin.experiments.declare(declaration)
     if as_json:
         print_json(experiment)
     else:
-        say(experiment["id"])
+        say(experiment.id)
 
 
 @app.command(cls=_SeveralValues)
@@ -85,15 +91,17 @@ def plan(
 ) -> None:
     """Show the most that an experiment can spend, and what blocks it. Stores nothing; exits 2 if blocked."""
     if experiment is None:
-        body = _declaration(system or "unnamed", tasks, seeds, profile, protocol)
-        answer = _post("/v1/experiment-plans", body | ({} if new_id is None else {"id": new_id}))
+        declaration = _declaration(system or "unnamed", tasks, seeds, new_id, profile, protocol)
+        with connect() as admin:
+            answer = admin.experiments.plan(declaration)
     elif system or tasks or seeds or new_id or profile or protocol:
         raise CommandError("a declared experiment cannot change; give its id or the options, not both")
     else:
-        answer = _get(route(experiment, "plan"))
+        with connect() as admin:
+            answer = admin.experiments.plan_remainder(experiment)
     (print_json if as_json else text.print_plan)(answer)
-    if answer["blockers"]:
-        raise CommandError(f"the experiment is blocked: {'; '.join(answer['blockers'])}")
+    if answer.blockers:
+        raise CommandError(f"the experiment is blocked: {'; '.join(answer.blockers)}")
 
 
 @app.command("resume", help="The same as `run`: take up the live runs, and begin what is left.")
@@ -108,20 +116,22 @@ def run(
     """Start an agent for every task and seed that has no result yet. Ctrl-C leaves live runs resumable."""
     from mlproctor_runner import experiments as experiment_runner
 
-    declared = _get(route(experiment))
-    argv, settings = agent.resolve(declared["system"])
-    if declared["state"] != "open":
-        raise CommandError(f"{experiment} is {declared['state']} and takes no more runs; declare a new one")
-    planned = _get(route(experiment, "plan"))
-    if planned["blockers"]:
-        raise CommandError(f"nothing was begun, because: {'; '.join(planned['blockers'])}")
-    for warning in planned["warnings"]:
+    with connect() as admin:
+        declared = admin.experiments.read(experiment)
+    argv, settings = agent.resolve(declared.system)
+    if declared.state != "open":
+        raise CommandError(f"{experiment} is {declared.state} and takes no more runs; declare a new one")
+    with connect() as admin:
+        planned = admin.experiments.plan_remainder(experiment)
+    if planned.blockers:
+        raise CommandError(f"nothing was begun, because: {'; '.join(planned.blockers)}")
+    for warning in planned.warnings:
         complain(f"Warning: {warning}")
     agent.require_model(settings)
     ended, unresolved = experiment_runner.run(
-        experiment, route(experiment), argv, parallel, settings.environment()
+        experiment, f"/v1/experiments/{declared.id}", argv, parallel, settings.environment()
     )
-    _show(ended, as_json)
+    _show(type(declared).model_validate(ended), as_json)
     if unresolved:
         raise CommandError(f"{'; '.join(unresolved)}. Mend the cause, then use `proctor experiment resume`")
     complain(f"Every run is done. Next: proctor experiment close {experiment}")
@@ -134,7 +144,8 @@ def list_experiments(
     as_json: AsJson = False,
 ) -> None:
     """List experiments, newest first, abandoned ones too."""
-    experiments = _get("/v1/experiments", limit=limit, before=before)
+    with connect() as admin:
+        experiments = admin.experiments.all(limit, before)
     if as_json:
         print_json(experiments)
         return
@@ -142,7 +153,16 @@ def list_experiments(
     print_table(
         (*columns, "tasks", "seeds", "overall"),
         (
-            [*map(each.get, columns), len(each["tasks"]), len(each["seeds"]), text.figure(each["overall"])]
+            [
+                each.id,
+                each.team,
+                each.system,
+                each.state,
+                as_sent(each.declared_at),
+                len(each.tasks),
+                len(each.seeds),
+                text.figure(each.overall),
+            ]
             for each in experiments
         ),
     )
@@ -151,13 +171,15 @@ def list_experiments(
 @app.command()
 def show(experiment: ExperimentId, as_json: AsJson = False) -> None:
     """Show an experiment and every attempt at each task and seed."""
-    _show(_get(route(experiment)), as_json)
+    with connect() as admin:
+        _show(admin.experiments.read(experiment), as_json)
 
 
 @app.command()
 def close(experiment: ExperimentId, as_json: AsJson = False) -> None:
     """Fix the totals for good. Runs that never started count as zero; unresolved ones are refused."""
-    _show(_post(route(experiment, "close")), as_json)
+    with connect() as admin:
+        _show(admin.experiments.close(experiment), as_json)
 
 
 @app.command()
@@ -167,13 +189,15 @@ def abandon(
     as_json: AsJson = False,
 ) -> None:
     """Give an experiment up. It stays listed, and is never ranked."""
-    _show(_post(route(experiment, "abandon"), {"reason": reason}), as_json)
+    with connect() as admin:
+        _show(admin.experiments.abandon(experiment, reason), as_json)
 
 
 @app.command()
 def release(experiment: ExperimentId, as_json: AsJson = False) -> None:
     """Make an experiment's report, bundle and receipts public. For operators."""
-    _show(_post(route(experiment, "release")), as_json)
+    with connect() as admin:
+        _show(admin.experiments.release(experiment), as_json)
 
 
 @app.command()
@@ -201,14 +225,10 @@ def export(
 ) -> None:
     """Write a closed experiment as one file that `proctor verify` checks offline."""
     from mlproctor_cli.commands.experiment.export import write_bundle
-    from mlproctor_scoring.spec import Tier
 
-    bundle = _get(route(experiment, "bundle"))
+    with connect() as admin:
+        bundle = admin.experiments.bundle(experiment)
     written = write_bundle(bundle, out, files)
-    if written and not bundle["tasks"]:
-        complain("No task that counts has a board, so those three files hold nothing to aggregate")
-    elif written and {task["tier"] for task in bundle["tasks"]} != set(Tier):
-        complain("It lacks a tier, so give `proctor score aggregate-experiment` the flag --partial-tiers")
     if as_json:
         print_json({"experiment": experiment, "bundle": str(out), "files": [str(path) for path in written]})
     else:
@@ -216,44 +236,32 @@ def export(
             say(f"Wrote {path}")
 
 
-def route(experiment: str, *rest: str) -> str:
-    from mlproctor_cli.remote import segment
-
-    if not experiment:
-        raise CommandError("the experiment's id is empty; `proctor experiment list` shows the ids")
-    return "/".join(["/v1/experiments", segment(experiment), *rest])
-
-
 def _declaration(
-    system: str, tasks: list[str] | None, seeds: list[int] | None, profile: Path | None, protocol: str | None
-) -> dict[str, Any]:
+    system: str,
+    tasks: list[str] | None,
+    seeds: list[int] | None,
+    new_id: str | None,
+    profile: Path | None,
+    protocol: str | None,
+) -> "Declaration":
+    from mlproctor._admin.experiments import Declaration
+    from mlproctor._admin.resource import unchecked
+    from mlproctor.operations import DEFAULT_SEED
     from mlproctor_scoring.documents import as_object, read_json
 
     if not tasks:
         raise CommandError("name the tasks with --task; `proctor task list` shows them")
-    body = {
-        "system": system,
-        "tasks": tasks,
-        "seeds": seeds or None,
-        "profile": profile and as_object(read_json(profile), f"the profile in {profile}"),
-        "protocol_sha256": protocol,
-    }
-    return {name: value for name, value in body.items() if value is not None}
+    described = as_object(read_json(profile), f"the profile in {profile}") if profile else {}
+    return unchecked(
+        Declaration,
+        id=new_id,
+        system=system,
+        profile=described,
+        tasks=tasks,
+        seeds=seeds or [DEFAULT_SEED],
+        protocol_sha256=protocol,
+    )
 
 
-def _get(path: str, **query: Any) -> Any:
-    from mlproctor_cli.remote import Remote
-
-    with Remote() as remote:
-        return remote.get(path, **query)
-
-
-def _post(path: str, body: object = None) -> Any:
-    from mlproctor_cli.remote import Remote
-
-    with Remote() as remote:
-        return remote.post(path, body)
-
-
-def _show(experiment: Any, as_json: bool) -> None:
+def _show(experiment: "ExperimentDetail", as_json: bool) -> None:
     (print_json if as_json else text.print_experiment)(experiment)

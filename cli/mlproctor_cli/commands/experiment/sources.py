@@ -1,36 +1,23 @@
 """Where a report comes from: the service, or a bundle that has been verified."""
 
 import os
-from typing import TypeVar
 
-from pydantic import BaseModel
-
-from mlproctor_cli.commands.experiment.commands import route
+from mlproctor_cli.commands.connection import connect
 from mlproctor_cli.output.errors import CommandError
-from mlproctor_cli.remote import Remote
 from mlproctor_scoring.audit.report import CLOSED, ExperimentReport, report
 from mlproctor_scoring.documents import read_json
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.stats.experiments import Observations
 
-_Answer = TypeVar("_Answer", bound=BaseModel)
-
 
 def served_report(experiment: str, control: str | None = None) -> ExperimentReport:
-    return _served(ExperimentReport, route(experiment, "report"), control=control)
+    with connect() as admin:
+        return admin.experiments.report(ExperimentReport, experiment, control)
 
 
 def served_observations(experiment: str) -> Observations:
-    return _served(Observations, route(experiment, "observations"))
-
-
-def _served(model: type[_Answer], path: str, **query: str | None) -> _Answer:
-    with Remote() as remote:
-        answer = remote.get(path, **query)
-    try:
-        return model.model_validate(answer)
-    except ValueError:
-        raise CommandError("the answer is not a report; check the versions of client and service") from None
+    with connect() as admin:
+        return admin.experiments.observations(Observations, experiment)
 
 
 def named_report(name: str, vkeys: list[str]) -> ExperimentReport:

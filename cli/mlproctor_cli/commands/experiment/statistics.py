@@ -2,14 +2,20 @@
 
 import time
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mlproctor_cli.commands.experiment.commands import Control, route
+from mlproctor_cli.commands.connection import connect
+from mlproctor_cli.commands.experiment.commands import Control
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.options import AsJson
-from mlproctor_cli.output.terminal import complain, print_fields, print_json, print_table, say
+from mlproctor_cli.output.terminal import complain, print_columns, print_fields, print_json, say
+
+if TYPE_CHECKING:
+    from mlproctor._admin.experiments import Progress
+    from mlproctor._admin.runs import Attempts
+
 
 _POLL_SECONDS = 1
 
@@ -64,34 +70,35 @@ def attempts(
     as_json: AsJson = False,
 ) -> None:
     """Show, or score, the versions of the artifact that runs wrote and did not submit. No result changes."""
-    from mlproctor_cli.remote import Remote, segment
+    from mlproctor._admin.runs import Attempts
 
     if bool(experiment) == bool(run):
         raise CommandError("give an experiment's id, or one run with --run")
-    path = f"/v1/runs/{segment(run)}/attempts" if run else route(experiment or "", "attempts")
-    with Remote() as remote:
-        found = remote.post(path) if score else remote.get(path)
+    with connect() as admin:
+        resource, name = admin.runs if run else admin.experiments, run or experiment or ""
+        found = resource.score_attempts(name) if score else resource.attempts(name)
         if score and wait and _count(found, "pending"):
             complain(f"{_count(found, 'pending')} to be scored. Ctrl-C stops the waiting, not the scoring")
             while _count(found, "pending"):
                 time.sleep(_POLL_SECONDS)
-                found = remote.get(path)
+                found = resource.attempts(name)
     if as_json:
         print_json(found)
-    elif run:
-        print_fields([("Best attempt", found["best_attempt"]), ("Best submission", found["best_submission"])])
+    elif isinstance(found, Attempts):
+        print_fields([("Best attempt", found.best_attempt), ("Best submission", found.best_submission)])
         say()
-        columns = ("step", "slot", "state", "raw_score", "error")
-        print_table(columns, ([step[name] for name in columns] for step in found["steps"]))
+        print_columns(("step", "slot", "state", "raw_score", "error"), found.steps)
     else:
-        print_fields(list(found["versions"].items()))
+        print_fields(list(found.versions.items()))
     if score and wait and (blocked := _count(found, "blocked")):
         raise CommandError(
             f"{blocked} got no verdict; the service's log has the cause, and --score asks again"
         )
 
 
-def _count(found: Any, state: str) -> int:
-    if "versions" in found:
-        return int(found["versions"][state])
-    return sum(step["state"] == state for step in found["steps"])
+def _count(found: "Attempts | Progress", state: str) -> int:
+    from mlproctor._admin.runs import Attempts
+
+    if isinstance(found, Attempts):
+        return sum(step.state == state for step in found.steps)
+    return found.versions[state]

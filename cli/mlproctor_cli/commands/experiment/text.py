@@ -1,55 +1,58 @@
 """A plan and an experiment, for a person."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
-from mlproctor_cli.output.terminal import print_fields, print_table, say
+from mlproctor_cli.output.terminal import as_sent, print_fields, print_table, say
+
+if TYPE_CHECKING:
+    from mlproctor._admin.experiments import ExperimentDetail, Plan
 
 
 def figure(value: float | str | None) -> str:
     return "-" if value is None else f"{float(value):.2f}"
 
 
-def print_plan(plan: Any) -> None:
-    uploads = ", ".join(f"{most} to {platform}" for platform, most in plan["uploads"].items())
+def print_plan(plan: "Plan") -> None:
+    uploads = ", ".join(f"{most} to {platform}" for platform, most in plan.uploads.items())
     print_fields(
         [
-            ("Runs", plan["runs"]),
-            ("Wall hours", f"at most {plan['wall_hours']:,.2f}, one run after another"),
-            ("CPU hours", f"at most {plan['cpu_hours']:,.2f}"),
-            ("GPU hours", f"at most {plan['gpu_hours']:,.2f}"),
+            ("Runs", plan.runs),
+            ("Wall hours", f"at most {plan.wall_hours:,.2f}, one run after another"),
+            ("CPU hours", f"at most {plan.cpu_hours:,.2f}"),
+            ("GPU hours", f"at most {plan.gpu_hours:,.2f}"),
             ("Uploads", f"at most {uploads}" if uploads else "none"),
-            ("Protocol", plan["protocol_sha256"]),
-            *(("Warning", warning) for warning in plan["warnings"]),
-            *(("Blocker", blocker) for blocker in plan["blockers"] or ["none"]),
+            ("Protocol", plan.protocol_sha256),
+            *(("Warning", warning) for warning in plan.warnings),
+            *(("Blocker", blocker) for blocker in plan.blockers or ["none"]),
         ]
     )
 
 
-def print_experiment(experiment: Any) -> None:
+def print_experiment(experiment: "ExperimentDetail") -> None:
     fields = [
-        ("Experiment", experiment["id"]),
-        ("System", f"{experiment['system']} (team {experiment['team']})"),
-        ("State", experiment["state"] + ", released" * experiment["released"]),
-        ("Reason", experiment["reason"]),
-        ("Protocol", f"{experiment['protocol_sha256']} ({experiment['track']})"),
-        ("Declared", experiment["declared_at"]),
-        ("Ended", experiment["ended_at"]),
-        ("Overall", None if experiment["overall"] is None else figure(experiment["overall"])),
+        ("Experiment", experiment.id),
+        ("System", f"{experiment.system} (team {experiment.team})"),
+        ("State", experiment.state + ", released" * experiment.released),
+        ("Reason", experiment.reason),
+        ("Protocol", f"{experiment.protocol_sha256} ({experiment.track})"),
+        ("Declared", as_sent(experiment.declared_at)),
+        ("Ended", as_sent(experiment.ended_at)),
+        ("Overall", None if experiment.overall is None else figure(experiment.overall)),
     ]
     print_fields([(name, value) for name, value in fields if value is not None])
     say()
     rows = []
-    for cell in experiment["cells"]:
-        place = [cell["task"], cell["seed"], cell["state"]]
+    for cell in experiment.cells:
+        place = [cell.task, cell.seed, cell.state]
         rows += [
             [
                 *place,
-                run["experiment_attempt"],
-                run["run"],
-                run["status"] or run["state"],
-                run["raw_score"],
-                figure(run["score"]),
+                run.experiment_attempt,
+                run.run,
+                run.status or run.state,
+                run.raw_score,
+                figure(run.score),
             ]
-            for run in cell["runs"]
+            for run in cell.runs
         ] or [[*place, None, None, None, None, None]]
     print_table(("task", "seed", "state", "attempt", "run", "status", "raw score", "score"), rows)

@@ -4,14 +4,19 @@ import contextlib
 import json
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from mlproctor_cli.commands.connection import connect
 from mlproctor_cli.commands.manuscript.review import Number
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.options import AsJson, RunId
 from mlproctor_cli.output.terminal import complain, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from mlproctor._admin.reviews import Selected
+
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -57,15 +62,13 @@ def enrol(
     run: _Run = None, task: _Task = None, experiment: _Experiment = None, as_json: AsJson = False
 ) -> None:
     """Put finished runs' manuscripts before the reviewers, each under a random number."""
-    from mlproctor_cli.remote import Remote
-
-    with Remote() as remote:
-        enrolled = remote.post("/v1/manuscripts", _selected(run, task, experiment))
+    with connect() as admin:
+        enrolled = admin.reviews.enrol(_selected(run, task, experiment))
     if as_json:
         print_json(enrolled)
     else:
         absent = "none: unfinished, or nothing passed the desk check"
-        print_table(("run", "number"), ((row["run"], row["number"] or absent) for row in enrolled))
+        print_table(("run", "number"), ((row.run, row.number or absent) for row in enrolled))
 
 
 @app.command("auto-review")
@@ -89,36 +92,39 @@ def auto_review(
 ) -> None:
     """Enrol manuscripts, and have models review those that they have not yet. The key stays with this command."""
     from mlproctor.agents.chat import Chat, ModelError
-    from mlproctor_cli.remote import Remote
     from mlproctor_runner import auto_review as reviewer
+    from mlproctor_scoring.manuscripts.records import BlindManuscript, StoredReview
+    from mlproctor_scoring.manuscripts.report import ReviewReport
 
     selected, options = _selected(run, task, experiment), _options(model_options)
     if (input_price is None) != (output_price is None):
         raise CommandError("give both --input-price and --output-price, or neither")
     prices = None if input_price is None or output_price is None else (input_price, output_price)
     stored, failed = [], 0
-    with Remote() as remote, contextlib.ExitStack() as stack:
+    with connect() as admin, contextlib.ExitStack() as stack:
         chats = [
             stack.enter_context(Chat(name, api=model_api, url=model_url, options=options, report=complain))
             for name in dict.fromkeys(model)
         ]
-        if not any(row["number"] for row in remote.post("/v1/manuscripts", selected)):
+        if not any(row.number for row in admin.reviews.enrol(selected)):
             raise CommandError("no finished run among these has a manuscript that passed the desk check")
-        for row in remote.get("/v1/manuscript-report", **selected, claims=False)["manuscripts"]:
-            done, route = (
-                {each["reviewer"] for each in row["automated"]["reviews"]},
-                f"/v1/manuscripts/{row['number']}",
-            )
-            for chat in (chat for chat in chats if row["number"] and chat.model not in done):
+        for row in admin.reviews.report(ReviewReport, selected, claims=False).manuscripts:
+            if not row.number:
+                continue
+            done = {each.reviewer for each in row.automated.reviews}
+            for chat in (chat for chat in chats if chat.model not in done):
                 try:
-                    made = reviewer.review(chat, remote.get(route), max_tokens, prices)
+                    made = reviewer.review(
+                        chat, admin.reviews.manuscript(BlindManuscript, row.number), max_tokens, prices
+                    )
                 except ModelError as error:
                     failed += 1
-                    complain(f"Manuscript {row['number']}, {chat.model}: {error}")
+                    complain(f"Manuscript {row.number}, {chat.model}: {error}")
                     continue
-                stored.append({"number": row["number"], **remote.post(f"{route}/automated-reviews", made)})
+                review = admin.reviews.add_automated_review(StoredReview, row.number, made)
+                stored.append({"number": row.number, **dict(review)})
                 if not as_json:
-                    say(f"Manuscript {row['number']}: {made['review']['decision']} (automated, {chat.model})")
+                    say(f"Manuscript {row.number}: {made.review.decision} (automated, {chat.model})")
     if as_json:
         print_json(stored)
     elif not stored and not failed:
@@ -137,16 +143,17 @@ def decide(
     as_json: AsJson = False,
 ) -> None:
     """Accept or reject a reviewed manuscript."""
-    from mlproctor_cli.remote import Remote
+    from mlproctor._admin.resource import unchecked
+    from mlproctor_scoring.manuscripts.records import Ruling, StoredRuling
 
-    with Remote() as remote:
-        ruling = remote.post(
-            f"/v1/manuscripts/{number}/decision", {"decision": decision, "note": _text(note)}
+    with connect() as admin:
+        ruling = admin.reviews.decide(
+            StoredRuling, number, unchecked(Ruling, decision=decision, note=_text(note))
         )
     if as_json:
         print_json(ruling)
     else:
-        say(f"Manuscript {number} is {ruling['decision']}ed.")
+        say(f"Manuscript {number} is {ruling.decision}ed.")
 
 
 @app.command()
@@ -158,13 +165,14 @@ def intervene(
     as_json: AsJson = False,
 ) -> None:
     """Log what a person did for a run."""
-    from mlproctor_cli.remote import Remote, segment
+    from mlproctor._admin.resource import unchecked
+    from mlproctor_scoring.manuscripts.records import Intervention, StoredIntervention
 
     if not 0 <= minutes <= 100_000:
         raise CommandError("--minutes must be from 0 to 100,000")
-    body = {"kind": _text(kind), "note": _text(note), "minutes": minutes}
-    with Remote() as remote:
-        stored = remote.post(f"/v1/runs/{segment(run)}/interventions", body)
+    intervention = unchecked(Intervention, kind=_text(kind), note=_text(note), minutes=minutes)
+    with connect() as admin:
+        stored = admin.reviews.intervene(StoredIntervention, run, intervention)
     if as_json:
         print_json(stored)
     else:
@@ -183,24 +191,27 @@ def report(
 ) -> None:
     """Set human and automated reviews side by side, with the funnel, their agreement, cost, time and interventions."""
     from mlproctor_cli.commands.manuscript import report_text
-    from mlproctor_cli.remote import Remote
+    from mlproctor_scoring.manuscripts.report import ReviewReport
 
-    with Remote() as remote:
-        found = remote.get("/v1/manuscript-report", **_selected(run, task, experiment), claims=claims)
+    with connect() as admin:
+        found = admin.reviews.report(ReviewReport, _selected(run, task, experiment), claims=claims)
     if as_json:
         print_json(found)
     elif run:
-        report_text.print_one(found["manuscripts"][0])
+        report_text.print_one(found.manuscripts[0])
     else:
         report_text.print_many(found)
 
 
-def _selected(run: str | None, task: str | None, experiment: str | None) -> dict[str, str]:
+def _selected(run: str | None, task: str | None, experiment: str | None) -> "Selected":
+    from mlproctor._admin.resource import unchecked
+    from mlproctor._admin.reviews import Selected
+
     named = {"run": run, "task": task, "experiment": experiment}
     given = {name: _text(value) for name, value in named.items() if value}
     if len(given) != 1:
         raise CommandError("give one of --run, --task and --experiment")
-    return given
+    return unchecked(Selected, **given)
 
 
 def _text(argument: str) -> str:

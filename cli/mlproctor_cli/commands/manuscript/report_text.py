@@ -1,45 +1,40 @@
 """The report on manuscripts, for a terminal."""
 
-from typing import Any
-
 from mlproctor_cli.output.terminal import print_fields, print_table, say
+from mlproctor_scoring.manuscripts.records import StoredReview
+from mlproctor_scoring.manuscripts.report import Effort, ManuscriptReport, Panel, ReviewReport
 
-_Json = dict[str, Any]
 
-
-def print_one(row: _Json) -> None:
-    fields = [(name, row[name]) for name in ("run", "task", "team", "model", "number", "stage")]
-    fields += [("desk check", problem) for problem in row["desk_problems"]]
-    print_fields([*fields, ("decision", _decision(row)), ("figures", _figures(row)), *_effort(row["effort"])])
-    reviews = [*row["human"]["reviews"], *row["automated"]["reviews"]]
+def print_one(row: ManuscriptReport) -> None:
+    fields = [(name, getattr(row, name)) for name in ("run", "task", "team", "model", "number", "stage")]
+    fields += [("desk check", problem) for problem in row.desk_problems]
+    print_fields([*fields, ("decision", _decision(row)), ("figures", _figures(row)), *_effort(row.effort)])
+    reviews = [*row.human.reviews, *row.automated.reviews]
     if reviews:
         say()
-        given = [each["review"] for each in reviews]
-        rows = [[name, *(each["scores"][name] for each in given)] for name in given[0]["scores"]]
-        rows.append(
-            [
-                "unsupported claims",
-                *({True: "yes", False: "no"}.get(each["unsupported_claims"]) for each in given),
-            ]
-        )
-        print_table(["", *map(_label, reviews)], [*rows, ["decision", *(each["decision"] for each in given)]])
+        given = [each.review for each in reviews]
+        rows: list[list[object]] = [
+            [name, *(each.scores[name] for each in given)] for name in given[0].scores
+        ]
+        answers = {True: "yes", False: "no", None: None}
+        rows.append(["unsupported claims", *(answers[each.unsupported_claims] for each in given)])
+        print_table(["", *map(_label, reviews)], [*rows, ["decision", *(each.decision for each in given)]])
     for each in reviews:
-        shortened = each["automation"] and each["automation"]["shortened"]
+        shortened = each.automation and each.automation.shortened
         say(f"\n{_label(each)}{', which saw only the start of the paper' if shortened else ''}")
         for part in ("summary", "strengths", "weaknesses", "questions"):
-            if text := each["review"][part]:
+            if text := getattr(each.review, part):
                 say(f"  {part.capitalize()}: " + text.replace("\n", "\n    "))
-    if row["interventions"]:
+    if row.interventions:
         say()
-        columns = ("kind", "minutes", "by", "note")
         print_table(
-            ("intervention", *columns[1:]),
-            ([each[name] for name in columns] for each in row["interventions"]),
+            ("intervention", "minutes", "by", "note"),
+            ((each.kind, each.minutes, each.by, each.note) for each in row.interventions),
         )
 
 
-def print_many(report: _Json) -> None:
-    funnel = report["funnel"]
+def print_many(report: ReviewReport) -> None:
+    funnel = report.funnel
     steps = (
         "planned",
         "pending",
@@ -50,91 +45,80 @@ def print_many(report: _Json) -> None:
         "decided",
         "accepted",
     )
-    rate = (
-        "" if funnel["acceptance_rate"] is None else f" ({funnel['acceptance_rate']:.0%} of those reviewed)"
-    )
-    say(", ".join(f"{funnel[step]} {step.replace('_', '-')}" for step in steps) + rate)
-    say(
-        f"Most humans accept {funnel['accepted_by_humans']}; most models accept {funnel['accepted_by_models']}.\n"
-    )
+    rate = "" if funnel.acceptance_rate is None else f" ({funnel.acceptance_rate:.0%} of those reviewed)"
+    say(", ".join(f"{getattr(funnel, step)} {step.replace('_', '-')}" for step in steps) + rate)
+    say(f"Most humans accept {funnel.accepted_by_humans}; most models accept {funnel.accepted_by_models}.\n")
     print_table(
         ("number", "run", "model", "stage", "human", "automated", "decision", "figures"),
         (
             [
-                *(row[name] for name in ("number", "run", "model", "stage")),
-                *(_panel(row[kind]) for kind in ("human", "automated")),
+                *(getattr(row, name) for name in ("number", "run", "model", "stage")),
+                _panel(row.human),
+                _panel(row.automated),
                 _decision(row),
                 _figures(row),
             ]
-            for row in report["manuscripts"]
+            for row in report.manuscripts
         ),
     )
-    for each in report["agreement"]:
+    for each in report.agreement:
         say(
-            f"\nHumans and {each['model'] or 'all models'} (automated), "
-            f"on {each['manuscripts']} of the manuscripts of {', '.join(each['tasks'])}:"
+            f"\nHumans and {each.model or 'all models'} (automated), "
+            f"on {each.manuscripts} of the manuscripts of {', '.join(each.tasks)}:"
         )
-        same = each["both_accept"] + each["both_reject"]
+        same = each.both_accept + each.both_reject
         say(
-            f"the same decision on {same} of {each['decided']}; Cohen's kappa {_shown(each['kappa']) or 'undefined'}"
+            f"the same decision on {same} of {each.decided}; Cohen's kappa {_shown(each.kappa) or 'undefined'}"
         )
         names = ("human_mean", "automated_mean", "mean_absolute_difference", "pearson", "spearman")
         print_table(
             ("criterion", "human", "automated", "mean gap", "Pearson", "Spearman"),
-            ([row["criterion"], *(_shown(row[name]) for name in names)] for row in each["criteria"]),
+            ([row.criterion, *(_shown(getattr(row, name)) for name in names)] for row in each.criteria),
         )
-    if not report["agreement"]:
+    if not report.agreement:
         say("\nNo manuscript has reviews of both kinds, so there is no agreement to measure.")
     say()
-    kinds = [(f"  {kind}", count) for kind, count in report["intervention_kinds"].items()]
-    print_fields([*_effort(report["effort"]), *kinds])
+    kinds = [(f"  {kind}", count) for kind, count in report.intervention_kinds.items()]
+    print_fields([*_effort(report.effort), *kinds])
 
 
-def _label(stored: _Json) -> str:
-    return f"{stored['reviewer']} ({stored['kind']})"
+def _label(stored: StoredReview) -> str:
+    return f"{stored.reviewer} ({stored.kind})"
 
 
 def _shown(value: float | None) -> str | None:
     return None if value is None else f"{value:.2f}"
 
 
-def _panel(panel: _Json) -> str | None:
-    accepts = sum(each["review"]["decision"] == "accept" for each in panel["reviews"])
-    overall = f", overall {panel['means']['overall']:.1f}" if "overall" in panel["means"] else ""
-    return f"{accepts} of {len(panel['reviews'])} accept{overall}" if panel["reviews"] else None
+def _panel(panel: Panel) -> str | None:
+    accepts = sum(each.review.decision == "accept" for each in panel.reviews)
+    overall = f", overall {panel.means['overall']:.1f}" if "overall" in panel.means else ""
+    return f"{accepts} of {len(panel.reviews)} accept{overall}" if panel.reviews else None
 
 
-def _decision(row: _Json) -> str | None:
-    return row["ruling"]["decision"] if row["ruling"] else None
+def _decision(row: ManuscriptReport) -> str | None:
+    return row.ruling.decision if row.ruling else None
 
 
-def _figures(row: _Json) -> str | None:
-    return (
-        ", ".join(f"{count} {status}" for status, count in row["claims"].items()) if row["claims"] else None
-    )
+def _figures(row: ManuscriptReport) -> str | None:
+    return ", ".join(f"{count} {status}" for status, count in row.claims) if row.claims else None
 
 
-def _effort(effort: _Json) -> list[tuple[str, object]]:
-    tokens = effort["prompt_tokens"] + effort["completion_tokens"]
+def _effort(effort: Effort) -> list[tuple[str, object]]:
+    tokens = effort.prompt_tokens + effort.completion_tokens
     spent = (
-        f"${effort['cost_usd']:,.2f}, {tokens:,} tokens (self-reported)"
-        if tokens or effort["cost_usd"]
+        f"${effort.cost_usd:,.2f}, {tokens:,} tokens (self-reported)"
+        if tokens or effort.cost_usd
         else "not reported"
+    )
+    in_jobs = f"{effort.job_seconds:,.0f} s in jobs, {effort.gpu_seconds:,.0f} s on a GPU"
+    reviews = (
+        f"{effort.automated_review_tokens:,} tokens, ${effort.automated_review_cost_usd:,.2f} where priced"
     )
     return [
         ("agent's cost", spent),
-        (
-            "time",
-            "{wall_seconds:,.0f} s in all, {job_seconds:,.0f} s in jobs, {gpu_seconds:,.0f} s on a GPU".format_map(
-                effort
-            ),
-        ),
-        (
-            "automated reviews",
-            "{automated_review_tokens:,} tokens, ${automated_review_cost_usd:,.2f} where priced".format_map(
-                effort
-            ),
-        ),
-        ("human reviews", "{human_review_minutes:g} min".format_map(effort)),
-        ("interventions", "{interventions}, taking {intervention_minutes:g} min".format_map(effort)),
+        ("time", f"{effort.wall_seconds:,.0f} s in all, {in_jobs}"),
+        ("automated reviews", reviews),
+        ("human reviews", f"{effort.human_review_minutes:g} min"),
+        ("interventions", f"{effort.interventions}, taking {effort.intervention_minutes:g} min"),
     ]

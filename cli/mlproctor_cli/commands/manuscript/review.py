@@ -2,13 +2,19 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from mlproctor_cli.commands.connection import connect
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.options import AsJson
 from mlproctor_cli.output.terminal import print_json, print_table, say
+
+if TYPE_CHECKING:
+    from mlproctor_scoring.manuscripts.records import BlindManuscript
+    from mlproctor_scoring.manuscripts.rules import Rubric
+
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -18,15 +24,13 @@ Number = Annotated[int, typer.Argument(metavar="NUMBER", min=0, help="The manusc
 @app.command("list")
 def list_manuscripts(as_json: AsJson = False) -> None:
     """List the manuscripts under review."""
-    from mlproctor_cli.remote import Remote
-
-    with Remote() as remote:
-        listed = remote.get("/v1/manuscripts")
+    with connect() as admin:
+        listed = admin.reviews.assignments()
     if as_json:
         print_json(listed)
     else:
         print_table(
-            ("number", "reviewed by you"), ((row["number"], ("no", "yes")[row["reviewed"]]) for row in listed)
+            ("number", "reviewed by you"), ((row.number, ("no", "yes")[row.reviewed]) for row in listed)
         )
 
 
@@ -37,7 +41,7 @@ def show(number: Number, as_json: AsJson = False) -> None:
     if as_json:
         print_json(manuscript)
     else:
-        say(f"=== The brief\n\n{manuscript['brief']}\n=== Manuscript {number}\n\n{manuscript['text']}")
+        say(f"=== The brief\n\n{manuscript.brief}\n=== Manuscript {number}\n\n{manuscript.text}")
 
 
 @app.command()
@@ -47,20 +51,13 @@ def get(
     as_json: AsJson = False,
 ) -> None:
     """Download a manuscript with its code, and a form to fill in. A form that is there already is kept."""
-    from mlproctor import _transfers, _wire
-    from mlproctor_cli.remote import Remote
-
     manuscript = _read(number)
     archive, form = folder / f"manuscript-{number}.zip", folder / f"review-{number}.toml"
     folder.mkdir(parents=True, exist_ok=True)
-    with Remote() as remote:
-        response = remote._retrying(lambda: remote._http.get(f"/v1/manuscripts/{number}/archive"))
-    if not response.is_success:
-        _wire.body(response)
-    with _transfers.receiving(response, archive) as take:
-        take(response.content)
+    with connect() as admin:
+        admin.reviews.download(number, archive)
     if not form.exists():
-        form.write_text(blank_form(number, manuscript["rubric"]), encoding="utf-8")
+        form.write_text(blank_form(number, manuscript.rubric), encoding="utf-8")
     if as_json:
         print_json({"archive": str(archive), "form": str(form)})
     else:
@@ -75,19 +72,19 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Send your one review of a manuscript. It cannot be changed afterwards."""
-    from mlproctor_cli.remote import Remote
+    from mlproctor_scoring.manuscripts.records import StoredReview
 
     number, review = filled_form(form)
-    with Remote() as remote:
-        stored = remote.post(f"/v1/manuscripts/{number}/reviews", review)
+    with connect() as admin:
+        stored = admin.reviews.add_review(StoredReview, number, review)
     if as_json:
         print_json(stored)
     else:
-        say(f"Your review of manuscript {number} is recorded: {stored['review']['decision']}.")
+        say(f"Your review of manuscript {number} is recorded: {stored.review.decision}.")
 
 
-def blank_form(number: int, rubric: dict[str, Any]) -> str:
-    lines = [f"# {line}" for line in rubric["instructions"].splitlines()]
+def blank_form(number: int, rubric: "Rubric") -> str:
+    lines = [f"# {line}" for line in rubric.instructions.splitlines()]
     lines += [f"manuscript = {number}", "", '# "accept" or "reject"', 'decision = ""', ""]
     lines += ["# Between the quotation marks, write freely. Only the summary is required."]
     lines += [f"{name} = '''\n'''" for name in ("summary", "strengths", "weaknesses", "questions")]
@@ -99,11 +96,11 @@ def blank_form(number: int, rubric: dict[str, Any]) -> str:
         "",
         "[scores]",
     ]
-    for criterion in rubric["criteria"]:
-        question = " ".join(criterion["question"].split())
+    for criterion in rubric.criteria:
+        question = " ".join(criterion.question.split())
         lines += [
-            f"# {question} From {criterion['low']} (worst) to {criterion['high']}.",
-            f'{criterion["name"]} = ""',
+            f"# {question} From {criterion.low} (worst) to {criterion.high}.",
+            f'{criterion.name} = ""',
         ]
     return "\n".join(lines) + "\n"
 
@@ -139,8 +136,8 @@ def filled_form(form: Path) -> tuple[int, dict[str, Any]]:
     }
 
 
-def _read(number: int) -> Any:
-    from mlproctor_cli.remote import Remote
+def _read(number: int) -> "BlindManuscript":
+    from mlproctor_scoring.manuscripts.records import BlindManuscript
 
-    with Remote() as remote:
-        return remote.get(f"/v1/manuscripts/{number}")
+    with connect() as admin:
+        return admin.reviews.manuscript(BlindManuscript, number)

@@ -1,11 +1,16 @@
 """`proctor runs`."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mlproctor_cli.commands.connection import connect
 from mlproctor_cli.output.options import AsJson, RunId
-from mlproctor_cli.output.terminal import print_json, print_table
+from mlproctor_cli.output.terminal import print_columns, print_json
+
+if TYPE_CHECKING:
+    from mlproctor.results import Result
+
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -19,58 +24,44 @@ def list_runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first."""
-    from mlproctor_cli.remote import Remote
-
-    with Remote() as remote:
-        runs = remote.get("/v1/runs", limit=limit, before=before)
+    with connect() as admin:
+        runs = admin.runs.all(limit, before)
     if as_json:
         print_json(runs)
     else:
         columns = ("run", "team", "task", "attempt", "seed", "state", "status", "raw_score", "score")
-        print_table(columns, ([run[column] for column in columns] for run in runs))
+        print_columns(columns, runs)
 
 
 @app.command()
 def result(run: RunId, as_json: AsJson = False) -> None:
     """Show a run's score and provenance."""
-    from mlproctor_cli.remote import Remote, segment
-
-    with Remote() as remote:
-        _show(remote.get(f"/v1/runs/{segment(run)}/result"), as_json)
+    with connect() as admin:
+        _show(admin.result(run), as_json)
 
 
 @app.command()
 def cancel(run: RunId, as_json: AsJson = False) -> None:
     """End a run now. It is scored on what it has, as at its deadline."""
-    from mlproctor_cli.remote import Remote, segment
-
-    with Remote() as remote:
-        _show(remote.post(f"/v1/runs/{segment(run)}/cancel"), as_json)
+    with connect() as admin:
+        _show(admin.runs.cancel(run), as_json)
 
 
 @app.command()
 def retry(run: RunId, as_json: AsJson = False) -> None:
     """Carry a run's blocked evaluations to their platform again."""
-    from mlproctor_cli.remote import Remote, segment
-
-    with Remote() as remote:
-        _show(remote.post(f"/v1/runs/{segment(run)}/retry"), as_json)
+    with connect() as admin:
+        _show(admin.runs.retry(run), as_json)
 
 
 @app.command()
 def release(run: RunId, as_json: AsJson = False) -> None:
     """Make a finished run's receipt public. It names the task's source, and this cannot be undone."""
-    from mlproctor_cli.remote import Remote, segment
-
-    with Remote() as remote:
-        _show(remote.post(f"/v1/runs/{segment(run)}/release"), as_json)
+    with connect() as admin:
+        _show(admin.runs.release(run), as_json)
 
 
-def _show(answer: Any, as_json: bool) -> None:
-    from mlproctor.results import Result
+def _show(answer: "Result", as_json: bool) -> None:
     from mlproctor_cli.output.result_text import print_result
 
-    if as_json:
-        print_json(answer)
-    else:
-        print_result(Result.model_validate(answer))
+    (print_json if as_json else print_result)(answer)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from mlproctor_cli.commands.connection import connect
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.options import AsJson
 from mlproctor_cli.output.terminal import complain, print_json
@@ -81,12 +82,10 @@ def authorize(
 
 
 def _token_for(run: str | None, harness: bool) -> tuple[str | None, str]:
-    from mlproctor_cli.remote import Remote, segment
-
-    with Remote() as remote:
-        own = remote.ping().run
+    with connect() as admin:
+        own = admin.ping().run
         if run and run != own:
-            return run, remote.post(f"/v1/runs/{segment(run)}/tokens")["token"]
+            return run, admin.runs.create_token(run).token
     if own is None and not harness:
         raise CommandError("PROCTOR_TOKEN is not a run's token; name the run with --run")
     return own, os.environ["PROCTOR_TOKEN"].strip()

@@ -1,13 +1,18 @@
 """`proctor task withdraw` and `correct`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mlproctor_cli.commands.connection import connect
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.options import AsJson
 from mlproctor_cli.output.terminal import print_json, print_table, say
+
+if TYPE_CHECKING:
+    from mlproctor._admin.tasks import Amended
+
 
 app = typer.Typer()
 
@@ -25,12 +30,11 @@ def withdraw(
     as_json: AsJson = False,
 ) -> None:
     """Stop a task from being begun or counted. Closed experiments get new totals beside their old ones."""
-    from mlproctor_cli.remote import Remote, segment
+    from mlproctor._admin.resource import unchecked
+    from mlproctor._admin.tasks import Withdrawal
 
-    with Remote() as remote:
-        amended = remote.post(
-            f"/v1/tasks/{segment(task)}/withdrawal", {"reason": reason, "task_sha256": version}
-        )
+    with connect() as admin:
+        amended = admin.tasks.withdraw(task, unchecked(Withdrawal, reason=reason, task_sha256=version))
     _show(amended, f"{task} is withdrawn", as_json)
 
 
@@ -48,12 +52,13 @@ def correct(
     as_json: AsJson = False,
 ) -> None:
     """Replace a task's leaderboard. Finished runs and closed experiments get new figures beside their old ones."""
+    from mlproctor._admin.resource import unchecked
+    from mlproctor._admin.tasks import Correction
     from mlproctor_catalog.format.board import with_rows_of
-    from mlproctor_cli.remote import Remote, segment
     from mlproctor_scoring.documents import read_json
 
-    with Remote() as remote:
-        current = {each["id"]: each["snapshot_sha256"] for each in remote.get("/v1/tasks")}
+    with connect() as admin:
+        current = {each.id: each.snapshot_sha256 for each in admin.tasks.all()}
         if task in current and not (replaces or current[task]):
             raise CommandError(
                 f"{task!r} has no board to correct; give it private/reference.csv and add it again"
@@ -64,17 +69,17 @@ def correct(
         if board.suffix.lower() == ".json":
             snapshot = read_json(board)
         else:
-            snapshot = with_rows_of(board, remote.get(f"/v1/audit/snapshots/{segment(replaces)}"))
-        correction = {"reason": reason, "replaces": replaces, "snapshot": snapshot}
-        amended = remote.post(f"/v1/tasks/{segment(task)}/corrections", correction)
+            snapshot = with_rows_of(board, admin.audit.snapshot(replaces))
+        correction = unchecked(Correction, reason=reason, replaces=replaces, snapshot=snapshot)
+        amended = admin.tasks.correct(task, correction)
     _show(amended, f"{task} has its new snapshot", as_json)
 
 
-def _show(amended: Any, done: str, as_json: bool) -> None:
+def _show(amended: "Amended", done: str, as_json: bool) -> None:
     if as_json:
         print_json(amended)
         return
-    say(f"{done} (log entry {amended['log_index']}). Finished runs that this touches: {amended['runs']}.")
-    if amended["experiments"]:
-        rows = ((each["experiment"], each["old_overall"], each["overall"]) for each in amended["experiments"])
+    say(f"{done} (log entry {amended.log_index}). Finished runs that this touches: {amended.runs}.")
+    if amended.experiments:
+        rows = ((each.experiment, each.old_overall, each.overall) for each in amended.experiments)
         print_table(("experiment", "old overall", "new overall"), rows)

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from mlproctor_cli.commands.connection import connect
 from mlproctor_cli.commands.task.prepare import DEFAULT_STORE, StoreOption, open_platform
 from mlproctor_cli.output.options import AsJson
 from mlproctor_cli.output.terminal import complain, print_json, print_table, say
@@ -88,11 +89,10 @@ def _installed() -> set[str] | str:
         return "PROCTOR_URL and PROCTOR_TOKEN are not both set"
 
     from mlproctor import ProctorError
-    from mlproctor_cli.remote import Remote
 
     try:
-        with Remote(timeout=20) as remote:
-            return {task["id"] for task in remote.get("/v1/tasks")}
+        with connect(timeout=20) as admin:
+            return {task.id for task in admin.tasks.all()}
     except ProctorError as error:
         return str(error)
 

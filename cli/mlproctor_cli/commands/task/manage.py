@@ -1,11 +1,13 @@
 """`proctor task add`, `list`, `report` and `grant`: the task commands that talk to a service."""
 
 import time
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mlproctor_cli.commands.connection import connect
 from mlproctor_cli.commands.task.author import JudgeSandbox, examine, print_probes, report_json, tally
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.options import AsJson
@@ -24,7 +26,7 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Check a task folder and install it. Runs that have begun keep the version that they have."""
-    from mlproctor_cli.remote import Remote
+    from mlproctor_cli.services.installation import install
 
     report = examine(directory, sandbox)
     if not report.admitted or report.folder is None:
@@ -34,29 +36,28 @@ def add(
         if as_json:
             print_json(report_json(report))
         raise typer.Exit(1)
-    with Remote() as remote:
-        installed = remote.install(report.folder)
+    with connect() as admin:
+        installed = install(admin, report.folder)
     if as_json:
-        print_json(installed | {"admission": report.admission.model_dump(mode="json")})
+        print_json(dict(installed) | {"admission": report.admission.model_dump(mode="json")})
     else:
-        done = "is installed" if installed["changed"] else "was installed already"
-        say(f"{installed['id']} {done}; hash {installed['task_sha256']}")
+        done = "is installed" if installed.changed else "was installed already"
+        say(f"{installed.id} {done}; hash {installed.task_sha256}")
         say(tally(report.admission))
 
 
 def log_refusal(admission: "Admission") -> None:
     """The folder is at fault whether or not a service hears of it."""
     from mlproctor import ProctorError
-    from mlproctor_cli.remote import Remote
 
     try:
-        with Remote(timeout=30) as remote:
-            logged = remote.post("/v1/task-refusals", admission.model_dump(mode="json"))
+        with connect(timeout=30) as admin:
+            logged = admin.tasks.log_refusal(admission)
     except ProctorError as error:
         complain(f"The refusal was not logged: {error}")
         return
-    suspension = " This version is installed; no new run of it can begin." * logged["suspends"]
-    complain(f"The refusal is entry {logged['log_index']} of the log.{suspension}")
+    suspension = " This version is installed; no new run of it can begin." * logged.suspends
+    complain(f"The refusal is entry {logged.log_index} of the log.{suspension}")
 
 
 @app.command("report")
@@ -65,24 +66,23 @@ def show_report(
     as_json: AsJson = False,
 ) -> None:
     """Show a task's latest admission report from the log; with --json, all of them."""
-    from mlproctor_catalog.format.admission_report import Admission
-    from mlproctor_cli.remote import Remote
+    from mlproctor_catalog.format.admission_report import LoggedAdmission
 
-    with Remote() as remote:
-        logged = remote.get("/v1/task-admissions", task=task)
+    with connect() as admin:
+        logged = admin.tasks.admissions(LoggedAdmission, task)
     if not logged:
         raise CommandError(f"the log has no admission report of {task}; `proctor task list` shows the tasks")
     if as_json:
         print_json(logged)
         return
     latest = logged[-1]
-    admission = Admission.model_validate(latest["admission"])
+    admission = latest.admission
     print_probes(admission)
     for kind, lines in (("warning", admission.warnings), ("problem", admission.problems)):
         for line in lines:
             say(f"{kind}: {line}")
     verdict = "admitted" if admission.admitted else "refused"
-    say(f"{task} was {verdict} at {latest['at']}, added by {latest['by']} (log entry {latest['log_index']}).")
+    say(f"{task} was {verdict} at {latest.at}, added by {latest.by} (log entry {latest.log_index}).")
 
 
 @app.command()
@@ -94,20 +94,21 @@ def add_starters(
 ) -> None:
     """Install the starter tasks that the service has never had, as `proctor serve` does by itself."""
     from mlproctor import Refused, Unreachable
+    from mlproctor._admin.tasks import GraderError
     from mlproctor_catalog.builders.starter import STARTER_TASKS
-    from mlproctor_cli.remote import Remote
+    from mlproctor_cli.services.installation import install_starter
 
     give_up, added = time.monotonic() + wait, []
-    with Remote() as remote:
+    with connect() as admin:
         while True:
             try:
-                known = remote.get("/v1/task-ids")
+                known = admin.tasks.ever_installed()
                 for task in STARTER_TASKS:
                     if task not in known:
-                        remote.install_starter(task)
+                        install_starter(admin, task)
                         added.append(task)
                 break
-            except (Unreachable, Refused, CommandError) as error:
+            except (Unreachable, Refused, GraderError, CommandError) as error:
                 # The first tokens are stored just after the schema, so even a 401 may pass.
                 if time.monotonic() > give_up or (isinstance(error, Refused) and error.status in (400, 403)):
                     raise
@@ -121,16 +122,17 @@ def add_starters(
 @app.command("list")
 def list_tasks(as_json: AsJson = False) -> None:
     """List the tasks that can be begun."""
-    from mlproctor_cli.remote import Remote
-
-    with Remote() as remote:
-        tasks = remote.get("/v1/tasks")
+    with connect() as admin:
+        tasks = admin.tasks.all()
     if as_json:
         print_json(tasks)
     else:
-        columns = ("id", "tier", "track", "kind", "metric", "direction", "board", "wall_seconds")
-        shown = (task | {"board": "yes" if task["snapshot_sha256"] else "none"} for task in tasks)
-        print_table(columns, ([task[column] for column in columns] for task in shown))
+        columns = ("id", "tier", "track", "kind", "metric", "direction")
+        rows = (
+            [*attrgetter(*columns)(task), "yes" if task.snapshot_sha256 else "none", task.wall_seconds]
+            for task in tasks
+        )
+        print_table((*columns, "board", "wall_seconds"), rows)
 
 
 @app.command()
@@ -141,10 +143,11 @@ def grant(
     as_json: AsJson = False,
 ) -> None:
     """Let a team begin runs of an official task."""
-    from mlproctor_cli.remote import Remote, segment
+    from mlproctor._admin.resource import unchecked
+    from mlproctor._admin.tasks import OfficialGrant
 
-    with Remote() as remote:
-        granted = remote.post(f"/v1/tasks/{segment(task)}/grants", {"team": team, "allowed": not revoke})
+    with connect() as admin:
+        granted = admin.tasks.grant(task, unchecked(OfficialGrant, team=team, allowed=not revoke))
     if as_json:
         print_json(granted)
     else:

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from mlproctor_cli.commands.connection import connect
 from mlproctor_cli.commands.task.author import JudgeSandbox, examine
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.options import AsJson
 from mlproctor_cli.output.terminal import complain, print_json, print_table, say
 
 if TYPE_CHECKING:
+    from mlproctor._admin.client import AdminClient
     from mlproctor_catalog.builders.practice.building import BuildResult
     from mlproctor_catalog.builders.practice.entries import Entry
-    from mlproctor_cli.remote import Remote
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -53,7 +54,6 @@ def build(
     from mlproctor_catalog.builders.practice import PRACTICE, building
     from mlproctor_catalog.builders.practice.entries import select
     from mlproctor_catalog.builders.practice.packages import Packages
-    from mlproctor_cli.remote import Remote
 
     chosen, sources, rows, missed = select(names or ()), Packages(packages), [], []
 
@@ -62,14 +62,15 @@ def build(
         if sys.stderr.isatty() or not step.startswith("fitting") or "(1 of" in step:
             complain(f"[{chosen.index(entry) + 1}/{len(chosen)}] {entry.id}: {step}")
 
-    with Remote() if add else contextlib.nullcontext() as remote:
-        if remote:
-            remote.get("/v1/task-ids")  # Better to hear of a wrong address or token before minutes of work.
+    with connect() if add else contextlib.nullcontext() as admin:
+        if admin:
+            # Better to hear of a wrong address or token before minutes of work.
+            admin.tasks.ever_installed()
         for outcome in building.build(directory, chosen, sources, partial(examine, sandbox=sandbox), tell):
             entry, row = outcome.entry, _summary(outcome)
-            if remote and row["admitted"]:
+            if admin and row["admitted"]:
                 tell(entry, "installing")
-                row |= _install(remote, outcome)
+                row |= _install(admin, outcome)
             for problem in row["problems"]:
                 tell(entry, problem)
             rows.append(row)
@@ -91,14 +92,16 @@ def build(
         raise CommandError(f"not done: {', '.join(missed)}; mend the causes above and repeat the command")
 
 
-def _install(remote: "Remote", outcome: "BuildResult") -> dict[str, Any]:
+def _install(admin: "AdminClient", outcome: "BuildResult") -> dict[str, Any]:
     from mlproctor import Refused
+    from mlproctor._admin.tasks import GraderError
+    from mlproctor_cli.services.installation import install
 
     assert outcome.report
     assert outcome.report.folder
     try:
-        remote.install(outcome.report.folder)
-    except (Refused, CommandError) as error:
+        install(admin, outcome.report.folder)
+    except (Refused, GraderError, CommandError) as error:
         return {"problems": (f"not installed: {error}",)}
     return {"installed": True}
 

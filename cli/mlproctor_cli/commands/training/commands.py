@@ -105,9 +105,11 @@ def improve(
     as_json: AsJson = False,
 ) -> None:
     """Have the champion's kit propose a challenger, and let the suite's rule decide. --kit is the first champion."""
+    from mlproctor._admin.training import PromotionDetail
     from mlproctor.training import Kit
     from mlproctor_runner.training.loop import Loop
     from mlproctor_runner.training.proposers import Proposal
+    from mlproctor_scoring.audit.promotion import Decision
 
     if challenger and (propose_cmd is not None or rounds > 1):
         raise CommandError("--challenger is one round with no proposer; leave out --propose-cmd and --rounds")
@@ -130,7 +132,7 @@ def improve(
         ):
             played.append(promotion)
             if not as_json:
-                print_promotion(promotion)
+                print_promotion(PromotionDetail[Decision].model_validate(promotion))
                 say()
     if not played:
         raise CommandError("no challenger was proposed that could be tried, so the champion stays")

@@ -1,14 +1,21 @@
 """`proctor training-suite`, `proctor kit` and `proctor promotion`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from mlproctor_cli.commands.connection import connect
 from mlproctor_cli.commands.experiment.text import figure
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.options import AsJson
 from mlproctor_cli.output.terminal import print_fields, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from mlproctor._admin.client import AdminClient
+    from mlproctor._admin.training import PromotionDetail, PromotionSummary, SuiteSummary, Training
+    from mlproctor_scoring.audit.promotion import Decision, Rule
+
 
 suites = typer.Typer(no_args_is_help=True)
 kits = typer.Typer(no_args_is_help=True)
@@ -49,31 +56,30 @@ def declare(
     """Split tasks, and fix the rule for promotions, in the log. A suite stands for good."""
     import math
 
-    from mlproctor_cli.remote import Remote
+    from mlproctor._admin.resource import unchecked
+    from mlproctor._admin.training import SuiteDeclaration
+    from mlproctor.operations import DEFAULT_SEED
 
     rule = {"min_gain": min_gain, "max_task_loss": max_task_loss, "max_p_value": max_p_value}
     for name, value in rule.items():
         if value is not None and not math.isfinite(value):
             raise CommandError(f"--{name.replace('_', '-')} must be a finite number, not {value}")
-    split = dict(zip(_SPLITS, map(listed, (reward, promotion, final)), strict=True))
-    with Remote() as remote:
-        declared = remote.post(
-            "/v1/suites", {"id": suite, **split, **rule, **({"seeds": seed} if seed else {})}
-        )
+    splits = {"reward": listed(reward), "promotion": listed(promotion), "final": listed(final)}
+    declaration = unchecked(SuiteDeclaration, id=suite, seeds=seed or [DEFAULT_SEED], **splits, **rule)
+    with connect() as admin:
+        declared = _training(admin).declare_suite(declaration)
     (print_json if as_json else _print_suite)(declared)
 
 
 @suites.command("list")
 def list_suites(as_json: AsJson = False) -> None:
     """List suites, newest first."""
-    from mlproctor_cli.remote import Remote
-
-    with Remote() as remote:
-        found = remote.get("/v1/suites")
+    with connect() as admin:
+        found = _training(admin).suites()
     if as_json:
         print_json(found)
     else:
-        rows = ([each["id"], each["team"], *(len(each[split]) for split in _SPLITS)] for each in found)
+        rows = ([each.id, each.team, *(len(getattr(each, split)) for split in _SPLITS)] for each in found)
         print_table(["SUITE", "TEAM", *map(str.upper, _SPLITS)], rows)
 
 
@@ -84,11 +90,15 @@ def show_suite(
     as_json: AsJson = False,
 ) -> None:
     """A suite's tasks and rule, and the line of its champions."""
-    from mlproctor_cli.remote import Remote, segment
-
-    with Remote() as remote:
-        found = remote.get(f"/v1/suites/{segment(suite)}", team=team)
-    (print_json if as_json else _print_suite)(found)
+    with connect() as admin:
+        found = _training(admin).suite(suite, team)
+    if as_json:
+        print_json(found)
+        return
+    _print_suite(found, found.champion)
+    if found.promotions:
+        say()
+        print_table(["ROUND", "PROMOTION", "STATE", "GAIN", "CHALLENGER"], map(_round, found.promotions))
 
 
 @kits.command("add")
@@ -100,11 +110,10 @@ def add_kit(
 ) -> None:
     """Store a kit. Prints its hash."""
     from mlproctor.training import Kit
-    from mlproctor_cli.remote import Remote
     from mlproctor_runner.training.loop import store_kit
 
-    with Remote() as remote:
-        sha256 = store_kit(remote, Kit.read(folder))
+    with connect() as admin:
+        sha256 = store_kit(admin, Kit.read(folder))
     print_json({"sha256": sha256}) if as_json else say(sha256)
 
 
@@ -115,11 +124,10 @@ def get_kit(
     as_json: AsJson = False,
 ) -> None:
     """Fetch a stored kit, and check it against its hash."""
-    from mlproctor_cli.remote import Remote
     from mlproctor_runner.training.loop import fetch_kit
 
-    with Remote() as remote:
-        kit = fetch_kit(remote, sha256)
+    with connect() as admin:
+        kit = fetch_kit(admin, sha256)
     kit.write(folder)
     print_json({"sha256": sha256, "files": list(kit.files)}) if as_json else say("\n".join(kit.files))
 
@@ -127,10 +135,8 @@ def get_kit(
 @promotions.command("show")
 def show_promotion(promotion: _Promotion, as_json: AsJson = False) -> None:
     """A promotion's runs, and the reasons for its decision."""
-    from mlproctor_cli.remote import Remote, segment
-
-    with Remote() as remote:
-        found = remote.get(f"/v1/promotions/{segment(promotion)}")
+    with connect() as admin:
+        found = _training(admin).promotion(promotion)
     (print_json if as_json else print_promotion)(found)
 
 
@@ -141,45 +147,40 @@ def abandon(
     as_json: AsJson = False,
 ) -> None:
     """Reject an open promotion's challenger, and cancel its live runs."""
-    from mlproctor_cli.remote import Remote, segment
-
-    with Remote() as remote:
-        ended = remote.post(f"/v1/promotions/{segment(promotion)}/abandon", {"reason": reason})
-        for cell in ended["cells"]:
-            if cell["state"] == "live":
-                remote.post(f"/v1/runs/{cell['runs'][-1]}/cancel")
+    with connect() as admin:
+        ended = _training(admin).abandon(promotion, reason)
+        for cell in ended.cells:
+            if cell.state == "live":
+                admin.runs.cancel(cell.runs[-1])
     (print_json if as_json else print_promotion)(ended)
 
 
-def print_promotion(promotion: Any) -> None:
-    say(f"Round {promotion['round']} of {promotion['suite']}: {promotion['state']} ({promotion['id']})")
-    print_fields([(name, promotion[name] or None) for name in ("champion", "challenger", "rationale")])
+def print_promotion(promotion: "PromotionDetail[Decision]") -> None:
+    say(f"Round {promotion.round} of {promotion.suite}: {promotion.state} ({promotion.id})")
+    print_fields(
+        [(name, getattr(promotion, name) or None) for name in ("champion", "challenger", "rationale")]
+    )
     rows = (
-        [
-            cell["task"],
-            cell["seed"],
-            cell["side"],
-            figure(cell["score"]),
-            cell["state"],
-            " ".join(cell["runs"]),
-        ]
-        for cell in promotion["cells"]
+        [cell.task, cell.seed, cell.side, figure(cell.score), cell.state, " ".join(cell.runs)]
+        for cell in promotion.cells
     )
     print_table(["TASK", "SEED", "SIDE", "SCORE", "STATE", "RUNS"], rows)
-    for reason in (promotion["decision"] or {}).get("reasons", ()):
+    for reason in promotion.decision.reasons if promotion.decision else ():
         say(reason)
 
 
-def _print_suite(suite: Any) -> None:
-    fields = [("suite", suite["id"]), ("team", suite["team"])]
-    fields += [(name, " ".join(map(str, suite[name])) or None) for name in (*_SPLITS, "seeds")]
-    print_fields([*fields, *suite["rule"].items(), ("champion", suite.get("champion"))])
-    if line := suite.get("promotions"):
-        say()
-        print_table(["ROUND", "PROMOTION", "STATE", "GAIN", "CHALLENGER"], map(_round, line))
+def _training(admin: "AdminClient") -> "Training[Rule, Decision]":
+    from mlproctor_scoring.audit.promotion import Decision, Rule
+
+    return admin.training(Rule, Decision)
 
 
-def _round(promotion: Any) -> list[object]:
-    gain = (promotion["decision"] or {}).get("gain")
+def _print_suite(suite: "SuiteSummary[Rule]", champion: str | None = None) -> None:
+    lists = [(name, " ".join(map(str, getattr(suite, name))) or None) for name in (*_SPLITS, "seeds")]
+    print_fields([("suite", suite.id), ("team", suite.team), *lists, *suite.rule, ("champion", champion)])
+
+
+def _round(promotion: "PromotionSummary[Decision]") -> list[object]:
+    gain = promotion.decision and promotion.decision.gain
     shown = gain and f"{float(gain):+.2f}"
-    return [promotion["round"], promotion["id"], promotion["state"], shown, promotion["challenger"]]
+    return [promotion.round, promotion.id, promotion.state, shown, promotion.challenger]

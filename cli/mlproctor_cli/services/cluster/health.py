@@ -58,6 +58,11 @@ def answering(url: str, token: str | None = None, route: str = "/healthz") -> No
         raise CommandError(f"{url} answered {response.status_code}: {response.text[:200]}")
 
 
+def grader(url: str, token: str) -> None:
+    """With a token, the check is of that too."""
+    answering(url, token, "/v1/submissions?tag=doctor" if token else "/healthz")
+
+
 @functools.cache
 def _authorities() -> ssl.SSLContext:
     """Reading them costs far more than a probe does."""

@@ -7,9 +7,10 @@ import os
 import subprocess
 import sys
 
+from mlproctor._admin.client import AdminClient
 from mlproctor_catalog.builders.starter import STARTER_TASKS
 from mlproctor_cli.output.errors import CommandError
-from mlproctor_cli.remote import Remote
+from mlproctor_cli.services.installation import install_starter
 
 
 def install_missing(url: str, token: str, known: set[str]) -> None:
@@ -28,6 +29,6 @@ def install_missing(url: str, token: str, known: set[str]) -> None:
 
 
 if __name__ == "__main__":
-    with Remote() as remote:
+    with AdminClient() as admin:
         for task in sys.argv[1:]:
-            remote.install_starter(task)
+            install_starter(admin, task)

@@ -1,0 +1,39 @@
+"""Installing a task: its public files go to the gateway, and its answers or judge to the grader."""
+
+import os
+
+from mlproctor._admin.client import AdminClient
+from mlproctor._admin.resource import unchecked
+from mlproctor._admin.tasks import Installed, UploadRequest
+from mlproctor_catalog.format.folder import TaskFolder
+from mlproctor_cli.output.errors import CommandError
+from mlproctor_controller.schemas import frames
+
+
+def install(admin: AdminClient, folder: TaskFolder) -> Installed:
+    from mlproctor_cli.services.local_grader import admit_here
+
+    admission = folder.admission or admit_here(folder.root).admission
+    if not admission.admitted:
+        raise CommandError(f"{folder.task.id} is not admitted: {'; '.join(admission.problems)}")
+    return admin.tasks.install(folder.task, admission, upload(admin, folder))
+
+
+def upload(admin: AdminClient, folder: TaskFolder) -> str | None:
+    """Gives the grader's acknowledgement, if the task has anything for it."""
+    wanted = unchecked(UploadRequest, files=list(folder.files), answers_sha256=folder.task.answers_sha256)
+    plan = admin.tasks.plan_upload(wanted)
+    admin.tasks.send_files(frames.pack_files(folder.files[sha256] for sha256 in plan.missing))
+    with folder.for_the_grader() as private:
+        inside = os.environ.get("PROCTOR_GRADER_URL")  # within a cluster, the grader has another address
+        return admin.tasks.send_answers(private, plan, inside) if private else None
+
+
+def install_starter(admin: AdminClient, task: str) -> None:
+    from mlproctor_catalog.admission.admit import admit
+    from mlproctor_catalog.builders.starter import starter_folder
+
+    report = admit(starter_folder(task))
+    if not report.admitted or report.folder is None:
+        raise CommandError(f"{task}: {'; '.join(report.problems)}")
+    install(admin, report.folder)
