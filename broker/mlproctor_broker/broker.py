@@ -1,9 +1,8 @@
-"""Takes one evaluation as far as its platform allows right now, and never uploads it twice."""
+"""Takes one evaluation or attempt as far as its platform allows right now, and never uploads it twice."""
 
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from types import ModuleType
 
 import structlog
 
@@ -19,7 +18,6 @@ from mlproctor_broker.platform import (
 )
 from mlproctor_controller.evaluations import deliveries
 from mlproctor_controller.evaluations.deliveries import Delivery
-from mlproctor_controller.experiments import attempt_deliveries
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.tasks import registry
 from mlproctor_scoring.spec import Verdict
@@ -28,11 +26,6 @@ logger = structlog.get_logger()
 
 STOP_SECONDS = 10
 _NO_ADAPTER = Pace(first=0.5, longest_waiting=30, longest_troubled=30, at_once=0)
-
-
-def _rules(subject: str) -> ModuleType:
-    """An attempt travels as an evaluation does, and is kept in rows of its own."""
-    return attempt_deliveries if attempt_deliveries.is_attempt(subject) else deliveries
 
 
 class Broker:
@@ -70,14 +63,14 @@ class Broker:
 
     def _process(self, evaluation_id: str) -> None:
         with self._controller.write() as tx:
-            delivery = _rules(evaluation_id).claim(tx, evaluation_id, self._name)
+            delivery = deliveries.claim(tx, evaluation_id, self._name)
         if delivery is None:
             return
         try:
             with self._turn(delivery) as platform, self._renewing(delivery):
                 verdict = self._pursue(platform, delivery)
         except Rejected as rejected:
-            self._record(_rules(evaluation_id).record_verdict, delivery, rejected.verdict, str(rejected))
+            self._record(deliveries.record_verdict, delivery, rejected.verdict, str(rejected))
         except PlatformError as trouble:
             if not isinstance(trouble, Pending):
                 logger.warning(
@@ -88,11 +81,11 @@ class Broker:
             logger.exception("could not carry an evaluation", run=delivery.run, evaluation=evaluation_id)
             self._put_off(delivery, PlatformError("the broker failed; its log has the cause"))
         else:
-            self._record(_rules(evaluation_id).record_verdict, delivery, verdict)
+            self._record(deliveries.record_verdict, delivery, verdict)
 
     def _put_off(self, delivery: Delivery, trouble: PlatformError) -> None:
         if isinstance(trouble, PermanentError):
-            self._record(_rules(delivery.evaluation).block, delivery, str(trouble))
+            self._record(deliveries.block, delivery, str(trouble))
             return
         pace = (
             self._platforms[delivery.platform].pace if delivery.platform in self._platforms else _NO_ADAPTER
@@ -100,7 +93,7 @@ class Broker:
         longest = pace.longest_waiting if isinstance(trouble, Pending) else pace.longest_troubled
         # On top of Retry-After: coming back the moment that it ends is known not to be enough.
         pause = trouble.retry_after + min(pace.first * 2 ** min(delivery.tries - 1, 20), longest)
-        self._record(_rules(delivery.evaluation).postpone, delivery, str(trouble), pause)
+        self._record(deliveries.postpone, delivery, str(trouble), pause)
 
     def _record(self, rule: Callable[..., None], *arguments: object) -> None:
         with self._controller.write() as tx:
@@ -130,7 +123,7 @@ class Broker:
             while not over.wait(deliveries.LEASE_SECONDS / 4):
                 # If it fails for good, the next step that needs the lease says so.
                 with contextlib.suppress(Exception), self._controller.write() as tx:
-                    _rules(delivery.evaluation).renew(tx, delivery)
+                    deliveries.renew(tx, delivery)
 
         threading.Thread(target=renew, name="renew", daemon=True).start()
         try:
@@ -139,26 +132,16 @@ class Broker:
             over.set()
 
     def _pursue(self, platform: Platform, delivery: Delivery) -> Verdict:
-        submit = (
-            self._submit_attempt if attempt_deliveries.is_attempt(delivery.evaluation) else self._submit_once
-        )
-        return platform.verdict(delivery, delivery.submission_id or submit(platform, delivery))
-
-    def _submit_attempt(self, platform: Platform, delivery: Delivery) -> str:
-        """It needs no intent on record: our grader has no quota, and takes one tag as one submission."""
-        if self._controller.blobs.size(delivery.artifact_sha256) is None:
-            raise PermanentError(
-                f"the artifact {delivery.artifact_sha256} is missing; run `proctor audit check`"
-            )
-        staged = platform.stage(delivery, self._controller.blobs, Notes({}, lambda _: None))
-        submission_id = platform.submit(delivery, staged)
-        self._record(attempt_deliveries.record_submission, delivery, submission_id)
-        return submission_id
+        return platform.verdict(delivery, delivery.submission_id or self._submit_once(platform, delivery))
 
     def _submit_once(self, platform: Platform, delivery: Delivery) -> str:
         notes = Notes(delivery.notes, lambda known: self._record(deliveries.record_notes, delivery, known))
         submission_id = platform.find(delivery, notes) if delivery.intent_at else None
         if submission_id is None:
+            if self._controller.blobs.size(delivery.artifact_sha256) is None:
+                raise PermanentError(
+                    f"the artifact {delivery.artifact_sha256} is missing; run `proctor audit check`"
+                )
             staged = platform.stage(delivery, self._controller.blobs, notes)
             self._record(deliveries.record_intent, delivery, staged.sha256, staged.repairs)
             try:

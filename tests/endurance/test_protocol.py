@@ -23,7 +23,7 @@ from mlproctor_broker.broker import Broker
 from mlproctor_broker.platform import NoEffect, Pace, Pending, PermanentError, PlatformError, Staged
 from mlproctor_controller.audit import integrity
 from mlproctor_controller.errors import Refusal
-from mlproctor_controller.evaluations import submissions
+from mlproctor_controller.evaluations import deliveries, submissions
 from mlproctor_controller.jobs import leases
 from mlproctor_controller.jobs import requests as job_requests
 from mlproctor_controller.lifecycle import begin as begin_rules
@@ -80,12 +80,12 @@ class Platform:
 
     def submit(self, delivery, staged):
         self._fail_if({"away": NoEffect})
-        self.received[delivery.evaluation] += 1
+        self.received[delivery.tag] += 1
         self._fail_if({"reply lost": PlatformError, "broker killed": Killed})
-        return f"sub-{delivery.evaluation}"
+        return f"sub-{delivery.tag}"
 
     def find(self, delivery, notes):
-        return f"sub-{delivery.evaluation}" if self.received[delivery.evaluation] else None
+        return f"sub-{delivery.tag}" if self.received[delivery.tag] else None
 
     def verdict(self, delivery, submission_id):
         if self.mood != "answers":
@@ -128,7 +128,7 @@ class World:
         database = MovableClock(old.settings.database_url)
         database.now = lambda _: self.moment(self.now)
         self.rules.controller = Controller(old.settings, old.queues, database)
-        sweeper.refill_queues(self.rules.controller)
+        self.rules.do(deliveries.republish_all)
 
 
 class Protocol(RuleBasedStateMachine):

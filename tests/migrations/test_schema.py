@@ -4,8 +4,34 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
+from mlproctor_controller.audit import integrity
+from mlproctor_controller.evaluations import deliveries
+from mlproctor_controller.experiments import attempts
 from mlproctor_controller.storage.tables import Table
 from mlproctor_migrations import HEAD, UnknownSchema, configuration
+from mlproctor_scoring.spec import Verdict
+
+ADDED = {
+    "0003": {"runs": "stored_files"},
+    "0004": {
+        "attempts": "platform broker unanswered notes intent_at uploaded_sha256 repairs platform_message settled_at"
+    },
+}
+
+
+def go_back(rules, revision):
+    """Leave the rows as an earlier release would have had them."""
+    statements = [
+        f"ALTER TABLE {table} DROP {column}"
+        for later, tables in ADDED.items()
+        for table, columns in tables.items()
+        for column in columns.split()
+        if later > revision
+    ]
+    with rules.controller.write() as tx:
+        for statement in (*statements, f"UPDATE alembic_version SET version_num = '{revision}'"):
+            tx.session.execute(sa.text(statement))
+    rules.controller.database.close()  # PostgreSQL's connections remember the shapes of their statements
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])
@@ -29,13 +55,29 @@ def test_the_versions_that_older_runs_stored_are_counted_by_the_upgrade(rules):
     run, untouched = rules.begin(), rules.begin()
     for text in "ab":
         rules.write(run, text, "notes/today")
-    for statement in (
-        "ALTER TABLE runs DROP stored_files",
-        "UPDATE alembic_version SET version_num = '0002'",
-    ):
-        rules.do(lambda tx, statement=statement: tx.session.execute(sa.text(statement)))
+    go_back(rules, "0002")
     rules.controller.database.upgrade()
     assert [rules.on(each, lambda _, row: row.stored_files) for each in (run, untouched)] == [3, 0]
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+def test_an_attempt_that_was_on_its_way_at_the_upgrade_is_scored_under_the_tag_that_it_had(rules):
+    run = rules.begin()
+    for text in ("draft", "final"):
+        rules.write(run, text)
+    rules.judge(rules.evaluate(run), "5")
+    rules.finish(run)
+    rules.as_operator(run, attempts.request)
+    rules.sweep()
+    (attempt,) = rules.on(run, attempts.of_run)
+    go_back(rules, "0003")
+    rules.controller.database.upgrade()
+
+    delivery = rules.do(deliveries.claim, attempt.id, "broker")
+    assert (delivery.tag, delivery.platform, delivery.notes) == (f"{attempt.id}-0", "grader", {})
+    rules.do(deliveries.record_verdict, delivery, Verdict(valid=True, raw_score="3"))
+    assert [step.raw_score for step in rules.on(run, attempts.view).steps] == ["3", "5"]
+    assert integrity.check(rules.controller).problems == []
 
 
 def test_a_database_from_a_later_release_is_refused(rules):

@@ -25,8 +25,8 @@ class GraderPlatform:
 
     def stage(self, delivery: Delivery, blobs: Blobs, notes: Notes) -> Staged:
         content = blobs.stream(delivery.artifact_sha256)
-        self._call("PUT", f"/v1/uploads/{delivery.evaluation}/{delivery.artifact_sha256}", content=content)
-        return Staged(delivery.evaluation, delivery.artifact_sha256)
+        self._call("PUT", f"/v1/uploads/{delivery.tag}/{delivery.artifact_sha256}", content=content)
+        return Staged(delivery.tag, delivery.artifact_sha256)
 
     def submit(self, delivery: Delivery, staged: Staged) -> str:
         task = delivery.task
@@ -42,7 +42,7 @@ class GraderPlatform:
         return str(self._call("POST", "/v1/submissions", json=order)["id"])
 
     def find(self, delivery: Delivery, notes: Notes) -> str | None:
-        found = self._call("GET", "/v1/submissions", params={"tag": delivery.evaluation})
+        found = self._call("GET", "/v1/submissions", params={"tag": delivery.tag})
         return found[0]["id"] if found else None
 
     def verdict(self, delivery: Delivery, submission_id: str) -> Verdict:

@@ -1,4 +1,4 @@
-"""Evaluations as a broker sees them: one holder at a time, and the intent on record before any upload."""
+"""Evaluations and attempts as a broker sees them: one holder at a time, and the intent on record before any upload."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +10,10 @@ import sqlalchemy as sa
 from mlproctor.operations import EvaluationState
 from mlproctor_catalog.format.task import Task
 from mlproctor_controller.errors import Code, Refusal
-from mlproctor_controller.evaluations import submissions
+from mlproctor_controller.evaluations import state as evaluation_state
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.storage.tables import Evaluation, Run
+from mlproctor_controller.storage.tables.evaluations import DELIVERABLES, Attempt, Deliverable
 from mlproctor_controller.storage.transaction import Transaction, new_id
 from mlproctor_controller.tasks import registry
 from mlproctor_scoring.spec import Verdict
@@ -25,8 +26,10 @@ SENDING_SECONDS = 60
 
 @dataclass(frozen=True)
 class Delivery:
-    evaluation: str
-    """Also the tag by which the upload is found on the platform."""
+    id: str
+    """Of the evaluation or the attempt."""
+    tag: str
+    """By which the upload is found on the platform."""
     run: str
     lease: str
     platform: str
@@ -49,120 +52,155 @@ def patience(tx: Transaction, task: Task) -> float:
     )
 
 
-def claim(tx: Transaction, evaluation_id: str, broker: str) -> Delivery | None:
+def due(table: type[Deliverable], now: sa.BindParameter[datetime]) -> sa.Select[str]:
+    """Those for `chase`."""
+    return sa.select(table.id).where(*_under_way(table), table.due_at <= now)
+
+
+def chase(tx: Transaction, row_id: str) -> None:
+    run, row = lock(tx, row_id)
+    if row.state.final or row.give_up_at is None or row.due_at > tx.now:
+        return
+    # A broker blocks an evaluation itself after a last try; this is for when no broker comes at all.
+    if row.unanswered and _patience_left(tx, row) <= 0:
+        row.platform_message = "no broker took the evaluation up"
+        evaluation_state.settle(tx, run, row, EvaluationState.BLOCKED)
+    else:
+        evaluation_state.offer(tx, row)
+
+
+def claim(tx: Transaction, row_id: str, broker: str) -> Delivery | None:
     lease = new_id("lease")
-    evaluation = tx.session.scalar(
-        sa.update(Evaluation)
-        .where(
-            Evaluation.id == evaluation_id,
-            Evaluation.state == EvaluationState.PENDING,
-            Evaluation.lease.is_(None),
-        )
-        .values(
-            lease=lease,
-            broker=broker,
-            unanswered=False,
-            due_at=tx.after(LEASE_SECONDS),
-            tries=Evaluation.tries + 1,
-        )
-        .returning(Evaluation)
-    )
-    if evaluation is None:
+    taken = {"lease": lease, "broker": broker, "unanswered": False, "due_at": tx.after(LEASE_SECONDS)}
+    for table in DELIVERABLES:
+        free = sa.update(table).where(table.id == row_id, *_under_way(table), table.lease.is_(None))
+        if row := tx.session.scalar(free.values(**taken, tries=table.tries + 1).returning(table)):
+            break
+    else:
         return None
-    run = tx.session.get_one(Run, evaluation.run_id)
+    run = tx.session.get_one(Run, row.run_id)
     return Delivery(
-        evaluation=evaluation.id,
-        run=evaluation.run_id,
+        id=row.id,
+        tag=row.tag,
+        run=row.run_id,
         lease=lease,
-        platform=evaluation.platform,
+        platform=row.platform,
         task=tx.task(run),
-        artifact_sha256=evaluation.artifact_sha256,
+        artifact_sha256=row.artifact_sha256,
         seed=run.seed,
         claimed_at=tx.now,
-        tries=evaluation.tries,
-        retries=evaluation.retries,
-        notes=dict(evaluation.notes),
-        intent_at=evaluation.intent_at,
-        submission_id=evaluation.submission_id,
+        tries=row.tries,
+        retries=row.retries,
+        notes=dict(row.notes),
+        intent_at=row.intent_at,
+        submission_id=row.submission_id,
     )
 
 
 def renew(tx: Transaction, delivery: Delivery) -> None:
-    _, evaluation = _held(tx, delivery)
-    evaluation.due_at = max(evaluation.due_at, tx.after(LEASE_SECONDS))
+    _, row = _held(tx, delivery)
+    row.due_at = max(row.due_at, tx.after(LEASE_SECONDS))
 
 
 def record_notes(tx: Transaction, delivery: Delivery, notes: Mapping[str, Any]) -> None:
-    _, evaluation = _held(tx, delivery)
-    evaluation.notes = dict(notes)
+    _, row = _held(tx, delivery)
+    row.notes = dict(notes)
 
 
 def record_intent(
     tx: Transaction, delivery: Delivery, staged_sha256: str | None = None, repairs: Sequence[str] = ()
 ) -> None:
-    _, evaluation = _held(tx, delivery)
-    evaluation.uploaded_sha256 = None if staged_sha256 == evaluation.artifact_sha256 else staged_sha256
-    evaluation.repairs = list(repairs)
-    evaluation.intent_at = tx.now
-    evaluation.due_at = tx.after(SENDING_SECONDS)
+    _, row = _held(tx, delivery)
+    row.uploaded_sha256 = None if staged_sha256 == row.artifact_sha256 else staged_sha256
+    row.repairs = list(repairs)
+    row.intent_at = tx.now
+    row.due_at = tx.after(SENDING_SECONDS)
 
 
 def withdraw_intent(tx: Transaction, delivery: Delivery) -> None:
     """This call certainly did nothing. An earlier doubtful one is still looked for before each try."""
-    _, evaluation = _held(tx, delivery)
-    evaluation.intent_at = delivery.intent_at
+    _, row = _held(tx, delivery)
+    row.intent_at = delivery.intent_at
     if delivery.intent_at is None:
-        evaluation.uploaded_sha256 = None
+        row.uploaded_sha256 = None
 
 
 def record_submission(tx: Transaction, delivery: Delivery, submission_id: str) -> None:
-    _, evaluation = _held(tx, delivery)
-    evaluation.submission_id = submission_id
+    _, row = _held(tx, delivery)
+    row.submission_id = submission_id
     # The wait for quota or for a notebook is not taken from the wait for the score.
-    evaluation.tries = 1
-    evaluation.give_up_at = tx.after(patience(tx, delivery.task))
-    evaluation.due_at = tx.after(LEASE_SECONDS)
+    row.tries = 1
+    row.give_up_at = tx.after(patience(tx, delivery.task))
+    row.due_at = tx.after(LEASE_SECONDS)
 
 
 def record_verdict(tx: Transaction, delivery: Delivery, verdict: Verdict, message: str | None = None) -> None:
-    run, evaluation = _held(tx, delivery)
-    evaluation.raw_score = verdict.raw_score
-    evaluation.problems = list(verdict.problems)
-    evaluation.repairs = list(verdict.repairs) or evaluation.repairs
-    evaluation.platform_message = message
-    submissions.settle(
-        tx, run, evaluation, EvaluationState.SCORED if verdict.valid else EvaluationState.INVALID
+    run, row = _held(tx, delivery)
+    row.raw_score = verdict.raw_score
+    row.problems = list(verdict.problems)
+    row.repairs = list(verdict.repairs) or row.repairs
+    row.platform_message = message
+    evaluation_state.settle(
+        tx, run, row, EvaluationState.SCORED if verdict.valid else EvaluationState.INVALID
     )
 
 
 def postpone(tx: Transaction, delivery: Delivery, cause: str, pause: float = 0.5) -> None:
     """Try again after the pause; once patience has run out, the evaluation is blocked."""
-    run, evaluation = _held(tx, delivery)
-    evaluation.platform_message = cause
-    if tx.now >= evaluation.give_up_at:
-        submissions.settle(tx, run, evaluation, EvaluationState.BLOCKED)
+    run, row = _held(tx, delivery)
+    row.platform_message = cause
+    left = _patience_left(tx, row)
+    if left <= 0:
+        evaluation_state.settle(tx, run, row, EvaluationState.BLOCKED)
     else:
-        evaluation.lease = None
-        evaluation.due_at = tx.after(min(pause, (evaluation.give_up_at - tx.now).total_seconds()))
+        row.lease = None
+        row.due_at = tx.after(min(pause, left))
 
 
 def block(tx: Transaction, delivery: Delivery, cause: str) -> None:
-    run, evaluation = _held(tx, delivery)
-    evaluation.platform_message = cause
-    submissions.settle(tx, run, evaluation, EvaluationState.BLOCKED)
+    run, row = _held(tx, delivery)
+    row.platform_message = cause
+    evaluation_state.settle(tx, run, row, EvaluationState.BLOCKED)
 
 
 def release_all(tx: Transaction, broker: str) -> None:
     """A restarted broker holds nothing, so what it had claimed need not wait for the lease to end."""
-    mine = sa.update(Evaluation).where(
-        Evaluation.state == EvaluationState.PENDING, Evaluation.broker == broker
-    )
-    tx.session.execute(mine.values(lease=None, due_at=tx.now))
+    for table in DELIVERABLES:
+        mine = sa.update(table).where(*_under_way(table), table.broker == broker)
+        tx.session.execute(mine.values(lease=None, due_at=tx.now))
 
 
-def _held(tx: Transaction, delivery: Delivery) -> tuple[Run, Evaluation]:
-    run = run_state.lock(tx, delivery.run)
-    evaluation = tx.session.get_one(Evaluation, delivery.evaluation, with_for_update=True)
-    if evaluation.lease != delivery.lease:
+def republish_all(tx: Transaction) -> None:
+    """Have the sweeper publish at once whatever was waiting on a queue, which a restart may have emptied."""
+    for table in DELIVERABLES:
+        unheld = (*_under_way(table), table.lease.is_(None))
+        for platform in tx.session.scalars(sa.select(table.platform).where(*unheld).distinct()).all():
+            waiting = sa.update(table).where(*unheld, table.platform == platform)
+            # Our own absence must not use up our patience with the platform.
+            at_least = tx.after(tx.settings.patience(platform))
+            tx.session.execute(waiting.values(due_at=tx.now, unanswered=False))
+            tx.session.execute(waiting.where(table.give_up_at < at_least).values(give_up_at=at_least))
+
+
+def lock(tx: Transaction, row_id: str) -> tuple[Run, Deliverable]:
+    """Lock its run, and only then read it."""
+    row = tx.session.get(Evaluation, row_id) or tx.session.get_one(Attempt, row_id)
+    run = run_state.lock(tx, row.run_id)
+    tx.session.refresh(row, with_for_update=True)
+    return run, row
+
+
+def _held(tx: Transaction, delivery: Delivery) -> tuple[Run, Deliverable]:
+    run, row = lock(tx, delivery.id)
+    if row.lease != delivery.lease:
         raise Refusal(Code.LEASE_LOST, "another broker has taken this evaluation over")
-    return run, evaluation
+    return run, row
+
+
+def _under_way(table: type[Deliverable]) -> list[sa.ColumnElement[bool]]:
+    """An attempt has no `give_up_at` until it has its turn."""
+    return [table.state == EvaluationState.PENDING, table.give_up_at.is_not(None)]
+
+
+def _patience_left(tx: Transaction, row: Deliverable) -> float:
+    return ((row.give_up_at or tx.now) - tx.now).total_seconds()

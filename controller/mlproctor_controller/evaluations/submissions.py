@@ -1,15 +1,14 @@
 """Submission slots: freezing an artifact, and what its agent may learn of the verdict."""
 
 import sqlalchemy as sa
-from pydantic import JsonValue
 
 from mlproctor import operations as ops
 from mlproctor.operations import EvaluationState
 from mlproctor_catalog.format.protocol import Feedback
 from mlproctor_controller.errors import Code, Refusal, quoted
-from mlproctor_controller.evaluations import validation
+from mlproctor_controller.evaluations import log_fields, validation
+from mlproctor_controller.evaluations import state as evaluation_state
 from mlproctor_controller.log import entries as log_entries
-from mlproctor_controller.queue.celery import BROKER_QUEUE
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.runs import workspaces
 from mlproctor_controller.schemas.worker import Artifact
@@ -18,7 +17,6 @@ from mlproctor_controller.storage.transaction import Transaction, new_id
 from mlproctor_controller.tasks import registry
 from mlproctor_scoring.audit.entries import Kind
 
-REPUBLISH_SECONDS = 10
 _BLOCKED = "the scoring platform gave no verdict, which is not the agent's fault; an operator can retry it"
 
 
@@ -63,57 +61,13 @@ def spend_slot(tx: Transaction, run: Run, artifact: Artifact, *, automatic: bool
         due_at=tx.now,
     )
     tx.add(evaluation)
-    log_entries.append(tx, Kind.ARTIFACT_FROZEN, **frozen_fields(evaluation))
+    log_entries.append(tx, Kind.ARTIFACT_FROZEN, **log_fields.frozen(evaluation))
     if oversize := validation.oversize(artifact):
         evaluation.problems = list(oversize.problems)
-        settle(tx, run, evaluation, EvaluationState.INVALID)
+        evaluation_state.settle(tx, run, evaluation, EvaluationState.INVALID)
     else:
-        offer(tx, evaluation)
+        evaluation_state.offer(tx, evaluation)
     return evaluation
-
-
-def offer(tx: Transaction, evaluation: Evaluation) -> None:
-    evaluation.lease = None
-    evaluation.unanswered = True
-    evaluation.due_at = tx.after(REPUBLISH_SECONDS)
-    tx.publish(BROKER_QUEUE, evaluation.id)
-
-
-def settle(tx: Transaction, run: Run, evaluation: Evaluation, state: EvaluationState) -> None:
-    evaluation.state = state
-    evaluation.settled_at = tx.now
-    evaluation.lease = None
-    log_entries.append(tx, Kind.VERDICT, **verdict_fields(evaluation))
-    tx.log_after_commit("evaluation settled", run=run.id, evaluation=evaluation.id, state=state.value)
-    tx.notify(run)
-
-
-def frozen_fields(evaluation: Evaluation) -> dict[str, JsonValue]:
-    return _subject(evaluation) | {
-        "slot": evaluation.slot,
-        "automatic": evaluation.automatic,
-        "snapshot_sha256": evaluation.snapshot_sha256,
-    }
-
-
-def verdict_fields(evaluation: Evaluation) -> dict[str, JsonValue]:
-    return _subject(evaluation) | {
-        "status": evaluation.state.value,
-        "submission_id": evaluation.submission_id,
-        "uploaded_sha256": evaluation.uploaded_sha256,
-        "raw_score": evaluation.raw_score,
-        "problems": list(evaluation.problems),
-        "repairs": list(evaluation.repairs),
-    }
-
-
-def _subject(evaluation: Evaluation) -> dict[str, JsonValue]:
-    return {
-        "run": evaluation.run_id,
-        "evaluation": evaluation.id,
-        "platform": evaluation.platform,
-        "artifact_sha256": evaluation.artifact_sha256,
-    }
 
 
 def of_run(tx: Transaction, run: Run) -> list[Evaluation]:

@@ -16,7 +16,8 @@ from mlproctor._admin.runs import Attempts, Step
 from mlproctor.operations import EvaluationState, Purpose, RunState
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
-from mlproctor_controller.evaluations import submissions, validation
+from mlproctor_controller.evaluations import deliveries, log_fields, submissions, validation
+from mlproctor_controller.evaluations import state as evaluation_state
 from mlproctor_controller.experiments import declarations
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.runs import state as run_state
@@ -24,14 +25,27 @@ from mlproctor_controller.schemas.worker import Artifact
 from mlproctor_controller.storage.tables import ArtifactVersion, Evaluation, Experiment, ExperimentState, Run
 from mlproctor_controller.storage.tables.evaluations import Attempt
 from mlproctor_controller.storage.transaction import Transaction, new_id
+from mlproctor_controller.tasks import registry
 from mlproctor_scoring.audit.entries import Kind
 from mlproctor_scoring.spec import Direction, Track
 
-ID_PREFIX = "attempt"
 MOST_PER_RUN = 100
 UNSCORED: Literal["unscored"] = "unscored"
 _UNFINISHED = "the run is not finished; its attempts are scored afterwards, so that its agent learns nothing"
 _NO_VERDICT = "there is no verdict, which is not the agent's fault"
+
+_PENDING = Attempt.state == EvaluationState.PENDING
+_IN_HAND = sa.select(Attempt.id).where(_PENDING, Attempt.give_up_at.is_not(None)).correlate(None)
+_EVALUATING = sa.exists().where(
+    Evaluation.state == EvaluationState.PENDING, Evaluation.platform == registry.GRADER
+)
+NEXT = (
+    sa.select(Attempt.id)
+    .where(_PENDING, Attempt.give_up_at.is_(None), ~_IN_HAND.exists(), ~_EVALUATING)
+    .order_by(Attempt.position, Attempt.step)
+    .limit(1)
+)
+"""Attempts go one at a time, and one begins only while no evaluation awaits the grader."""
 
 
 def request(tx: Transaction, caller: Caller, run: Run) -> None:
@@ -41,23 +55,38 @@ def request(tx: Transaction, caller: Caller, run: Run) -> None:
     known = of_run(tx, run)
     asked = [each for each in known if each.state is EvaluationState.BLOCKED]
     for each in asked:
-        each.state, each.retries, each.tries = EvaluationState.PENDING, each.retries + 1, 0
-        each.submission_id = each.give_up_at = None
+        evaluation_state.reopen(each)
+        each.submission_id = each.intent_at = each.give_up_at = None
     wanted = {} if known else _chosen(tx, run)
     fresh = [
-        Attempt(id=new_id(ID_PREFIX), run_id=run.id, step=step, artifact_sha256=each.sha256, due_at=tx.now)
+        Attempt(
+            id=new_id("attempt"),
+            run_id=run.id,
+            platform=registry.GRADER,
+            step=step,
+            artifact_sha256=each.sha256,
+            due_at=tx.now,
+        )
         for step, each in wanted.items()
     ]
     if not (asked or fresh):
         return
-    listed: list[JsonValue] = [requested_fields(each) for each in (*asked, *fresh)]
+    listed: list[JsonValue] = [log_fields.requested(each) for each in (*asked, *fresh)]
     position = log_entries.append(tx, Kind.ATTEMPTS_REQUESTED, run=run.id, by=caller.name, attempts=listed)
     for each in fresh:
         each.position = position
         tx.add(each)
         if oversize := validation.oversize(wanted[each.step]):
             each.problems = list(oversize.problems)
-            settle(tx, each, EvaluationState.INVALID)
+            evaluation_state.settle(tx, run, each, EvaluationState.INVALID)
+
+
+def begin(tx: Transaction, attempt_id: str) -> None:
+    """Give an attempt its turn. From here on it travels as an evaluation does."""
+    run, attempt = deliveries.lock(tx, attempt_id)
+    if not attempt.state.final and attempt.give_up_at is None:
+        attempt.give_up_at = tx.after(deliveries.patience(tx, tx.task(run)))
+        evaluation_state.offer(tx, attempt)
 
 
 def runs_to_score(tx: Transaction, experiment: Experiment) -> list[str]:
@@ -68,23 +97,6 @@ def runs_to_score(tx: Transaction, experiment: Experiment) -> list[str]:
     if all(faults.values()):
         raise Refusal(Code.CONFLICT, next(filter(None, faults.values()), "the experiment has no runs"))
     return [run for run, fault in faults.items() if not fault]
-
-
-def settle(tx: Transaction, attempt: Attempt, state: EvaluationState) -> None:
-    attempt.state, attempt.lease = state, None
-    log_entries.append(tx, Kind.ATTEMPT_SCORED, run=attempt.run_id, **verdict_fields(attempt))
-
-
-def requested_fields(attempt: Attempt) -> dict[str, JsonValue]:
-    return {"attempt": attempt.id, "step": attempt.step, "artifact_sha256": attempt.artifact_sha256}
-
-
-def verdict_fields(attempt: Attempt) -> dict[str, JsonValue]:
-    return requested_fields(attempt) | {
-        "status": attempt.state.value,
-        "raw_score": attempt.raw_score,
-        "problems": list(attempt.problems),
-    }
 
 
 def of_run(tx: Transaction, run: Run) -> list[Attempt]:

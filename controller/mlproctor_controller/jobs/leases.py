@@ -8,7 +8,7 @@ from mlproctor.operations import Area, JobState, StopReason
 from mlproctor_controller import limits
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
-from mlproctor_controller.jobs import requests as job_requests
+from mlproctor_controller.jobs import state as job_state
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.runs import workspaces
 from mlproctor_controller.schemas.worker import (
@@ -102,17 +102,14 @@ def commit(tx: Transaction, caller: Caller, job_id: str, report: Commit) -> None
     _keep_output(tx, job, report.output)
     allowed = (run.deadline - (job.started_at or tx.now)).total_seconds()
     workspaces.merge(tx, run, job, report.changes, in_time=job.wall_seconds <= allowed + KILL_GRACE_SECONDS)
-    job_requests.end(tx, run, job, _cause(tx, run, job, report.code))
+    job_state.end(tx, run, job, _cause(tx, run, job, report.code))
     _charge(tx, run, job)
-    if job.number < run.job_count:
-        job_requests.offer_next(tx, run)
 
 
 def lose(tx: Transaction, run: Run, job: Job) -> None:
     """With its lease gone, the job's worker can commit nothing, should it come back."""
     job.lease = None
-    job_requests.end(tx, run, job, JobCode.WORKER_LOST)
-    job_requests.offer_next(tx, run)
+    job_state.end(tx, run, job, JobCode.WORKER_LOST)
 
 
 def found(tx: Transaction, caller: Caller, job_id: str) -> tuple[Run, Job]:

@@ -7,27 +7,21 @@ from mlproctor.operations import JobState
 from mlproctor_catalog.format.task import Task
 from mlproctor_controller import limits
 from mlproctor_controller.errors import Code, Refusal, quoted
+from mlproctor_controller.jobs import state as job_state
 from mlproctor_controller.queue.celery import job_queue
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.schemas.worker import JobCode
 from mlproctor_controller.storage.tables import Job, JobOutput, Node, Run
 from mlproctor_controller.storage.transaction import Transaction, new_id
 
-TICKET_SECONDS = 1  # after this long, a waiting job's ticket may have been lost
 _WORKER_MEMORY_SECONDS = 900
 _DEFAULT_RUNTIME = "python-cpu"
 
 # Building a statement costs several times what running it does, so those that every job needs are built once.
-_OF_RUN = Job.run_id == sa.bindparam("run")
-_IS_UNENDED = Job.state.in_(
-    [sa.literal(state, Job.state.type) for state in (JobState.QUEUED, JobState.RUNNING)]
-)
-# "+ 0" keeps SQLite off the index by number, along which it would walk through every ended job.
-_UNENDED = sa.select(Job).where(_OF_RUN, _IS_UNENDED).order_by(Job.number + 0)
-_FIRST_UNENDED = _UNENDED.limit(sa.bindparam("most"))
-_UNENDED_COUNTS = sa.select(Job.state, sa.func.count()).where(_OF_RUN, _IS_UNENDED).group_by(Job.state)
 _BY_ID = sa.select(Job).where(Job.id == sa.bindparam("job"))
-_BY_REQUEST = sa.select(Job).where(_OF_RUN, Job.request_id == sa.bindparam("request"))
+_BY_REQUEST = sa.select(Job).where(
+    Job.run_id == sa.bindparam("run"), Job.request_id == sa.bindparam("request")
+)
 _OUTPUT = sa.select(JobOutput.stdout, JobOutput.stderr).where(JobOutput.job_id == sa.bindparam("job"))
 
 _EXPLANATIONS = {
@@ -52,7 +46,7 @@ def start(tx: Transaction, run: Run, request: ops.StartJob) -> Job:
         return earlier
     run_state.require_open(tx, run)
     _require_runnable(request.argv)
-    ahead = dict(tx.session.execute(_UNENDED_COUNTS, {"run": run.id}).all())
+    ahead = job_state.count_unended(tx, run)
     _require_room(run, ahead.get(JobState.QUEUED, 0))
     seconds = run_state.seconds_left(tx, run)
     if request.gpu:
@@ -73,9 +67,7 @@ def start(tx: Transaction, run: Run, request: ops.StartJob) -> Job:
         created_at=tx.now,
         runtime=runtime_of(tx.task(run)),
     )
-    if not ahead:
-        _offer(tx, job)
-    tx.add(job)
+    job_state.enqueue(tx, job, is_next=not ahead)
     return job
 
 
@@ -95,39 +87,11 @@ def cancel(tx: Transaction, run: Run, job_id: str) -> Job:
     """A running job ends when its worker has stopped it and committed what it wrote."""
     job = find(tx, run, job_id)
     if job.state is JobState.QUEUED:
-        end(tx, run, job, JobCode.CANCELLED)
-        offer_next(tx, run)
+        job_state.end(tx, run, job, JobCode.CANCELLED)
     elif job.state is JobState.RUNNING:
         job.cancel_requested = True
         tx.notify(run)  # its worker waits for orders
     return job
-
-
-def unended(tx: Transaction, run: Run, most: int | None = None) -> list[Job]:
-    query = _UNENDED if most is None else _FIRST_UNENDED
-    return list(tx.session.scalars(query, {"run": run.id, "most": most}))
-
-
-def offer_next(tx: Transaction, run: Run) -> None:
-    """Only a run's first unended job is ever on a queue."""
-    for job in unended(tx, run, 1):
-        if job.state is JobState.QUEUED and job.due_at is None:
-            _offer(tx, job)
-
-
-def _offer(tx: Transaction, job: Job) -> None:
-    job.due_at = tx.after(TICKET_SECONDS)
-    tx.publish(job.queue, job.id)
-
-
-def end(tx: Transaction, run: Run, job: Job, code: JobCode | None) -> None:
-    exited = JobState.SUCCEEDED if job.exit_code == 0 else JobState.FAILED
-    job.state = code.state if code else exited
-    job.code = code
-    job.ended_at = tx.now
-    job.due_at = None
-    tx.log_after_commit("job ended", run=run.id, job=job.id, state=job.state.value, code=code and code.value)
-    tx.notify(run)
 
 
 def view(tx: Transaction, job: Job) -> ops.JobReply:

@@ -10,7 +10,6 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.orm.attributes import set_committed_value
 
 from mlproctor._admin.pools import Gpu
 from mlproctor.operations import Hardware, JobState
@@ -18,7 +17,7 @@ from mlproctor_controller import limits
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.jobs import leases
-from mlproctor_controller.jobs import requests as job_requests
+from mlproctor_controller.jobs import state as job_state
 from mlproctor_controller.jobs import workers as known_workers
 from mlproctor_controller.runs import quotas
 from mlproctor_controller.runs import state as run_state
@@ -37,7 +36,6 @@ _TICKET = sa.select(Job.queue, Job.gpu, Run.pool).join(Run).where(Job.id == sa.b
 _TAKE_TURN = sa.update(Lock).where(Lock.name == "claim").values(value=Lock.value + 1).returning(Lock.value)
 _UNDER_LEASE = sa.select(Job.id).where(_RUNNING, Job.lease == sa.bindparam("lease"))
 _NODE = sa.select(Node.report, Node.draining).where(Node.name == sa.bindparam("node"))
-_START = sa.update(Job).where(Job.id == sa.bindparam("job"), Job.state == JobState.QUEUED).returning(Job.id)
 _SERVE = sa.update(Team).where(Team.name == sa.bindparam("team"))
 _OVERDUE_QUEUES = sa.select(Job.queue).where(*_WAITING, Job.due_at <= _NOW).distinct()
 
@@ -172,15 +170,12 @@ def _start(
 ) -> Assignment | None:
     runtime = node.runtime_called(job.runtime)
     if runtime is None:
-        job.started_at = tx.now  # Its turn had come, so its loss decides who is blamed for the run.
-        job_requests.end(tx, run, job, JobCode.RUNTIME_MISSING)
-        job_requests.offer_next(tx, run)
+        job_state.end(tx, run, job, JobCode.RUNTIME_MISSING)
         return None
     if job.gpu:
         job.seconds = min(job.seconds, run_state.gpu_seconds_left(tx, run))
         if job.seconds <= 0:
-            job_requests.end(tx, run, job, JobCode.GPU_UNAVAILABLE)
-            job_requests.offer_next(tx, run)
+            job_state.end(tx, run, job, JobCode.GPU_UNAVAILABLE)
             return None
     device = next((each for each in devices if each.memory_mib >= job.gpu_memory_mib), None)
     budget = tx.task(run).budget
@@ -190,22 +185,11 @@ def _start(
         memory_bytes=min(node.hardware.memory_bytes, budget.memory_mib * limits.MIB),
         gpu=device.model if device else None,
     )
-    started = {
-        "state": JobState.RUNNING,
-        "lease": lease,
-        "node": node.name,
-        "gpu_uuid": device.uuid if device else None,
-        "started_at": tx.now,
-        "due_at": tx.after(tx.settings.lease_seconds),
-        "base_version": run.workspace_version,
-        "conditions": {
-            "hardware": granted.model_dump(),
-            "runtime": runtime.model_dump(),
-            **node.model_dump(include={"sandbox", "unenforced"}),
-        },
+    conditions = {
+        "hardware": granted.model_dump(),
+        "runtime": runtime.model_dump(),
+        **node.model_dump(include={"sandbox", "unenforced"}),
     }
-    tx.session.connection().execute(_START, {"job": job.id, **started}).one()
-    for name, value in started.items():
-        set_committed_value(job, name, value)
-    tx.log_after_commit("job started", run=run.id, job=job.id, node=node.name)
+    gpu_uuid = device.uuid if device else None
+    job_state.start(tx, run, job, lease=lease, node=node.name, gpu_uuid=gpu_uuid, conditions=conditions)
     return leases.assignment(tx, run, job)

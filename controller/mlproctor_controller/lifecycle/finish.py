@@ -6,7 +6,7 @@ from mlproctor.operations import JobState, RunState, StopReason
 from mlproctor_catalog.format.task import Task
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.evaluations import submissions, validation
-from mlproctor_controller.jobs import requests as job_requests
+from mlproctor_controller.jobs import state as job_state
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.results import compute, infra_failures
 from mlproctor_controller.runs import state as run_state
@@ -27,16 +27,11 @@ def close(tx: Transaction, run: Run, reason: StopReason) -> None:
     """Repeatable. A running job's worker is told to stop it."""
     if run.state is not RunState.ACTIVE:
         return
-    run.stop_reason = run_state.phase(run, tx.now)[1] or reason
-    run.state = RunState.FINALIZING
-    run.closed_at = min(tx.now, run.deadline)
-    for place, job in enumerate(job_requests.unended(tx, run)):
-        if job.state is JobState.QUEUED and place == 0 and infra_failures.pool_is_unwell(tx, run):
-            job.started_at = tx.now  # Its turn had come, so its loss decides who is blamed for the run.
-            job_requests.end(tx, run, job, JobCode.NODE_FAULT)
-        elif job.state is JobState.QUEUED:
-            job_requests.end(tx, run, job, JobCode.CANCELLED)
-    tx.notify(run)
+    run_state.close(tx, run, reason)
+    for place, job in enumerate(job_state.unended(tx, run)):
+        if job.state is JobState.QUEUED:
+            is_our_fault = place == 0 and infra_failures.pool_is_unwell(tx, run)
+            job_state.end(tx, run, job, JobCode.NODE_FAULT if is_our_fault else JobCode.CANCELLED)
 
 
 def cancel(tx: Transaction, caller: Caller, run: Run) -> None:
@@ -52,7 +47,7 @@ def advance(controller: Controller, run_id: str) -> None:
         return  # Sealed without that refusal, the run would be blamed for our disk.
     with controller.read() as tx:
         run = tx.session.get_one(Run, run_id)
-        if run.state is not RunState.FINALIZING or job_requests.unended(tx, run, 1):
+        if run.state is not RunState.FINALIZING or job_state.unended(tx, run, 1):
             return
         wanted = run.submissions_left and not run.final_submission_done
         history = workspaces.artifact_history(tx, run) if wanted else []

@@ -1,11 +1,13 @@
 """An operator's retry of blocked evaluations, which reopens a finished run's result."""
 
-from mlproctor.operations import EvaluationState, RunState
+from mlproctor.operations import EvaluationState
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.evaluations import deliveries, submissions
+from mlproctor_controller.evaluations import state as evaluation_state
 from mlproctor_controller.experiments import declarations
 from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.storage.tables import Run
 from mlproctor_controller.storage.transaction import Transaction
 
@@ -17,14 +19,8 @@ def retry_blocked(tx: Transaction, caller: Caller, run: Run) -> None:
         raise Refusal(Code.CONFLICT, "the run has no blocked evaluation, so there is nothing to retry")
     declarations.require_retryable(tx, run)
     for evaluation in blocked:
-        evaluation.state = EvaluationState.PENDING
-        evaluation.settled_at = None
-        evaluation.tries = 0
-        evaluation.retries += 1
+        evaluation_state.reopen(evaluation)
         evaluation.give_up_at = tx.after(deliveries.patience(tx, tx.task(run)))
-        submissions.offer(tx, evaluation)
+        evaluation_state.offer(tx, evaluation)
         log_entries.intervention(tx, caller.name, "retry_evaluation", run=run.id, evaluation=evaluation.id)
-    if run.state is RunState.FINISHED:
-        run.state = RunState.FINALIZING
-        run.result_position = None
-    tx.notify(run)
+    run_state.reopen_result(tx, run)

@@ -8,14 +8,16 @@ import sqlalchemy as sa
 import structlog
 
 from mlproctor.operations import EvaluationState, JobState, RunState, StopReason
-from mlproctor_controller.evaluations import submissions
-from mlproctor_controller.experiments import attempt_deliveries
+from mlproctor_controller.evaluations import deliveries
+from mlproctor_controller.experiments import attempts
 from mlproctor_controller.jobs import leases, scheduling
+from mlproctor_controller.jobs import state as job_state
 from mlproctor_controller.lifecycle import finish
 from mlproctor_controller.maintenance import gc
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.storage.context import Change, Controller
 from mlproctor_controller.storage.tables import Evaluation, Job, Run
+from mlproctor_controller.storage.tables.evaluations import DELIVERABLES
 from mlproctor_controller.storage.transaction import Transaction
 
 logger = structlog.get_logger()
@@ -26,21 +28,19 @@ _OUTAGES = (OSError, sa.exc.OperationalError)  # storage is full or away, and ma
 _OUTAGE_SECONDS = 5
 _MOST = 200
 _NOW = sa.bindparam("now", type_=Run.deadline.type)
-_UNENDED = (JobState.QUEUED, JobState.RUNNING)
 _PENDING = Evaluation.state == EvaluationState.PENDING
 
 _PAST_DEADLINE = sa.select(Run.id).where(Run.state == RunState.ACTIVE, Run.deadline <= _NOW).limit(_MOST)
 _LAPSED_JOBS = sa.select(Job.id).where(Job.state == JobState.RUNNING, Job.due_at <= _NOW).limit(_MOST)
-_DUE_EVALUATIONS = sa.select(Evaluation.id).where(_PENDING, Evaluation.due_at <= _NOW).limit(_MOST)
 _READY_TO_ADVANCE = sa.select(Run.id).where(
     Run.state == RunState.FINALIZING,
-    ~sa.exists().where(Job.run_id == Run.id, Job.state.in_(_UNENDED)),
+    ~sa.exists().where(Job.run_id == Run.id, job_state.IS_UNENDED),
     ~sa.and_(Run.final_submission_done, sa.exists().where(Evaluation.run_id == Run.id, _PENDING)),
 )
 
 
 def sweep(controller: Controller) -> list[str]:
-    """One pass. Returns the closed runs that `closing.advance` can take further."""
+    """One pass. Returns the closed runs that `finish.advance` can take further."""
     with controller.read() as tx:
         due = [
             (step, subject)
@@ -78,39 +78,12 @@ def _lose_job(tx: Transaction, job_id: str) -> None:
         leases.lose(tx, run, job)
 
 
-def _chase_evaluation(tx: Transaction, evaluation_id: str) -> None:
-    run = run_state.lock(tx, tx.session.get_one(Evaluation, evaluation_id).run_id)
-    evaluation = tx.session.get_one(Evaluation, evaluation_id, with_for_update=True, populate_existing=True)
-    if evaluation.state.final or evaluation.due_at > tx.now:
-        return
-    # A broker blocks an evaluation itself after a last try; this is for when no broker comes at all.
-    if evaluation.unanswered and evaluation.give_up_at <= tx.now:
-        evaluation.platform_message = "no broker took the evaluation up"
-        submissions.settle(tx, run, evaluation, EvaluationState.BLOCKED)
-    else:
-        submissions.offer(tx, evaluation)
-
-
 _STEPS: list[tuple[sa.Select[str], Callable[[Transaction, str], None]]] = [
     (_PAST_DEADLINE, _close),
     (_LAPSED_JOBS, _lose_job),
-    (_DUE_EVALUATIONS, _chase_evaluation),
-    (attempt_deliveries.DUE, attempt_deliveries.offer),
-    (attempt_deliveries.NEXT, attempt_deliveries.offer),
+    *((deliveries.due(table, _NOW).limit(_MOST), deliveries.chase) for table in DELIVERABLES),
+    (attempts.NEXT, attempts.begin),
 ]
-
-
-def refill_queues(controller: Controller) -> None:
-    """Publish at once the evaluations that were waiting on a queue, which a restart may have emptied."""
-    with controller.write() as tx:
-        for platform in tx.session.scalars(sa.select(Evaluation.platform).where(_PENDING).distinct()).all():
-            waiting = sa.update(Evaluation).where(
-                _PENDING, Evaluation.lease.is_(None), Evaluation.platform == platform
-            )
-            # Our own absence must not use up our patience with the platform.
-            patience = tx.after(tx.settings.patience(platform))
-            tx.session.execute(waiting.values(due_at=tx.now, unanswered=False))
-            tx.session.execute(waiting.where(Evaluation.give_up_at < patience).values(give_up_at=patience))
 
 
 class Sweeper:
@@ -130,7 +103,8 @@ class Sweeper:
         self._advancing: set[str] = set()
 
     def start(self) -> None:
-        refill_queues(self._controller)
+        with self._controller.write() as tx:
+            deliveries.republish_all(tx)
         self._controller.watchers.append(self._notice)
         # Not waited for at the stop: a collection can be cut short at any point.
         threading.Thread(target=self._collect, name="collector", daemon=True).start()

@@ -8,11 +8,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from mlproctor.operations import EntryType, EvaluationState, JobState, RunState
+from mlproctor.operations import EntryType, EvaluationState, JobState
 from mlproctor.results import Blame
 from mlproctor_catalog.format.grading import UNISOLATED
 from mlproctor_controller import limits
 from mlproctor_controller.evaluations import submissions
+from mlproctor_controller.jobs import state as job_state
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.log import signing
 from mlproctor_controller.results import benchmarks, infra_failures
@@ -34,14 +35,9 @@ def fix(tx: Transaction, run: Run) -> None:
     entry = worked_out(tx, run)
     if corrected := current(tx, run):
         entry = entry.model_copy(update={"finished_at": corrected.finished_at})
-    run.state = RunState.FINISHED
-    run.result_position = log_entries.record(tx, entry)
-    tx.add(
-        RunResult(
-            position=run.result_position, run_id=run.id, snapshot_sha256=entry.snapshot_sha256, at=tx.now
-        )
-    )
-    tx.notify(run)
+    position = log_entries.record(tx, entry)
+    run_state.finish(tx, run, position)
+    tx.add(RunResult(position=position, run_id=run.id, snapshot_sha256=entry.snapshot_sha256, at=tx.now))
     tx.log_after_commit("run finished", run=run.id, status=entry.status.value, score=entry.score)
 
 
@@ -145,9 +141,9 @@ def _status(tx: Transaction, run: Run, attempts: list[Evaluation]) -> tuple[RunS
 
 
 def _last_job_was_lost(tx: Transaction, run: Run) -> bool:
-    """Of those that started: one that was still queued behind it says nothing."""
-    started = sa.select(Job.state).where(Job.run_id == run.id, Job.started_at.is_not(None))
-    return tx.session.scalar(started.order_by(Job.number.desc()).limit(1)) is JobState.LOST
+    """One that was still queued behind it says nothing."""
+    states = sa.select(Job.state).where(Job.run_id == run.id, job_state.HAD_ITS_TURN)
+    return tx.session.scalar(states.order_by(Job.number.desc()).limit(1)) is JobState.LOST
 
 
 def _standing(attempts: list[Evaluation], direction: Direction) -> Evaluation:

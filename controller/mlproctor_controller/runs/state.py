@@ -119,6 +119,28 @@ def revised(tx: Transaction, seen: Mapping[str, int]) -> dict[str, int]:
     return {run: now for run, now in connection.execute(_REVISIONS, named).all() if now != seen[run]}
 
 
+def close(tx: Transaction, run: Run, reason: StopReason) -> None:
+    """Past the deadline, that is the reason and the time, whoever comes to close the run."""
+    run.stop_reason = phase(run, tx.now)[1] or reason
+    run.state = RunState.FINALIZING
+    run.closed_at = min(tx.now, run.deadline)
+    tx.notify(run)
+
+
+def finish(tx: Transaction, run: Run, result_position: int) -> None:
+    run.state = RunState.FINISHED
+    run.result_position = result_position
+    tx.notify(run)
+
+
+def reopen_result(tx: Transaction, run: Run) -> None:
+    """The run stays closed to its agent, and is finished again once its evaluations are final."""
+    if run.state is RunState.FINISHED:
+        run.state = RunState.FINALIZING
+        run.result_position = None
+    tx.notify(run)
+
+
 def phase(run: Run, now: datetime) -> tuple[RunState, StopReason | None]:
     """A run is closed from the instant of its deadline, whether or not the sweeper has come by."""
     if run.state is RunState.ACTIVE and now >= run.deadline:

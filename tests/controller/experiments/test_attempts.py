@@ -9,7 +9,7 @@ from mlproctor_broker.platforms.grader import GraderPlatform
 from mlproctor_controller.audit import integrity
 from mlproctor_controller.errors import Refusal
 from mlproctor_controller.evaluations import deliveries
-from mlproctor_controller.experiments import attempt_deliveries, attempts, totals
+from mlproctor_controller.experiments import attempts, totals
 from mlproctor_controller.maintenance import gc
 from mlproctor_controller.storage.tables import Role
 from mlproctor_scoring.spec import Verdict
@@ -34,13 +34,13 @@ def with_drafts(rules, task, *drafts, final="5", **options):
 def offered(rules):
     rules.published.clear()
     rules.sweep()
-    return [subject for _, subject in rules.published if attempt_deliveries.is_attempt(subject)]
+    return [subject for _, subject in rules.published if subject.startswith("attempt_")]
 
 
 def score_next(rules, raw_score):
     (attempt,) = offered(rules)
-    delivery = rules.do(attempt_deliveries.claim, attempt, "broker")
-    rules.do(attempt_deliveries.record_verdict, delivery, Verdict(valid=True, raw_score=raw_score))
+    delivery = rules.do(deliveries.claim, attempt, "broker")
+    rules.do(deliveries.record_verdict, delivery, Verdict(valid=True, raw_score=raw_score))
 
 
 def states(rules, run):
@@ -86,12 +86,12 @@ def test_an_attempt_outlives_its_broker_and_is_blocked_in_the_end_until_it_is_as
     run = with_drafts(rules, rules.new_task(), "a")
     rules.as_operator(run, attempts.request)
     (attempt,) = offered(rules)
-    lost = rules.do(attempt_deliveries.claim, attempt, "broker")
-    assert rules.do(attempt_deliveries.claim, attempt, "another") is None
+    lost = rules.do(deliveries.claim, attempt, "broker")
+    assert rules.do(deliveries.claim, attempt, "another") is None
     rules.pass_time(deliveries.LEASE_SECONDS + 1)
     assert offered(rules) == [attempt]
-    with pytest.raises(Refusal, match="taken this attempt over"):
-        rules.do(attempt_deliveries.record_verdict, lost, Verdict(valid=True, raw_score="0"))
+    with pytest.raises(Refusal, match="taken this evaluation over"):
+        rules.do(deliveries.record_verdict, lost, Verdict(valid=True, raw_score="0"))
     rules.pass_time(3600)
     assert (offered(rules), states(rules, run)) == ([], ["blocked", "scored"])
     rules.as_operator(run, attempts.request)

@@ -1,7 +1,7 @@
 import pytest
 
 from mlproctor_controller.evaluations import deliveries, validation
-from mlproctor_controller.lifecycle import finish, sweeper
+from mlproctor_controller.lifecycle import finish
 from mlproctor_controller.lifecycle.retry import retry_blocked
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.schemas.worker import JobCode
@@ -279,7 +279,7 @@ def test_our_own_absence_does_not_block_an_evaluation(rules):
     rules.write(run, submission())
     evaluation = rules.evaluate(run)
     rules.pass_time(4000)
-    sweeper.refill_queues(rules.controller)
+    rules.do(deliveries.republish_all)
     rules.sweep()
     rules.do(deliveries.postpone, rules.do(deliveries.claim, evaluation.id, "broker"), "still scoring")
     assert rules.evaluations(run)[0].state == "pending"

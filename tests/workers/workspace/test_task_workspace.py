@@ -77,7 +77,8 @@ def test_a_runtime_that_vanishes_is_our_fault(rules):
     job = rules.queue_job(run)
     offer(rules, "node")
     assert rules.claim(job) is None
-    assert (rules.job(run, job).state, rules.job(run, job).code) == ("lost", "runtime_missing")
+    lost = rules.job(run, job)
+    assert (lost.state, lost.code, lost.started_at) == ("lost", "runtime_missing", None)
     assert rules.finish(run).status == "infra_failure"
 
 

@@ -60,7 +60,7 @@ class KagglePlatform:
             with parcel() as made:
                 return Staged(submissions.upload(made.file, made.name), made.sha256, made.repairs)
         order = Order(
-            tag=delivery.evaluation,
+            tag=delivery.tag,
             competition=submissions.competition,
             data_names=sorted({file.path.partition("/")[0] for file in delivery.task.data}),
             seed=delivery.seed,
@@ -77,16 +77,16 @@ class KagglePlatform:
     def submit(self, delivery: Delivery, staged: Staged) -> str:
         submissions = self._submissions(delivery)
         if delivery.task.kind is not SubmissionKind.CODE:
-            return submissions.create(delivery.evaluation, staged.handle)
+            return submissions.create(delivery.tag, staged.handle)
         owner, slug, version = staged.handle.split("/")
         return submissions.create_from_notebook(
-            delivery.evaluation, slug, int(version), owner=owner, output=launcher.OUTPUT
+            delivery.tag, slug, int(version), owner=owner, output=launcher.OUTPUT
         )
 
     def find(self, delivery: Delivery, notes: Notes) -> str | None:
         """The list can lag, so its silence counts only after a while, and only if Kaggle's own count agrees."""
         assert delivery.intent_at is not None
-        submissions, tag = self._submissions(delivery), delivery.evaluation
+        submissions, tag = self._submissions(delivery), delivery.tag
         left = (
             self._settings.kaggle_doubt_seconds - (delivery.claimed_at - delivery.intent_at).total_seconds()
         )

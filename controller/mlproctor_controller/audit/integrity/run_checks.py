@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from mlproctor.operations import RunState
 from mlproctor_controller.audit.integrity.findings import Findings, as_far_as
-from mlproctor_controller.evaluations import submissions
+from mlproctor_controller.evaluations import log_fields, submissions
 from mlproctor_controller.experiments import attempts
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.results import compute
@@ -76,9 +76,9 @@ def _check_evaluations(
         {"evaluations": list(logged), "submissions_left": tx.task(run).budget.submissions - len(logged)},
     )
     for each in stored:
-        facts = submissions.frozen_fields(each) | {"status": each.state.value}
+        facts = log_fields.frozen(each) | {"status": each.state.value}
         if each.state.final:
-            facts |= submissions.verdict_fields(each)
+            facts |= log_fields.verdict(each)[1]
         entry = logged.get(each.id, {})
         findings.compare(f"{subject}, submission {each.slot}", as_far_as(facts, entry), entry)
 
@@ -97,7 +97,7 @@ def _check_attempts(
     stored = attempts.of_run(tx, run)
     findings.compare(subject, {"attempts": [each.id for each in stored]}, {"attempts": list(logged)})
     for row in stored:
-        facts = attempts.verdict_fields(row) | {"position": row.position}
+        facts = log_fields.verdict(row)[1] | {"position": row.position}
         findings.compare(f"{subject}, attempt {row.step}", facts, logged.get(row.id, {}))
 
 

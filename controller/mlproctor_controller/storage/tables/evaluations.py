@@ -10,7 +10,36 @@ from mlproctor.operations import EvaluationState
 from mlproctor_controller.storage.tables.columns import Table
 
 
-class Evaluation(Table):
+class _Delivered(Table):
+    """The columns with which a broker carries an artifact to its platform."""
+
+    __abstract__ = True
+
+    platform: Mapped[str]
+    due_at: Mapped[datetime]
+    """When the sweeper is next to publish it: after a pause, a lost message or a broker's lease."""
+    state: Mapped[EvaluationState] = mapped_column(default=EvaluationState.PENDING)
+    lease: Mapped[str | None] = mapped_column(default=None)
+    broker: Mapped[str | None] = mapped_column(default=None)
+    unanswered: Mapped[bool] = mapped_column(default=False)
+    """It was published, and no broker has claimed it since."""
+    tries: Mapped[int] = mapped_column(default=0)
+    retries: Mapped[int] = mapped_column(default=0)
+    """How often it was asked for again, after it was blocked."""
+    notes: Mapped[dict[str, Any]] = mapped_column(default_factory=dict)
+    """The adapter's own, on the steps that come before the submission."""
+    intent_at: Mapped[datetime | None] = mapped_column(default=None)
+    """Committed before the upload, so that a broker which finds it set looks before it sends."""
+    uploaded_sha256: Mapped[str | None] = mapped_column(default=None)
+    """Of what was sent in the artifact's place: a repaired or a zipped copy."""
+    raw_score: Mapped[str | None] = mapped_column(default=None)
+    problems: Mapped[list[str]] = mapped_column(default_factory=list)
+    repairs: Mapped[list[str]] = mapped_column(default_factory=list)
+    platform_message: Mapped[str | None] = mapped_column(default=None)
+    settled_at: Mapped[datetime | None] = mapped_column(default=None)
+
+
+class Evaluation(_Delivered, kw_only=True):
     __tablename__ = "evaluations"
     __table_args__ = (
         UniqueConstraint("run_id", "slot"),
@@ -26,31 +55,14 @@ class Evaluation(Table):
     artifact_sha256: Mapped[str] = mapped_column(index=True)
     snapshot_sha256: Mapped[str | None] = mapped_column(ForeignKey("snapshots.sha256"))
     workspace_version: Mapped[int]
-    platform: Mapped[str]
     submitted_at: Mapped[datetime]
     give_up_at: Mapped[datetime]
-    due_at: Mapped[datetime]
-    """When the sweeper is next to publish it: after a pause, a lost message or a broker's lease."""
-    state: Mapped[EvaluationState] = mapped_column(default=EvaluationState.PENDING)
-    lease: Mapped[str | None] = mapped_column(default=None)
-    broker: Mapped[str | None] = mapped_column(default=None)
-    unanswered: Mapped[bool] = mapped_column(default=False)
-    """It was published, and no broker has claimed it since."""
-    tries: Mapped[int] = mapped_column(default=0)
-    retries: Mapped[int] = mapped_column(default=0)
-    """How often an operator has retried it."""
-    notes: Mapped[dict[str, Any]] = mapped_column(default_factory=dict)
-    """The adapter's own, on the steps that come before the submission."""
-    intent_at: Mapped[datetime | None] = mapped_column(default=None)
-    """Committed before the upload, so that a broker which finds it set looks before it sends."""
-    uploaded_sha256: Mapped[str | None] = mapped_column(default=None)
-    """Of what was sent in the artifact's place: a repaired or a zipped copy."""
     submission_id: Mapped[str | None] = mapped_column(default=None, index=True)
-    raw_score: Mapped[str | None] = mapped_column(default=None)
-    problems: Mapped[list[str]] = mapped_column(default_factory=list)
-    repairs: Mapped[list[str]] = mapped_column(default_factory=list)
-    platform_message: Mapped[str | None] = mapped_column(default=None)
-    settled_at: Mapped[datetime | None] = mapped_column(default=None)
+
+    @property
+    def tag(self) -> str:
+        """By which its upload is found on the platform."""
+        return self.id
 
 
 class EvaluationRequest(Table):
@@ -61,7 +73,7 @@ class EvaluationRequest(Table):
     evaluation_id: Mapped[str] = mapped_column(ForeignKey("evaluations.id"))
 
 
-class Attempt(Table):
+class Attempt(_Delivered, kw_only=True):
     """A version of a finished run's artifact that was never submitted, and is scored afterwards."""
 
     __tablename__ = "attempts"
@@ -71,15 +83,17 @@ class Attempt(Table):
     run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"))
     step: Mapped[int]
     artifact_sha256: Mapped[str]
-    due_at: Mapped[datetime]
     position: Mapped[int] = mapped_column(default=0)
     """Of the first request for it in the log."""
-    state: Mapped[EvaluationState] = mapped_column(default=EvaluationState.PENDING)
     give_up_at: Mapped[datetime | None] = mapped_column(default=None)
     """None while it waits for its turn."""
-    lease: Mapped[str | None] = mapped_column(default=None)
-    tries: Mapped[int] = mapped_column(default=0)
-    retries: Mapped[int] = mapped_column(default=0)
     submission_id: Mapped[str | None] = mapped_column(default=None)
-    raw_score: Mapped[str | None] = mapped_column(default=None)
-    problems: Mapped[list[str]] = mapped_column(default_factory=list)
+
+    @property
+    def tag(self) -> str:
+        """The grader scores a tag once, however often it is sent, so asking again takes a new one."""
+        return f"{self.id}-{self.retries}"
+
+
+Deliverable = Evaluation | Attempt
+DELIVERABLES: tuple[type[Deliverable], ...] = (Evaluation, Attempt)

@@ -1,0 +1,93 @@
+"""Every change of a job's state.
+
+    enqueue ──▶ queued ──start──▶ running ──end──▶ succeeded, failed, cancelled, lost...
+                   └──────────────end─────────────────▲
+
+A run's jobs go one at a time, in order, so only its first unended job is ever on a queue.
+"""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm.attributes import set_committed_value
+
+from mlproctor.operations import JobState, RunState
+from mlproctor_controller.schemas.worker import JobCode
+from mlproctor_controller.storage.tables import Job, Run
+from mlproctor_controller.storage.transaction import Transaction
+
+TICKET_SECONDS = 1  # after this long, a waiting job's ticket may have been lost
+
+IS_UNENDED = Job.state.in_([sa.literal(state, Job.state.type) for state in JobState if not state.final])
+HAD_ITS_TURN = sa.or_(Job.started_at.is_not(None), Job.state == JobState.LOST)
+"""It ran, or would have but for a fault of ours. A job that was cancelled in the queue did not."""
+
+# Building a statement costs several times what running it does, so those that every job needs are built once.
+_UNENDED_OF_RUN = (Job.run_id == sa.bindparam("run"), IS_UNENDED)
+# "+ 0" keeps SQLite off the index by number, along which it would walk through every ended job.
+_UNENDED = sa.select(Job).where(*_UNENDED_OF_RUN).order_by(Job.number + 0)
+_FIRST_UNENDED = _UNENDED.limit(sa.bindparam("most"))
+_UNENDED_COUNTS = sa.select(Job.state, sa.func.count()).where(*_UNENDED_OF_RUN).group_by(Job.state)
+_START = sa.update(Job).where(Job.id == sa.bindparam("job"), Job.state == JobState.QUEUED).returning(Job.id)
+
+
+def enqueue(tx: Transaction, job: Job, *, is_next: bool) -> None:
+    if is_next:
+        _offer(tx, job)
+    tx.add(job)
+
+
+def start(
+    tx: Transaction,
+    run: Run,
+    job: Job,
+    *,
+    lease: str,
+    node: str,
+    gpu_uuid: str | None,
+    conditions: dict[str, Any],
+) -> None:
+    """By a conditional update, so that a job starts at most once."""
+    started = {
+        "state": JobState.RUNNING,
+        "lease": lease,
+        "node": node,
+        "gpu_uuid": gpu_uuid,
+        "started_at": tx.now,
+        "due_at": tx.after(tx.settings.lease_seconds),
+        "base_version": run.workspace_version,
+        "conditions": conditions,
+    }
+    tx.session.connection().execute(_START, {"job": job.id, **started}).one()
+    for name, value in started.items():
+        set_committed_value(job, name, value)
+    tx.log_after_commit("job started", run=run.id, job=job.id, node=node)
+
+
+def end(tx: Transaction, run: Run, job: Job, code: JobCode | None) -> None:
+    """With no code, the job's exit code decides. The run's next job then has its turn."""
+    exited = JobState.SUCCEEDED if job.exit_code == 0 else JobState.FAILED
+    job.state = code.state if code else exited
+    job.code = code
+    job.ended_at = tx.now
+    job.due_at = None
+    tx.log_after_commit("job ended", run=run.id, job=job.id, state=job.state.value, code=code and code.value)
+    tx.notify(run)
+    if run.state is RunState.ACTIVE and job.number < run.job_count:
+        for following in unended(tx, run, 1):
+            if following.state is JobState.QUEUED and following.due_at is None:
+                _offer(tx, following)
+
+
+def unended(tx: Transaction, run: Run, most: int | None = None) -> list[Job]:
+    query = _UNENDED if most is None else _FIRST_UNENDED
+    return list(tx.session.scalars(query, {"run": run.id, "most": most}))
+
+
+def count_unended(tx: Transaction, run: Run) -> dict[JobState, int]:
+    return dict(tx.session.execute(_UNENDED_COUNTS, {"run": run.id}).all())
+
+
+def _offer(tx: Transaction, job: Job) -> None:
+    job.due_at = tx.after(TICKET_SECONDS)
+    tx.publish(job.queue, job.id)
