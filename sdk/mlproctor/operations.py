@@ -1,6 +1,6 @@
 """The table of agent operations: one request and one reply each.
 
-The HTTP route, the clients and the reference page all derive from `OPERATIONS`.
+The HTTP route, its dispatch, the clients and the reference page all derive from `OPERATIONS`.
 """
 
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
@@ -77,8 +77,24 @@ class Request(BaseModel, Generic[R]):
     op: ClassVar[str]
     reply: ClassVar[type[Reply]]
 
+    # What the service's dispatch needs to know. A client needs none of it.
+    names_a_run: ClassVar[bool] = False
+    """It is open only to the run's own token, its team's and an operator's."""
+    long_polls: ClassVar[bool] = False
+    """It may wait for a final state."""
+    changes_the_run: ClassVar[bool] = False
+    closes_the_run: ClassVar[bool] = False
+    folds: ClassVar[bool] = False
+    """Where it changes nothing, its repeats are one entry of the trajectory."""
+    starts_a_checker: ClassVar[bool] = False
+
+    def is_an_entry(self) -> bool:
+        """Whether it is itself an entry for the trajectory, so that the call needs no other."""
+        return False
+
 
 class RunRequest(Request[R]):
+    names_a_run = True
     run: _Name = Field(description="The id that `begin` gave.")
 
 
@@ -87,6 +103,7 @@ class Ping(Request[PingReply]):
 
     op = "ping"
     reply = PingReply
+    folds = True
 
 
 class Begin(Request[BeginReply]):
@@ -121,6 +138,7 @@ class Status(RunRequest[StatusReply]):
 
     op = "status"
     reply = StatusReply
+    long_polls = folds = True
     wait: _Wait = 0
 
 
@@ -150,6 +168,7 @@ class Write(RunRequest[WriteReply]):
 
     op = "write"
     reply = WriteReply
+    changes_the_run = True
     area: Area | None = Field(default=None, description="Only `work` can be written.")
     path: _Path
     base64: str = Field(description="The file's whole content.")
@@ -165,6 +184,7 @@ class StartJob(RunRequest[JobReply]):
 
     op = "job"
     reply = JobReply
+    long_polls = changes_the_run = True
     argv: list[Annotated[str, _NO_NUL]] = Field(
         min_length=1,
         fail_fast=True,
@@ -184,6 +204,7 @@ class JobStatus(RunRequest[JobReply]):
 
     op = "job-status"
     reply = JobReply
+    long_polls = folds = True
     job: _Name = Field(description="The id that `job` gave.")
     wait: _Wait = 0
 
@@ -193,6 +214,7 @@ class Cancel(RunRequest[JobReply]):
 
     op = "cancel"
     reply = JobReply
+    long_polls = changes_the_run = True
     job: _Name = Field(description="The id that `job` gave.")
     wait: _Wait = 0
 
@@ -202,6 +224,7 @@ class Validate(RunRequest[ValidateReply]):
 
     op = "validate"
     reply = ValidateReply
+    starts_a_checker = True
     path: str | None = Field(default=None, description="A file in `/work`; the task's artifact by default.")
 
 
@@ -210,6 +233,7 @@ class Evaluate(RunRequest[EvaluationReply]):
 
     op = "evaluate"
     reply = EvaluationReply
+    long_polls = changes_the_run = True
     request_id: _RequestId = None
     wait: _Wait = 0
 
@@ -219,6 +243,7 @@ class EvaluationStatus(RunRequest[EvaluationsReply]):
 
     op = "evaluation-status"
     reply = EvaluationsReply
+    long_polls = folds = True
     evaluation: _Name | None = Field(default=None, description="Wait for this one only, not for all.")
     wait: _Wait = 0
 
@@ -228,6 +253,7 @@ class Report(RunRequest[ReportReply]):
 
     op = "report"
     reply = ReportReply
+    folds = True
     reasoning: str | None = Field(default=None, description="What the model thought; a long text is cut.")
     message: str | None = Field(default=None, description="What the model said; a long text is cut.")
     model: _Label | None = Field(default=None, description="The model that was called.")
@@ -237,12 +263,19 @@ class Report(RunRequest[ReportReply]):
     cost_usd: _Dollars | None = Field(default=None, description="Of this call, in US dollars.")
     request_id: _RequestId = None
 
+    def said(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"run", "request_id"}, exclude_none=True)
+
+    def is_an_entry(self) -> bool:
+        return bool(self.said())
+
 
 class Finish(RunRequest[StatusReply]):
     """End the run: stop its jobs and, if a slot is left, submit its latest valid artifact."""
 
     op = "finish"
     reply = StatusReply
+    long_polls = changes_the_run = closes_the_run = folds = True
     wait: _Wait = 0
 
 

@@ -11,12 +11,10 @@ from mlproctor_controller.storage.tables.exchanges import Exchange, Recording
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.trajectories import events, redaction
 
-_CONTENT = ops.Report.model_fields.keys() - {"run", "request_id"}
-
 
 def add(tx: Transaction, caller: Caller, run: Run, request: ops.Report) -> ops.ReportReply:
     """A closed run takes reports too, since an agent's last model call often follows its `finish`."""
-    if is_empty(request):
+    if not request.is_an_entry():
         return totals(tx, run)
     recording = events.hold(tx, {run.id})[run.id]
     same = sa.select(Exchange.number).where(
@@ -26,9 +24,7 @@ def add(tx: Transaction, caller: Caller, run: Run, request: ops.Report) -> ops.R
         return totals(tx, run)
     if recording.reports >= limits.REPORTS:
         raise Refusal(Code.TOO_LARGE, f"the run has made its {limits.REPORTS} reports; go on without them")
-    said = redaction.of(
-        {"self_reported": request.model_dump(include=_CONTENT, exclude_none=True)}, limits.REPORT_TEXT
-    )
+    said = redaction.of({"self_reported": request.said()}, limits.REPORT_TEXT)
     if recording.report_bytes >= limits.RECORDED_BYTES:
         said = redaction.shortened(said)
     entry = {
@@ -47,10 +43,6 @@ def add(tx: Transaction, caller: Caller, run: Run, request: ops.Report) -> ops.R
     if recording.sealed_entries is None:
         events.note_actor(recording, run, caller)
     return totals(tx, run)
-
-
-def is_empty(request: ops.Report) -> bool:
-    return all(getattr(request, name) is None for name in _CONTENT)
 
 
 def totals(tx: Transaction, run: Run) -> ops.ReportReply:

@@ -12,53 +12,45 @@ from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.tables import Role, Run
 from mlproctor_controller.storage.transaction import Transaction
-from mlproctor_controller.trajectories import events, usage
+from mlproctor_controller.trajectories import events
 from mlproctor_gateway.operations.call_record import CallRecord, observation
-from mlproctor_gateway.operations.handlers import HANDLERS, LongPoll, Poll
+from mlproctor_gateway.operations.handlers import HANDLERS, LONG_POLLS, Poll
 from mlproctor_gateway.operations.long_poll import Waiters
-
-# `finish` and `report` are among them only when they changed nothing; otherwise they have recorded themselves.
-_POLLS = (ops.Ping, ops.Status, ops.JobStatus, ops.EvaluationStatus, ops.Finish, ops.Report)
 
 
 async def perform(gateway: State, record: CallRecord, request: ops.Request[Any]) -> ops.Reply:
     record.set_request(request.op, request.model_dump(mode="json", exclude_defaults=True, exclude={"base64"}))
     async with record.refusals():
         reply = await _answer(gateway, record, request)
-    if isinstance(reply, ops.BeginReply):
-        record.run_id = reply.run
-    is_recorded = reply == record.recorded_reply or (
-        isinstance(request, ops.Report) and not usage.is_empty(request)
-    )
-    if not is_recorded:
-        await record.record_reply(observation(reply), poll=isinstance(request, _POLLS))
+    if reply != record.recorded_reply and not request.is_an_entry():
+        seen = observation(reply)
+        record.run_id = record.run_id or seen.get("run")  # `begin` names its run only in its reply
+        await record.record_reply(seen, poll=request.folds)
     return reply
 
 
 async def _answer(gateway: State, record: CallRecord, request: ops.Request[Any]) -> ops.Reply:
-    if isinstance(request, ops.RunRequest):
+    if request.names_a_run:
         record.caller.require(Role.TEAM, Role.RUN)
-    if isinstance(request, ops.Finish | ops.Report):
+    if request.closes_the_run or request.is_an_entry():
         await record.catch_up()
-    handler = HANDLERS[type(request)]
-    if isinstance(handler, LongPoll):
-        return await _await(gateway.controller, gateway.waiters, record, request, handler)
+    if request.long_polls:
+        return await _long_poll(gateway.controller, gateway.waiters, record, request)
     # Checks start child processes, so they queue apart and leave the other threads free.
-    limiter = gateway.checkers if isinstance(request, ops.Validate) else None
+    limiter = gateway.checkers if request.starts_a_checker else None
+    handler = HANDLERS[type(request)]
     return await anyio.to_thread.run_sync(
         handler, gateway.controller, record.caller, request, limiter=limiter
     )
 
 
-async def _await(
-    controller: Controller, waiters: Waiters, record: CallRecord, request: Any, handler: LongPoll
-) -> ops.Reply:
+async def _long_poll(controller: Controller, waiters: Waiters, record: CallRecord, request: Any) -> ops.Reply:
     poll: Poll | None = None
 
     def see(tx: Transaction, found: Run | None) -> tuple[ops.Reply, bool]:
         nonlocal poll
         run = run_state.require_seen(record.caller, request.run, found)
-        poll = poll or handler.act(tx, run, request)
+        poll = poll or LONG_POLLS[type(request)](tx, run, request)
         waiter.revision, record.run = run.revision, run
         return poll(tx, run)
 
@@ -79,7 +71,7 @@ async def _await(
     end = clock() + min(request.wait, ops.MAX_WAIT_SECONDS)
     # Listen before looking, or a change between the two would be missed.
     with waiters.on(request.run) as waiter:
-        first = run_in_threadpool(change) if handler.writes else waiters.polls.read(request.run, see)
+        first = run_in_threadpool(change) if request.changes_the_run else waiters.polls.read(request.run, see)
         reply, final = await first
         while not final and clock() < end and not waiters.closing:
             try:

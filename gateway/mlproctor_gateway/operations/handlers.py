@@ -3,7 +3,6 @@
 import base64
 import binascii
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import structlog
@@ -29,14 +28,8 @@ logger = structlog.get_logger()
 
 Poll = Callable[[Transaction, Run], tuple[ops.Reply, bool]]
 """Reads a reply, and says whether it is final. A long-poll repeats it."""
-
-
-@dataclass(frozen=True)
-class LongPoll:
-    """An operation that may be waited on: `act` does its work once, and says what to watch."""
-
-    act: Callable[[Transaction, Run, Any], Poll]
-    writes: bool
+LongPoll = Callable[[Transaction, Run, Any], Poll]
+"""Does an operation's work once, and says what to watch."""
 
 
 def _ping(controller: Controller, caller: Caller, request: ops.Ping) -> ops.Reply:
@@ -106,7 +99,7 @@ def _validate(controller: Controller, caller: Caller, request: ops.Validate) -> 
 
 
 def _report(controller: Controller, caller: Caller, request: ops.Report) -> ops.Reply:
-    with controller.read() if usage.is_empty(request) else controller.write() as tx:
+    with controller.write() if request.is_an_entry() else controller.read() as tx:
         return usage.add(tx, caller, run_state.find(tx, caller, request.run), request)
 
 
@@ -148,7 +141,7 @@ def _evaluation_status(tx: Transaction, run: Run, request: ops.EvaluationStatus)
     return poll
 
 
-HANDLERS: dict[type[ops.Request[Any]], Callable[[Controller, Caller, Any], ops.Reply] | LongPoll] = {
+HANDLERS: dict[type[ops.Request[Any]], Callable[[Controller, Caller, Any], ops.Reply]] = {
     ops.Ping: _ping,
     ops.Begin: _begin,
     ops.GetTask: _task,
@@ -157,15 +150,13 @@ HANDLERS: dict[type[ops.Request[Any]], Callable[[Controller, Caller, Any], ops.R
     ops.Write: _write,
     ops.Validate: _validate,
     ops.Report: _report,
-    ops.Status: LongPoll(lambda tx, run, request: _poll_run, writes=False),
-    ops.StartJob: LongPoll(
-        lambda tx, run, request: _poll_job(job_requests.start(tx, run, request).id), writes=True
-    ),
-    ops.JobStatus: LongPoll(lambda tx, run, request: _poll_job(request.job), writes=False),
-    ops.Cancel: LongPoll(
-        lambda tx, run, request: _poll_job(job_requests.cancel(tx, run, request.job).id), writes=True
-    ),
-    ops.Evaluate: LongPoll(_evaluate, writes=True),
-    ops.EvaluationStatus: LongPoll(_evaluation_status, writes=False),
-    ops.Finish: LongPoll(_finish, writes=True),
+}
+LONG_POLLS: dict[type[ops.Request[Any]], LongPoll] = {
+    ops.Status: lambda tx, run, request: _poll_run,
+    ops.StartJob: lambda tx, run, request: _poll_job(job_requests.start(tx, run, request).id),
+    ops.JobStatus: lambda tx, run, request: _poll_job(request.job),
+    ops.Cancel: lambda tx, run, request: _poll_job(job_requests.cancel(tx, run, request.job).id),
+    ops.Evaluate: _evaluate,
+    ops.EvaluationStatus: _evaluation_status,
+    ops.Finish: _finish,
 }

@@ -10,7 +10,7 @@ import pytest
 from mlproctor import __version__
 from mlproctor.operations import OPERATIONS
 from mlproctor_controller import limits
-from mlproctor_gateway.operations.handlers import HANDLERS
+from mlproctor_gateway.operations.handlers import HANDLERS, LONG_POLLS
 from tests.gateway.envelope import encoded, refusal
 from tests.support.tasks import submission
 
@@ -24,7 +24,9 @@ def names(listing):
 
 
 def test_each_operation_in_the_table_has_a_handler():
-    assert set(HANDLERS) == set(OPERATIONS.values())
+    waiting = {kind for kind in OPERATIONS.values() if "wait" in kind.model_fields}
+    assert {kind for kind in OPERATIONS.values() if kind.long_polls} == waiting == set(LONG_POLLS)
+    assert set(HANDLERS) == set(OPERATIONS.values()) - waiting
 
 
 def test_ping_names_the_protocol(service):

@@ -91,7 +91,12 @@ def _check_attempts(
         if entry["kind"] == Kind.ATTEMPTS_REQUESTED:
             for each in entry["attempts"]:
                 first = logged.get(each["attempt"], {}).get("position", index)
-                logged[each["attempt"]] = each | {"position": first, "status": "pending", "problems": []}
+                logged[each["attempt"]] = each | {
+                    "run": entry["run"],
+                    "position": first,
+                    "status": "pending",
+                    "problems": [],
+                }
         elif entry["kind"] == Kind.ATTEMPT_SCORED:
             logged[entry["attempt"]] |= entry
     stored = attempts.of_run(tx, run)
