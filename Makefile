@@ -2,7 +2,7 @@
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 INSTALLED_DEV := .venv/.installed-dev
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --constraint constraints.txt
+INSTALL := sh scripts/uv-install .venv --constraint constraints.txt
 # One more than the cores, since tests wait on services. A file stays with one worker, which builds its fixtures once.
 WORKERS ?= $(shell echo $$(( $$(getconf _NPROCESSORS_ONLN) + 1 )))
 # The cores are already full, and numerical libraries' spare threads would spin on them.
@@ -69,14 +69,14 @@ clean:
 	@PYTHON="$(PYTHON)" sh scripts/make-venv
 	@touch $@
 
-# pip would compile on one core, and half of its time would go to the packages' own test suites.
+# Jobs cannot write bytecode, so it is made here. uv would spend half of that time on the packages' own tests.
 $(INSTALLED): .venv/.made pyproject.toml constraints.txt
-	@echo "Installing mlproctor into .venv; this takes a minute or two"
-	@$(PIP) --editable .
+	@echo "Installing mlproctor into .venv"
+	@$(INSTALL) --editable .
 	@$(BIN)/python -m compileall -qq -j 0 -x '/tests/' .venv/lib || true
 	@touch $@
 
 $(INSTALLED_DEV): $(INSTALLED)
 	@echo "Installing the development tools into .venv"
-	@$(PIP) --editable '.[dev]'
+	@$(INSTALL) --editable '.[dev]'
 	@touch $@
