@@ -1,34 +1,63 @@
-"""Every row of docs/reference/limits.md has a test."""
+"""Each row of docs/reference/limits.md is met by a test here, or has its figures compared with the code."""
 
 import ast
+import inspect
 import re
 from pathlib import Path
 
-HERE = Path(__file__).parent
+import pytest
 
-# These have no side that a cap of 1 GiB could show: they are times, rates, or sizes far above it.
-ELSEWHERE = {
-    "`wait`": "test_a_wait_of_more_than_twenty_seconds_is_cut",
-    "Wall clock": "test_the_deadline_closes_a_run_before_any_sweep",
-    "Cores": "test_cpu_time_stays_within_the_cores_granted",
-    "Checking or grading one file": "test_a_child_that_hits_a_limit_is_a_crash_not_a_verdict",
-    "Grant to upload answers": "test_answers_need_a_live_grant_for_that_very_file",
-    "An imported task's preparation; its starter's run at import": "test_a_job_is_ended_at_its_time_limit",
-    "An imported grader": "test_a_judge_that_hangs_is_no_verdict",
-    "Waiting for Kaggle": "test_patience_is_the_platforms_own_unless_it_is_set",
-    "`inference.py` on Kaggle": "test_a_session_cancelled_each_time_is_the_codes_fault_only_past_its_time_limit",
-    "A notebook that stays running": "test_a_notebook_that_stays_running_is_started_again_at_its_deadline",
-    "A worker's cache of task data, and of workspaces": (
-        "test_caches_stay_within_their_bounds_spare_what_is_in_use_and_are_filled_again"
-    ),
-    "One file to S3, at 100 MB/s": "test_a_large_file_is_never_in_memory",
+from mlproctor import Client
+from mlproctor.operations import MAX_WAIT_SECONDS
+from mlproctor_broker.platforms.kaggle import notebooks
+from mlproctor_broker.platforms.kaggle.settings import KaggleSettings
+from mlproctor_catalog.builders.importers import conversion, preparing, proving
+from mlproctor_catalog.builders.importers.mlgym import convert as mlgym
+from mlproctor_catalog.format.grants import GRANT_SECONDS
+from mlproctor_catalog.format.protocol import HOUR, TIER_BUDGETS
+from mlproctor_controller.limits import GIB
+from mlproctor_controller.settings import Settings
+from mlproctor_scoring import isolated
+from mlproctor_workers import client as worker_client
+from mlproctor_workers.settings import NodeSettings
+
+HERE = Path(__file__).parent
+KAGGLE, NODE = KaggleSettings.model_construct(), NodeSettings.model_construct()
+GB_A_SECOND = 0.1
+
+# No test under a cap of 1 GiB could reach these: they are times, rates, or sizes far above it.
+FIGURES = {
+    "`wait`": [MAX_WAIT_SECONDS],
+    "Wall clock": [budget.wall_seconds / HOUR for budget in TIER_BUDGETS.values()],
+    "Cores": [budget.cores for budget in TIER_BUDGETS.values()],
+    "Checking or grading one file": [isolated.MEMORY_BYTES / GIB, isolated.SECONDS_PER_FILE],
+    "Grant to upload answers": [GRANT_SECONDS / 60],
+    "An imported task's preparation; its starter's run at import": [
+        preparing._SECONDS / HOUR,
+        proving._BASELINE_SECONDS / 60,
+    ],
+    "An imported grader": [conversion.GRADER_SECONDS / HOUR, mlgym.MAX_GRADER_SECONDS / HOUR],
+    "Waiting for Kaggle": [Settings.model_construct().patience("kaggle") / HOUR] * 2,
+    "`inference.py` on Kaggle": [KAGGLE.kaggle_notebook_seconds / HOUR],
+    "A notebook that stays running": [KAGGLE.kaggle_notebook_wait_seconds / HOUR, notebooks.TRIES],
+    "A worker's cache of task data, and of workspaces": [
+        NODE.data_cache_mib / 1024,
+        NODE.checkout_cache_mib / 1024,
+    ],
+    "One file to S3, at 100 MB/s": [
+        inspect.signature(Client).parameters["timeout"].default * GB_A_SECOND,
+        worker_client._TRANSFER_TIMEOUT_SECONDS * GB_A_SECOND,
+    ],
 }
 
 
 def stated():
+    """Each row's subject, and its limit."""
     page = (HERE.parents[1] / "docs/reference/limits.md").read_text().partition("\n## ")[0]
-    subjects = re.findall(r"^\| (?!\*\*|Subject )(.+?) \|", page, re.MULTILINE)
-    return {re.sub(r"\[(.+?)\]\(.+?\)", r"\1", subject).replace(" *", "") for subject in subjects}
+    rows = re.findall(
+        r"^\| (?!\*\*|Subject )(.+?) \| (.+?) \|", re.sub(r"\[(.+?)\]\(.+?\)", r"\1", page), re.MULTILINE
+    )
+    return {subject.replace(" *", ""): limit for subject, limit in rows}
 
 
 def capped_subjects():
@@ -42,10 +71,9 @@ def capped_subjects():
 
 
 def test_each_row_has_a_test_and_each_test_a_row():
-    assert stated() == {*capped_subjects(), *ELSEWHERE}
+    assert stated().keys() == {*capped_subjects(), *FIGURES}
 
 
-def test_the_tests_elsewhere_exist():
-    sources = (file.read_text() for file in HERE.parent.rglob("test_*.py"))
-    names = {name for source in sources for name in re.findall(r"def (test_\w+)", source)}
-    assert set(ELSEWHERE.values()) - names == set()
+@pytest.mark.parametrize("subject", FIGURES)
+def test_a_limit_that_no_test_reaches_has_the_figures_of_the_code(subject):
+    assert list(map(int, re.findall(r"\d+", stated()[subject]))) == pytest.approx(FIGURES[subject])

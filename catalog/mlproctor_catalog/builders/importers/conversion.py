@@ -10,6 +10,7 @@ from mlproctor_catalog.builders.importers.outcome import ImportResult, Lack, Mov
 from mlproctor_catalog.format.grading import FOLDER, Grading
 from mlproctor_scoring.spec import Direction, Tier
 
+GRADER_SECONDS = 3600  # for one attempt of a benchmark's own grader
 REWRITE = "write a judge of your own for it (docs/tasks.md)"
 FETCHES_LABELS = "its grader downloads its labels, from the public data set that the agent loads too"
 TABULATE = (

@@ -6,7 +6,7 @@ from pydantic import BaseModel, FiniteFloat
 
 from mlproctor_catalog.builders.importers import files
 from mlproctor_catalog.builders.importers.airs import programs
-from mlproctor_catalog.builders.importers.conversion import REWRITE, Conversion, Draft
+from mlproctor_catalog.builders.importers.conversion import GRADER_SECONDS, REWRITE, Conversion, Draft
 from mlproctor_catalog.builders.importers.outcome import Need
 from mlproctor_catalog.builders.importers.packages import requirements, stop_if_lacking
 from mlproctor_catalog.builders.importers.preparing import find_raw, needs_network, prepare
@@ -146,7 +146,7 @@ def _draft(conversion: Conversion, metadata: _Metadata) -> Draft:
             "optimum": facts.optimal_score,
             "group": facts.category,
         },
-        adapter={"metric": metric, "seconds": 3600, "argv": argv, "place": "data/submission.csv"},
+        adapter={"metric": metric, "seconds": GRADER_SECONDS, "argv": argv, "place": "data/submission.csv"},
         tier=Tier.HARD,
         names=["AIRS-Bench", facts.name, facts.dataset],
         links={"data": "/data"},

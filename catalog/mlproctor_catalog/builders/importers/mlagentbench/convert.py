@@ -9,6 +9,7 @@ from pathlib import Path
 from mlproctor_catalog.builders.importers import files
 from mlproctor_catalog.builders.importers.conversion import (
     FETCHES_LABELS,
+    GRADER_SECONDS,
     REWRITE,
     TABULATE,
     Conversion,
@@ -106,7 +107,7 @@ def convert(conversion: Conversion) -> Draft:
         benchmark={"task": folder.name, "reference": known.reference if known else None},
         adapter={
             "metric": "score",
-            "seconds": 3600,
+            "seconds": GRADER_SECONDS,
             "folder": "scripts",
             "place": "submitted/submission.csv",
         },

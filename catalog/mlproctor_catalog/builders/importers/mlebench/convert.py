@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from mlproctor_catalog.builders.importers import files
-from mlproctor_catalog.builders.importers.conversion import REWRITE, Conversion, Draft
+from mlproctor_catalog.builders.importers.conversion import GRADER_SECONDS, REWRITE, Conversion, Draft
 from mlproctor_catalog.builders.importers.directions import choose_direction
 from mlproctor_catalog.builders.importers.outcome import Lack, Need
 from mlproctor_catalog.builders.importers.packages import requirements, stop_if_lacking
@@ -138,7 +138,7 @@ def _draft(conversion: Conversion, root: Path, config: _Config, board: list[tupl
         direction=choose_direction(conversion, metric, ordered),
         prompt=files.text_of(blind if blind.is_file() else description),
         benchmark={"task": config.id, "group": group},
-        adapter={"metric": "score", "seconds": 3600, "place": "submitted/submission.csv"},
+        adapter={"metric": "score", "seconds": GRADER_SECONDS, "place": "submitted/submission.csv"},
         tier=Tier.HARD,
         names=["MLE-bench", config.id, config.name],
         credit=f"MLE-bench (OpenAI), MIT licence. {_OTHER_TEST_SET}",

@@ -32,6 +32,7 @@ from mlproctor_catalog.builders.importers.sources import Sources, read_sources
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.format.grading import PLAYER_FILES, STARTER, Grading, PlayerAllowance
 
+MAX_GRADER_SECONDS = 6 * 3600
 _WORKSPACE = b"/home/agent/workspace"
 # Tasks whose own grader cannot be made sound by moving files.
 _REBUILT = (policy, language, pairs, images)
@@ -151,7 +152,7 @@ def _draft(conversion: Conversion, task: Task, datasets: list[Dataset]) -> Draft
     documents = "".join(f"{each.name.upper()}:\n{each.description}\n\n" for each in datasets)
     # `str.format` would let the file read our objects' attributes.
     pieces = {"{{": "{", "}}": "}", "{dataset_docs}": documents}
-    seconds = min(max(task.training_timeout, 60), 6 * 3600)
+    seconds = min(max(task.training_timeout, 60), MAX_GRADER_SECONDS)
     return Draft(
         metric=metric.lower(),
         direction=choose_direction(conversion, metric, None),
