@@ -11,15 +11,19 @@ PYTEST = OPENBLAS_NUM_THREADS=1 OMP_WAIT_POLICY=passive \
 # Tests start hundreds of processes, and each would compile the sources again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all bench soak lint format constraints references pins release-fixtures sandbox services clean
+.PHONY: demo test test-system test-all bench soak lint format constraints references pins release-fixtures sandbox services clean
 
 demo: $(INSTALLED) sandbox
 	@$(BIN)/proctor demo --home .demo
 
+# tests/support/suites.py says which tests belong to which target.
 test: $(INSTALLED_DEV) sandbox
-	$(PYTEST) -m 'not thorough' $(ARGS)
+	$(PYTEST) -m 'not system and not thorough' $(ARGS)
 
-# With the slow tests, and with every `proctor` command started afresh (see tests/support/warm.py).
+test-system: $(INSTALLED_DEV) sandbox
+	$(PYTEST) -m 'system and not thorough' $(ARGS)
+
+# Both, with the thorough tests, and with every `proctor` command started afresh (see tests/support/warm.py).
 test-all: $(INSTALLED_DEV) sandbox
 	TEST_COLD_STARTS=1 $(PYTEST) $(ARGS)
 
@@ -54,7 +58,7 @@ release-fixtures: $(INSTALLED_DEV) sandbox
 sandbox:
 	@sh scripts/install-bubblewrap
 
-# What the tests of the cluster, its deployment, SSH, Inspect and the dashboard need. Without it, they are skipped.
+# What `make test-system` needs. A test that lacks its service is skipped, except in CI.
 services:
 	scripts/install-services
 	scripts/install-docker

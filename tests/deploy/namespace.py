@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.needs import missing
+from tests.support.needs import missing, reaches_for
 from tests.support.services import TOOLS
 from tests.support.waiting import until
 
@@ -16,6 +16,7 @@ _CLONE_NEWNET = 0x40000000
 
 
 def tool(name):
+    reaches_for(name)
     return shutil.which(name, path=SEARCHED) or missing(f"{name}; run scripts/install-deploy-tools")
 
 

@@ -7,11 +7,12 @@ from unittest import mock
 from mlproctor_sandbox.host.cgroups import Cgroups
 from mlproctor_sandbox.interface import Limits
 from tests.support import service
-from tests.support.needs import missing
+from tests.support.needs import missing, reaches_for
 
 
 @contextlib.contextmanager
 def memory_cap(memory_bytes):
+    reaches_for("cgroups")
     cgroups = Cgroups.discover()
     if not cgroups.has("memory"):
         missing("the right to make memory cgroups")

@@ -11,11 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-import pytest
-
 from mlproctor_sandbox.capture import Capture
 from mlproctor_sandbox.interface import Command, Limits, Outcome
 from tests.support import docker
+from tests.support.needs import missing, reaches_for
 
 MIB = 2**20
 LIMITS = Limits(
@@ -130,5 +129,7 @@ class Bench:
         return pids
 
     def needs(self, limit):
+        """CI has cgroups, so there a sandbox that says it does not enforce the limit fails the test."""
+        reaches_for("cgroups")
         if limit in self.sandbox.unenforced:
-            pytest.skip(f"the kernel does not hold the {limit} limit for this sandbox")
+            missing(f"a cgroup for the {limit} limit, which the sandbox says that it does not enforce")

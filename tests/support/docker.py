@@ -15,7 +15,7 @@ import docker
 from mlproctor_sandbox.host.cgroup_mounts import own_cgroups
 from mlproctor_sandbox.runtimes.cache import prepare_runtime
 from mlproctor_sandbox.runtimes.system import LINKS
-from tests.support.needs import missing
+from tests.support.needs import missing, reaches_for
 from tests.support.waiting import until
 
 IMAGE = "mlproctor-test-runtime:local"
@@ -87,6 +87,7 @@ def dockerd():
 @contextmanager
 def engine(folder, options=()):
     """A running engine that keeps its files in `folder`. `options` are added to dockerd's."""
+    reaches_for("Docker")
     if not (program := dockerd()):
         missing("root and dockerd; run scripts/install-docker")
     folder = Path(folder).resolve()

@@ -19,7 +19,7 @@ import httpx
 import psycopg
 import redis
 
-from tests.support.needs import missing
+from tests.support.needs import missing, reaches_for
 from tests.support.processes import children_of, is_alive
 from tests.support.waiting import until
 
@@ -29,6 +29,7 @@ _boto = functools.cache(boto3.Session)
 
 
 def program(name, *folders):
+    reaches_for(name)
     found = shutil.which(name) or shutil.which(name, path=os.pathsep.join(map(str, folders)))
     return Path(found or missing(f"{name}; run scripts/install-services"))
 

@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 
-from tests.support.needs import missing
+from tests.support.needs import missing, reaches_for
 from tests.support.services import free_port
 from tests.support.waiting import until
 
@@ -18,6 +18,7 @@ class Sshd:
         self.config = folder / "ssh_config"
 
     def __enter__(self):
+        reaches_for("OpenSSH")
         program = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
         if not (program and shutil.which("ssh")):
             missing("OpenSSH's server and client; run `make services`")

@@ -194,6 +194,7 @@ def test_a_full_bucket_is_a_full_disk(s3):
         assert raised.value.errno == errno.ENOSPC
 
 
+@pytest.mark.system
 def test_a_store_that_is_away_fails_and_is_not_blamed_for_losses(tmp_path, monkeypatch):
     with S3(tmp_path) as own:
         export(monkeypatch, own.env)

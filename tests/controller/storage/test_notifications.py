@@ -1,6 +1,7 @@
 import contextlib
 from types import SimpleNamespace
 
+import pytest
 from redis import Redis as Client
 
 from mlproctor.operations import RunState
@@ -11,6 +12,7 @@ from tests.support.services import Redis
 from tests.support.waiting import until
 
 
+@pytest.mark.system
 def test_a_change_reaches_another_process_once_through_nonsense_and_a_restart_of_redis(tmp_path):
     with Redis(tmp_path) as redis, contextlib.ExitStack() as stack:
         queues, heard_here, heard_there = Queues(redis.url), [], []
@@ -35,6 +37,7 @@ def test_a_change_reaches_another_process_once_through_nonsense_and_a_restart_of
     assert set(heard_there) <= set(told)
 
 
+@pytest.mark.system
 def test_news_that_redis_refuses_costs_no_message(tmp_path):
     with Redis(tmp_path) as redis, Client.from_url(redis.url) as client:
         client.execute_command("ACL", "SETUSER", "default", "resetchannels")

@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from mlproctor import Client
 from mlproctor_controller.reviews import records
 from tests.gateway.dashboard.world import HOSTILE
-from tests.support.needs import missing
+from tests.support.needs import missing, reaches_for
 from tests.support.service import Service, proctor
 from tests.support.tasks import submission
 
@@ -20,6 +20,7 @@ expect.set_options(timeout=60_000)
 
 @pytest.fixture(scope="module")
 def browser():
+    reaches_for("Chromium")
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if program is None:
         missing("Chromium; `make services` installs it")

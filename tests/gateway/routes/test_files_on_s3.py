@@ -1,6 +1,7 @@
 import hashlib
 
 import httpx
+import pytest
 
 from mlproctor_controller.schemas import frames
 from tests.support.environment import export
@@ -9,6 +10,7 @@ from tests.support.rules import Rules
 from tests.support.services import S3
 
 
+@pytest.mark.system
 def test_files_pass_through_to_s3_and_its_absence_is_a_refusal(tmp_path, monkeypatch):
     with S3(tmp_path) as s3:
         export(monkeypatch, s3.env)

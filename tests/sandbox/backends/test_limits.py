@@ -39,6 +39,7 @@ def test_a_job_that_fails_after_a_child_ran_out_of_memory_is_out_of_memory(limit
     assert result.outcome.ending == "out_of_memory"
 
 
+@pytest.mark.system
 def test_a_job_that_survives_its_childs_lack_of_memory_succeeds(isolated):
     isolated.needs("memory")
     assert isolated.sh(f'python3 -c "{HOG}"; exit 0', memory_bytes=64 * MIB).ended == ("exited", 0)
@@ -53,17 +54,19 @@ def test_shared_memory_counts_as_memory(limited):
     assert limited.sh(script, memory_bytes=32 * MIB, shm_bytes=128 * MIB).outcome.ending == "out_of_memory"
 
 
-def test_a_job_gets_exactly_its_number_of_processes(limited):
-    limited.needs("processes")
-    assert limited.python(SPAWN, processes=10).stdout == "9\n"
+@pytest.mark.system
+def test_a_job_gets_exactly_its_number_of_processes(isolated):
+    isolated.needs("processes")
+    assert isolated.python(SPAWN, processes=10).stdout == "9\n"
 
 
-def test_where_the_kernel_allows_too_many_processes_the_job_is_killed(limited):
-    if "processes" not in limited.sandbox.unenforced:
-        pytest.skip("the kernel holds the processes limit for this sandbox")
-    result = limited.python(SPAWN, processes=10)
-    assert result.ended == ("exited", 137)
-    assert "exceeding 10 processes" in result.stderr
+def test_without_cgroups_too_many_processes_are_refused_or_killed_as_the_sandbox_says(ungrouped):
+    result = ungrouped.python(SPAWN, processes=10)
+    if "processes" in ungrouped.sandbox.unenforced:
+        assert result.ended == ("exited", 137)
+        assert "exceeding 10 processes" in result.stderr
+    else:
+        assert result.stdout == "9\n"
 
 
 def test_orphans_do_not_use_up_the_process_limit(limited):
@@ -72,6 +75,7 @@ def test_orphans_do_not_use_up_the_process_limit(limited):
     )
 
 
+@pytest.mark.system
 def test_cpu_time_stays_within_the_cores_granted(isolated):
     isolated.needs("cores")
     outcome = isolated.sh("for n in 1 2 3; do yes > /dev/null & done; wait", cores=1, seconds=1.5).outcome

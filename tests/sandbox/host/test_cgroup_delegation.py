@@ -9,6 +9,10 @@ import pytest
 
 from mlproctor_sandbox.host.cgroup_delegation import delegate
 from mlproctor_sandbox.host.cgroup_mounts import UNIFIED, own_cgroups
+from tests.support.needs import missing
+
+# CI's kernel keeps its controllers in v1.
+pytestmark = pytest.mark.thorough
 
 SERVICE = """
 import os, pathlib, subprocess, sys
@@ -30,8 +34,7 @@ def scope():
     own = own_cgroups().get(UNIFIED)
     parent, controllers = delegate(own, {"cpu", "memory", "pids"}) if own else (None, ())
     if len(controllers) < 3 or os.geteuid() != 0:
-        assert os.environ.get("EXPECT_CGROUPS") != "v2"
-        pytest.skip("needs root and cgroup v2 controllers; scripts/test-cgroup-v2 gives both")
+        missing("root and cgroup v2 controllers; scripts/test-cgroup-v2 gives both")
     folder = parent / f"test-{os.getpid()}"
     folder.mkdir()
     yield folder

@@ -1,6 +1,5 @@
 """Jobs' cgroups on this kernel. scripts/test-cgroup-v2 runs these where the controllers are v2."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -32,10 +31,10 @@ def grouped(bubblewrap):
     return bubblewrap
 
 
-def test_the_limits_are_held_where_the_environment_promises_cgroups(bubblewrap):
-    if not os.environ.get("EXPECT_CGROUPS"):
-        pytest.skip("EXPECT_CGROUPS is not set")
-    assert bubblewrap.sandbox.unenforced == ()
+def test_a_sandbox_with_cgroups_enforces_every_limit(grouped):
+    for limit in ("cores", "processes"):
+        grouped.needs(limit)
+    assert grouped.sandbox.unenforced == ()
 
 
 def test_a_jobs_groups_lie_below_the_services_and_are_removed(grouped):

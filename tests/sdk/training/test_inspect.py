@@ -3,6 +3,8 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from tests.support.needs import missing
 from tests.support.repository import ROOT
 from tests.support.services import TOOLS
@@ -10,6 +12,7 @@ from tests.support.services import TOOLS
 PYTHON = TOOLS / "inspect/bin/python"
 
 
+@pytest.mark.system
 def test_the_example_task_scores_a_whole_run_and_a_crashed_sample_frees_its_own(team, served, tmp_path):
     if not PYTHON.exists():
         missing("Inspect (scripts/install-inspect)")

@@ -37,6 +37,7 @@ def command(*arguments):
     return CliRunner().invoke(suite.app, list(map(str, arguments)))
 
 
+@pytest.mark.system
 def test_two_tasks_are_built_from_their_packages_installed_and_solved(service, tmp_path):
     for entry in select(REAL):
         try:
