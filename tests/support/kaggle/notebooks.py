@@ -84,8 +84,8 @@ class Notebooks:
 
     def _status(self, body):
         version = self._of(body)[-1]
-        version.polls += 1
-        return {"status": version.status, "failureMessage": version.failure} if version.polls > 1 else {}
+        version.looks += 1
+        return {"status": version.status, "failureMessage": version.failure} if version.looks > 1 else {}
 
     def _output(self, body):
         version = self._of(body)[-1]
