@@ -1,7 +1,9 @@
 """Reading Markdown, with its tables and its mathematics."""
 
-import html
 import re
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
 
 from mlproctor_scoring.manuscripts import latex
 from mlproctor_scoring.manuscripts.lines import CITATION, Line, Paper, blank, without_bibliography
@@ -10,10 +12,11 @@ from mlproctor_scoring.manuscripts.rules import Format
 _FRONT_MATTER = r"(?s)\A---[ \t]*\n(?=[\w-]+:).*?\n(?:---|\.\.\.)[ \t]*(?=\n|\Z)"
 _AUTHOR_FIELD = r"(?mi)^(?:authors?|affiliations?|institute|e-?mail|date):.*(?:\n[ \t]+.*|\n- .*)*"
 _BYLINE = r"(?mi)^(?:[-*>] )?[*_]*(?:authors?|affiliations?|written by|e-?mail|date)[*_]*:.*"
-_FENCE = re.compile(r"\s*(`{3,}|~{3,})\s*([^`\s]*)[^`]*")
 _OUTPUT = ("", "text", "txt", "console", "output", "log", "plain", "plaintext", "csv")
-_RULE = re.compile(r"[\s|:]*+-[\s|:-]*+")
-_TAGS = "a|b|i|u|p|br|em|strong|span|div|img|sub|sup|code|center|table|thead|tbody|tr|td|th|figure|figcaption"
+
+# Indented text and HTML may hold claims, so they are read as paragraphs.
+_BLOCKS = MarkdownIt().enable("table").disable(["code", "html_block", "inline"])
+_INLINE = MarkdownIt().disable("escape")
 
 
 def anonymous(text: str) -> str:
@@ -23,32 +26,22 @@ def anonymous(text: str) -> str:
 
 def read(path: str, text: str) -> Paper:
     shown = anonymous(text)
-    sources = shown.split("\n")
     front = re.match(_FRONT_MATTER, text)
     front_lines = front[0].count("\n") + 1 if front else 0
+    roles = _roles(blank(_FRONT_MATTER, shown, ""))
     lines: list[Line] = []
-    fence, is_listing, in_table = "", False, False
-    for number, (source, following) in enumerate(zip(sources, [*sources[1:], ""], strict=True), 1):
-        kind, marker = "prose", _FENCE.fullmatch(source)
-        in_table = "|" in source and (in_table or ("|" in following and bool(_RULE.fullmatch(following))))
-        if marker and not fence:
-            # A block with no language is most often pasted output, whose figures are claims like any other.
-            fence, is_listing, source = marker[1], marker[2].lower() not in _OUTPUT, ""
-        elif marker and marker[1].startswith(fence) and not marker[2]:
-            fence = source = ""
-        elif fence:
-            source = "" if is_listing else source
+    # The text is taken from the source, since a reviewer reads that: a renderer drops a row's surplus cells.
+    for number, source in enumerate(shown.split("\n"), 1):
+        kind, role = "prose", roles.get(number - 1)
+        if role in ("markup", "output"):
+            source = source if role == "output" else ""
         elif number <= front_lines:
             if source.lower().startswith("abstract:"):
                 lines.append(Line(file=path, number=number, kind="heading", text="Abstract"))
-        elif _RULE.fullmatch(source) or re.fullmatch(r"=+\s*", source):
-            source = ""
-        elif in_table or re.search(r"</t[dh]>", source):
+        elif (role == "row" and "|" in source) or re.search(r"</t[dh]>", source):
             cells = re.split(r"(?<!\\)\||</t[dh]>", source.strip().removeprefix("|").removesuffix("|"))
             kind, source = "row", "\t".join(cell.strip() for cell in cells)
-        elif re.match(r" {0,3}#{1,6}\s", source) or (
-            source.strip() and re.fullmatch(r"(=+|-{2,})\s*", following)
-        ):
+        elif role == "heading":
             kind, source = "heading", source.strip("# ")
         elif lead := re.match(r"\*\*(abstract|references|appendix[^*]{0,80}?)[.:]?\*\*", source, re.I):
             lines.append(Line(file=path, number=number, kind="heading", text=lead[1]))
@@ -65,15 +58,36 @@ def read(path: str, text: str) -> Paper:
     )
 
 
+def _roles(text: str) -> dict[int, str]:
+    """What each line is, counted from 0, unless it is prose."""
+    roles: dict[int, str] = {}
+    for token in _BLOCKS.parse(text + "\n"):
+        start, end = token.map or (0, 0)
+        if token.type in ("fence", "hr", "table_open"):
+            roles |= dict.fromkeys(range(start, end), "markup")
+        if token.type == "fence" and token.info.strip().lower().partition(" ")[0] in _OUTPUT:
+            # A block with no language is most often pasted output, whose figures are claims like any other.
+            roles |= dict.fromkeys(range(start + 1, start + 1 + token.content.count("\n")), "output")
+        elif token.type == "tr_open":
+            roles[start] = "row"
+        elif token.type == "heading_open":
+            roles |= {start: "heading"} if end - start == 1 else {end - 2: "heading", end - 1: "markup"}
+    return roles
+
+
 def _plain(text: str) -> str:
-    text = re.sub(r"^\s*\[[^\]^]+\]:\s.*|\]\([^()]*+\)|\{(?:#|width|height)[^{}]*+\}", _unlinked, text)
-    text = re.sub(r"\[[@^][^\]\[]*+\]", CITATION, text)
-    text = re.sub(rf"</?(?:{_TAGS})\b[^<>]*+>", "", text.replace("<sup>", "^"))
+    text = re.sub(r"^\s*\[[^\]^]+\]:\s.*|\{(?:#|width|height)[^{}]*+\}", "", text)
+    text = re.sub(r"\[[@^][^\]\[]*+\]", CITATION, text).replace("<sup>", "^")
     text = re.sub(r"\$\$?(?:[^$\\]|\\.)*+\$\$?|\\\(.*?\\\)", lambda found: latex.plain(found[0]), text)
+    text = "".join(map(_printed, _INLINE.parseInline(text)))
     if "\\" in text:
         text = latex.plain(re.sub(r"\\([.*|+-])", r"\1", text))
-    return html.unescape(re.sub(r"\*+|`+|(?<!\w)_+|_++(?!\w)|^\s*>+", "", text)).strip(" ")
+    # Emphasis that runs on to another line leaves its marks behind.
+    return re.sub(r"\*+|`+|(?<!\w)_+|_++(?!\w)|^\s*>+", "", text).strip(" ")
 
 
-def _unlinked(found: re.Match[str]) -> str:
-    return "]" if found[0].startswith("]") else ""
+def _printed(token: Token) -> str:
+    """Without tags and addresses. A link keeps its brackets, by which a citation is known."""
+    if token.children is not None:
+        return "".join(map(_printed, token.children))
+    return {"link_open": "[", "link_close": "]", "html_inline": ""}.get(token.type, token.content)
