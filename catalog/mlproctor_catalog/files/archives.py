@@ -6,16 +6,16 @@ import gzip
 import lzma
 import os
 import re
+import shutil
 import stat
 import tarfile
 import zipfile
 from collections.abc import Callable
 from io import BufferedIOBase
 from pathlib import Path
-from typing import IO, Self
+from typing import Self
 
 import py7zr
-from py7zr.io import Py7zIO, WriterFactory
 
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.files.disk import require_room
@@ -27,7 +27,6 @@ from mlproctor_scoring.wording import quote
 MAX_FILES = 10_000_000
 
 _BLOCK_BYTES = 2**20
-_BYTES_BETWEEN_DISK_CHECKS = 64 * 2**20
 _MAX_FOLDER_DEPTH = 64
 _MAX_TAR_HEADER_BYTES = 2**20
 _TAR_HEADERS = (
@@ -58,39 +57,31 @@ class Allowance:
 
     def __init__(self, folder: Path, max_bytes: int, progress: Progress) -> None:
         self._folder, self._max_bytes, self._progress = folder, max_bytes, progress
-        self._bytes = self._files = self._checked_at = self._expected = 0
-
-    def expect(self, size: int, files: int) -> None:
-        """Refuse early, by what an archive declares. `spend` holds it to the limits whatever it declared."""
-        self._require(self._bytes + size, self._files + files)
-        require_room(self._folder, size, "unpacking")
-        self._expected = self._bytes + size
+        self._bytes = self._files = 0
 
     def spend(self, size: int, files: int = 0) -> None:
+        """Before anything is written. The libraries write no more of a file than the size that it declares."""
         self._bytes += size
         self._files += files
-        self._require(self._bytes, self._files)
-        if self._bytes - self._checked_at >= _BYTES_BETWEEN_DISK_CHECKS:
-            self._checked_at = self._bytes
-            require_room(self._folder, size, "unpacking")
-        self._progress("unpacking", self._bytes, self._expected if self._expected >= self._bytes else None)
-
-    def _require(self, size: int, files: int) -> None:
-        if size > self._max_bytes:
+        if self._bytes > self._max_bytes:
             raise _Refusal(
                 f"unpacks to more than {size_text(self._max_bytes)}, as an archive made to fill a disk would; "
                 "if that size is right, raise --max-unpacked-gb"
             )
-        if files > MAX_FILES:
+        if self._files > MAX_FILES:
             raise _Refusal(_CROWDED)
+        require_room(self._folder, size, "unpacking")
+
+    def report(self, left: int | None = None) -> None:
+        """`left` bytes are spent but not yet written. Only an archive that lists its files first can say."""
+        self._progress("unpacking", self._bytes - (left or 0), None if left is None else self._bytes)
 
 
 def extract(archive: Path, shown: str, into: Path, allowance: Allowance) -> None:
     """The content tells the kind. A folder is copied under the same rules."""
-    writer = _Writer(into, allowance)
     try:
         into.mkdir()
-        _extract(archive, writer)
+        _extract(archive, into, allowance)
     except _Refusal as refusal:
         raise TaskError(f"{shown} {refusal}") from None
     except (TaskError, MemoryError):
@@ -103,71 +94,21 @@ def extract(archive: Path, shown: str, into: Path, allowance: Allowance) -> None
         raise Damaged(
             f"{shown} is damaged or cut short ({str(error) or type(error).__name__:.200})"
         ) from error
-    finally:
-        writer.close()
 
 
 _ENCRYPTED = "needs a password; unpack it yourself, and give the folder with --archive"
 _CROWDED = f"holds more than {MAX_FILES:,} files"
 
 
-class _Writer(WriterFactory):
-    """Makes plain files only, one at a time, and never replaces one."""
-
-    def __init__(self, folder: Path, allowance: Allowance) -> None:
-        self.folder, self.allowance = folder, allowance
-        self._file: IO[bytes] | None = None
-
-    def begin(self, name: str) -> None:
-        self.close()
-        path = self.folder.joinpath(*_parts(name))
-        self.allowance.spend(0, files=1)
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = path.open("xb")
-        except (FileExistsError, NotADirectoryError):
-            raise _Refusal(f"has two entries that collide at {quote(name)}") from None
-
-    def write(self, block: bytes | bytearray) -> int:
-        assert self._file is not None
-        self.allowance.spend(len(block))
-        return self._file.write(block)
-
-    def close(self) -> None:
-        if self._file is not None:
-            file, self._file = self._file, None
-            file.close()
-
-    def copy(self, name: str, stream: IO[bytes] | BufferedIOBase) -> None:
-        with stream:
-            self.begin(name)
-            while block := stream.read(_BLOCK_BYTES):
-                self.write(block)
-
-    def create(self, filename: str) -> Py7zIO:
-        self.begin(filename)
-        return _SevenZipSink(self)
-
-
-class _SevenZipSink(Py7zIO):
-    def __init__(self, writer: _Writer) -> None:
-        self._writer, self._size = writer, 0
-
-    def write(self, s: bytes | bytearray) -> int:
-        self._size += len(s)
-        return self._writer.write(s)
-
-    def read(self, size: int | None = None) -> bytes:
-        return b""
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        return 0
-
-    def flush(self) -> None:
-        pass
-
-    def size(self) -> int:
-        return self._size
+def _reserve(into: Path, name: str) -> str:
+    """Make an empty file for the entry, since the libraries would replace one or rename it. Returns its path."""
+    path = "/".join(_parts(name))
+    try:
+        (into / path).parent.mkdir(parents=True, exist_ok=True)
+        (into / path).touch(exist_ok=False)
+    except (FileExistsError, NotADirectoryError):
+        raise _Refusal(f"has two entries that collide at {quote(name)}") from None
+    return path
 
 
 def _parts(name: str) -> list[str]:
@@ -186,9 +127,9 @@ def _not_a_file(name: str) -> _Refusal:
     return _Refusal(f"has a link or a device, {quote(name)}; only files and folders are unpacked")
 
 
-def _extract(archive: Path, writer: _Writer) -> None:
+def _extract(archive: Path, into: Path, allowance: Allowance) -> None:
     if archive.is_dir():
-        _copy_folder(archive, writer)
+        _copy_folder(archive, into, allowance)
         return
     with archive.open("rb") as file:
         start = file.read(512)
@@ -197,18 +138,29 @@ def _extract(archive: Path, writer: _Writer) -> None:
         with opener(archive) as stream:
             start = stream.read(512)
     if start[257:262] == b"ustar":
-        _extract_tar(archive, writer)
+        _extract_tar(archive, into, allowance)
     elif opener:
-        writer.copy(archive.stem, opener(archive))
+        with opener(archive) as stream:
+            _decompress(stream, into / _reserve(into, archive.stem), allowance)
     elif start.startswith(b"PK"):
-        _extract_zip(archive, writer)
+        _extract_zip(archive, into, allowance)
     elif start.startswith(b"7z\xbc\xaf\x27\x1c"):
-        _extract_7z(archive, writer)
+        _extract_7z(archive, into, allowance)
     else:
         raise ValueError("it is no zip, 7z, tar, gzip, bzip2 or xz archive")
 
 
-def _extract_zip(path: Path, writer: _Writer) -> None:
+def _decompress(stream: BufferedIOBase, path: Path, allowance: Allowance) -> None:
+    """A bare stream declares no size, so it is counted as it comes."""
+    allowance.spend(0, files=1)
+    with path.open("wb") as file:
+        while block := stream.read(_BLOCK_BYTES):
+            allowance.spend(len(block))
+            file.write(block)
+            allowance.report()
+
+
+def _extract_zip(path: Path, into: Path, allowance: Allowance) -> None:
     with path.open("rb") as file:
         if zip_lists_over(file, MAX_FILES):
             raise _Refusal(_CROWDED)
@@ -216,7 +168,6 @@ def _extract_zip(path: Path, writer: _Writer) -> None:
         require_whole_directory(archive)
         members = [member for member in archive.infolist() if not member.filename.endswith(("/", "\\"))]
         for member in members:
-            _parts(member.filename)
             # A file that was zipped from a pipe keeps the pipe's type, and is plain data all the same.
             if stat.S_ISLNK(member.external_attr >> 16):
                 raise _not_a_file(member.filename)
@@ -227,27 +178,28 @@ def _extract_zip(path: Path, writer: _Writer) -> None:
                 raise _Refusal(
                     "uses a compression other than deflate; unpack it yourself, and give the folder with --archive"
                 )
-        writer.allowance.expect(sum(member.file_size for member in members), len(members))
+        allowance.spend(left := sum(member.file_size for member in members), len(members))
         for member in members:
-            writer.copy(member.filename, archive.open(member))
+            allowance.report(left)
+            member.filename = _reserve(into, member.filename)
+            archive.extract(member, into)
+            left -= member.file_size
 
 
-def _extract_7z(path: Path, writer: _Writer) -> None:
+def _extract_7z(path: Path, into: Path, allowance: Allowance) -> None:
     # Given a file rather than a path, py7zr unpacks one member after another, in this thread.
     with path.open("rb") as file, py7zr.SevenZipFile(file) as archive:
         if archive.needs_password():
             raise _Refusal(_ENCRYPTED)
         members = [member for member in archive.list() if not member.is_directory]
-        seen = set()
-        for member in members:
-            _parts(member.filename)
-            if not member.is_file:
-                raise _not_a_file(member.filename)
-            if member.filename in seen:  # py7zr would rename the second.
-                raise _Refusal(f"has two entries that collide at {quote(member.filename)}")
-            seen.add(member.filename)
-        writer.allowance.expect(sum(member.uncompressed for member in members), len(members))
-        archive.extractall(factory=writer)
+        if odd := next((member for member in members if not member.is_file), None):
+            raise _not_a_file(odd.filename)
+        allowance.spend(size := sum(member.uncompressed for member in members), len(members))
+        allowance.report(size)
+        paths = [into / _reserve(into, member.filename) for member in members]
+        archive.extract(into, [member.filename for member in members])
+    for path in paths:  # py7zr gives each file the mode that the archive names, set-user-ID and all.
+        path.chmod(into.stat().st_mode & 0o666)
 
 
 class _WholeHeader(tarfile.TarInfo):
@@ -269,25 +221,31 @@ class _WholeHeader(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc, no-any-return]
 
 
-def _extract_tar(path: Path, writer: _Writer) -> None:
+def _extract_tar(path: Path, into: Path, allowance: Allowance) -> None:
     with tarfile.open(path, tarinfo=_WholeHeader) as archive:
+        # Debian 12's Python lacks the filter. What it stops is refused here in any case.
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
         while member := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # It would keep every one.
             if member.isdir():
-                writer.allowance.spend(tarfile.BLOCKSIZE)
-            elif member.isreg() and (stream := archive.extractfile(member)):
-                writer.allowance.expect(member.size, 1)
-                writer.copy(member.name, stream)
+                allowance.spend(tarfile.BLOCKSIZE)
+            elif member.isreg():
+                # A sparse file is written by its map, whatever size it declares.
+                mapped: list[tuple[int, int]] = member.sparse or []  # type: ignore[assignment]
+                allowance.spend(max(member.size, sum(abs(size) for _, size in mapped)), files=1)
+                member.name = _reserve(into, member.name)
+                archive.extract(member, into, set_attrs=False)
+                allowance.report()
             else:
                 raise _not_a_file(member.name)
         # The checksum of a compressed stream comes at its very end.
         while padding := archive.fileobj.read(_BLOCK_BYTES):
             if len(padding) == _BLOCK_BYTES:
-                writer.allowance.spend(_BLOCK_BYTES)
+                allowance.spend(_BLOCK_BYTES)
 
 
-def _copy_folder(top: Path, writer: _Writer) -> None:
-    if writer.folder.resolve().is_relative_to(top.resolve()):
+def _copy_folder(top: Path, into: Path, allowance: Allowance) -> None:
+    if into.resolve().is_relative_to(top.resolve()):
         raise _Refusal("holds the folder that tasks are prepared in; give the data's own folder")
     pending = [top]
     while pending:
@@ -297,6 +255,8 @@ def _copy_folder(top: Path, writer: _Writer) -> None:
                 if entry.is_dir(follow_symlinks=False):
                     pending.append(Path(entry.path))
                 elif entry.is_file(follow_symlinks=False):
-                    writer.copy(name, Path(entry.path).open("rb"))  # noqa: SIM115 - `copy` closes it
+                    allowance.spend(entry.stat().st_size, files=1)
+                    shutil.copyfile(entry, into / _reserve(into, name))
+                    allowance.report()
                 else:
                     raise _not_a_file(name)

@@ -67,6 +67,7 @@ def test_archives_inside_archives_end_up_where_a_reader_would_look(unpacked):
     }
 
 
+SPARSE = {"GNU.sparse.map": "0,2000000", "GNU.sparse.realsize": "1"}
 REFUSED = {
     "zip traversal": (lambda: zipped({"../../outside": "x"}), "leads out"),
     "zip traversal by backslash": (lambda: zipped({"..\\..\\outside": "x"}), "leads out"),
@@ -95,6 +96,12 @@ REFUSED = {
         lambda: zipped({f"{n}.zip": zipped({str(n): bytes(400_000)}) for n in range(3)}),
         "1.0 MB",
     ),
+    "tar bomb": (lambda: tarred({"a": bytes(2 * 10**6)}, "gz"), "more than 1.0 MB"),
+    "sparse tar bomb": (
+        lambda: tarred({"a": bytes(2 * 10**6)}, "gz", pax_headers=SPARSE),
+        "more than 1.0 MB",
+    ),
+    "tar device": (lambda: tarred({"pipe": b""}, "gz", type=tarfile.FIFOTYPE), "a link or a device"),
     "cut short": (lambda: zipped({"a": "x" * 999})[:-30], "damaged or cut short"),
     "damaged 7z": (lambda: zipped({"a.7z": seven_zipped([("a", b"x")])[:-9]}), r"a\.7z is damaged"),
     "a web page": (lambda: b"<html>Sign in</html>", "no zip, 7z"),
@@ -116,6 +123,20 @@ def test_a_link_in_a_7z_archive_is_refused(unpacked, tmp_path_factory):
         archive.writeall(folder, "data")
     with pytest.raises(TaskError, match="a link"):
         unpacked(content.getvalue())
+
+
+@pytest.mark.parametrize("kind", ["7z", "tar"])
+def test_files_get_ordinary_modes_and_names_whatever_the_archive_says(
+    unpacked, tmp_path_factory, tmp_path, kind
+):
+    (file := tmp_path_factory.mktemp("modes") / "file").write_text("x")
+    ordinary = file.stat().st_mode
+    file.chmod(0o4777)
+    with py7zr.SevenZipFile(content := io.BytesIO(), "w", filters=[{"id": py7zr.FILTER_COPY}]) as archive:
+        archive.write(file, "win\\a")
+    packed = content.getvalue() if kind == "7z" else tarred({"win\\a": b"x"}, mode=0o4777)
+    assert unpacked(packed) == {"win/a": b"x"}
+    assert (tmp_path / "work/data/win/a").stat().st_mode == ordinary
 
 
 def test_nothing_is_unpacked_onto_a_disk_that_cannot_hold_it(unpacked, tmp_path, monkeypatch):
