@@ -1,6 +1,5 @@
 """private/probes.json: every probe that was meant for, or sent to, an official task's platform."""
 
-import fcntl
 import hashlib
 import os
 from collections.abc import Iterator
@@ -78,12 +77,12 @@ def read(root: Path, task: Task) -> dict[str, Sending]:
 @contextmanager
 def held(root: Path) -> Iterator[None]:
     """Two commands at once would each find a probe unsent."""
+    from filelock import lock_descriptor  # A service reads ledgers too, and starts sooner without it.
+
     folder = os.open((root / LEDGER).parent, os.O_RDONLY)
     try:
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise TaskError("another `proctor task probe` is at work on this folder; let it end") from None
+        if not lock_descriptor(folder, blocking=False):
+            raise TaskError("another `proctor task probe` is at work on this folder; let it end")
         yield
     finally:
         os.close(folder)

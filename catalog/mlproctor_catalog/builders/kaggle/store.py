@@ -1,14 +1,13 @@
 """The folder where an operator keeps official tasks: one task folder for each competition, and the caches."""
 
 import contextlib
-import fcntl
 import hmac
-import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+import filelock
 from pydantic import ValidationError
 
 from mlproctor_catalog.builders.kaggle.boards import FrozenBoard
@@ -83,19 +82,15 @@ class CompetitionStore:
 
     @contextlib.contextmanager
     def _locked(self, name: str, *, wait: bool) -> Iterator[None]:
+        lock = filelock.FileLock(self.root / ".work" / f"{name}.lock")
         try:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (self.root / ".work").mkdir(exist_ok=True)
-            lock = os.open(self.root / ".work" / f"{name}.lock", os.O_WRONLY | os.O_CREAT, 0o666)
+            held = lock.acquire(blocking=wait)
+        except filelock.Timeout:
+            raise TaskError(f"another command is working on {name}; wait for it to end") from None
         except OSError as error:
             raise TaskError(
                 f"{self.root} cannot hold tasks: {error.strerror}; choose another --dir"
             ) from error
-        try:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            except BlockingIOError:
-                raise TaskError(f"another command is working on {name}; wait for it to end") from None
+        with held:
             yield
-        finally:
-            os.close(lock)

@@ -1,7 +1,6 @@
 """Building the suite. Each task is made aside, and appears only once it is whole and admitted."""
 
 import contextlib
-import fcntl
 import json
 import os
 import shutil
@@ -14,6 +13,7 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+from filelock import lock_descriptor
 from threadpoolctl import threadpool_limits
 
 from mlproctor_catalog.admission.admit import AdmissionResult
@@ -88,12 +88,9 @@ def _held(root: Path) -> Iterator[None]:
     except OSError as error:
         raise TaskError(f"{root} cannot hold the suite: {error.strerror}; choose another folder") from error
     try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise TaskError(f"another build is writing to {root}; wait for it to end") from None
-        except OSError:
-            pass  # Some network file systems cannot lock a folder.
+        with contextlib.suppress(OSError):  # Some network file systems cannot lock a folder.
+            if not lock_descriptor(lock, blocking=False):
+                raise TaskError(f"another build is writing to {root}; wait for it to end")
         shutil.rmtree(root / _SCRATCH, ignore_errors=True)  # A killed build left it.
         yield
     finally:
