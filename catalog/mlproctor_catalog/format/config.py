@@ -4,11 +4,12 @@ import difflib
 import json
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import tomli_w
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -170,6 +171,19 @@ def read_settings(root: Path, problems: list[str]) -> Settings | None:
         faults += map(_explain, errors)
     problems += (f"{SETTINGS}: {fault}" for fault in faults)
     return None if lacking else settings
+
+
+def settings_text(settings: Mapping[str, object]) -> str:
+    """A task.toml, without the keys that are None or an empty list."""
+    return tomli_w.dumps(_filled(settings))
+
+
+def _filled(table: Mapping[str, object]) -> dict[str, object]:
+    return {
+        key: _filled(value) if isinstance(value, Mapping) else value
+        for key, value in table.items()
+        if value not in (None, (), [])
+    }
 
 
 def _faulty_line(text: str, error: Exception) -> str:

@@ -9,9 +9,8 @@ from mlproctor_catalog.builders.derive import making
 from mlproctor_catalog.builders.derive.recipe import Recipe
 from mlproctor_catalog.builders.derive.tables import SUFFIXES
 from mlproctor_catalog.errors import TaskError
-from mlproctor_catalog.files import toml_text
 from mlproctor_catalog.files.destination import id_from_name, write_folder
-from mlproctor_catalog.format.config import SETTINGS
+from mlproctor_catalog.format.config import SETTINGS, settings_text
 from mlproctor_scoring import metrics
 
 _ID_COLUMN = "id"
@@ -40,15 +39,13 @@ def derive(
     stem = table.name[: -len(suffix)] if suffix else table.stem
     out = Path(id_from_name(stem)) if out is None else out
     metric = metrics.lookup(recipe.metric)
-    settings = toml_text.document(
+    settings = settings_text(
         {
-            "": {
-                "id": id_from_name(stem),
-                "tier": "easy",
-                "metric": metric.name,
-                "direction": metric.direction,
-            },
-            "[submission]": {"id_column": _ID_COLUMN, "target_columns": [recipe.target]},
+            "id": id_from_name(stem),
+            "tier": "easy",
+            "metric": metric.name,
+            "direction": metric.direction,
+            "submission": {"id_column": _ID_COLUMN, "target_columns": [recipe.target]},
         }
     )
     # Delimited text is told by its content, so a table of any other name is tried as that.

@@ -2,14 +2,14 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 
 from mlproctor_catalog.builders.derive.attachments import FOLDER
 from mlproctor_catalog.builders.derive.cutting import Cut
 from mlproctor_catalog.builders.derive.parent import Parent
 from mlproctor_catalog.builders.derive.recipe import Board
-from mlproctor_catalog.files import toml_text
+from mlproctor_catalog.format.config import settings_text
 from mlproctor_catalog.format.text import read_text
 from mlproctor_catalog.official import SplitKind
 from mlproctor_scoring.metrics import Metric
@@ -71,25 +71,23 @@ def settings(
 ) -> str:
     source = parent.settings.source
     names = [name for name in (*source.names, source.competition, source.platform) if name]
-    tables: dict[str, Mapping[str, object]] = {
-        "": {
-            "id": task_id,
-            "tier": parent.settings.tier,
-            "track": "offline",
-            "metric": metric.name,
-            "direction": metric.direction,
-            "score_decimals": _decimals(board),
-            "frozen_at": now.isoformat(),
-        },
-        "[metric_options]": spec.metric_options,
-        "[submission]": {
+    tables = {
+        "id": task_id,
+        "tier": parent.settings.tier,
+        "track": "offline",
+        "metric": metric.name,
+        "direction": metric.direction,
+        "score_decimals": _decimals(board),
+        "frozen_at": now.isoformat(),
+        "metric_options": spec.metric_options or None,
+        "submission": {
             "id_column": spec.id_column,
             "target_columns": spec.target_columns,
             "classes": spec.classes,
         },
-        "[source]": {"names": list(dict.fromkeys(names)), "credit": source.credit},
+        "source": {"names": list(dict.fromkeys(names)), "credit": source.credit},
     }
-    return toml_text.document(tables)
+    return settings_text(tables)
 
 
 def _decimals(board: Board | None) -> int:

@@ -2,14 +2,13 @@
 
 import glob
 import re
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from mlproctor_catalog.admission.source_scan import Reading
 from mlproctor_catalog.builders.importers.conversion import Conversion, Draft
 from mlproctor_catalog.builders.importers.files import files_in
 from mlproctor_catalog.builders.importers.hiding.scrubbing import WITHHELD, scrub, scrub_files, scrub_name
-from mlproctor_catalog.files.toml_text import literal
+from mlproctor_catalog.format.config import settings_text
 from mlproctor_catalog.format.files import file_sha256
 from mlproctor_catalog.format.grading import PLAYER_FILES, STARTER
 from mlproctor_catalog.format.task import Source, matches
@@ -52,12 +51,16 @@ def write_task(conversion: Conversion, draft: Draft) -> None:
         "direction": draft.direction,
         "runtime": draft.job_runtime,
         "submission": {"kind": kind, "path": draft.artifact, "required": draft.required},
-        "workspace": {"read_only": list(map(glob.escape, guarded)), "shared": shared, "links": draft.links},
+        "workspace": {
+            "read_only": list(map(glob.escape, guarded)),
+            "shared": shared,
+            "links": draft.links or None,
+        },
         "grading": {"judge": draft.grading.judge} | draft.grading.model_dump(exclude_defaults=True),
         "benchmark": {"name": conversion.outcome.benchmark} | draft.benchmark,
         "source": source.model_dump(),
     }
-    (conversion.root / "task.toml").write_text("\n".join(_toml(settings)) + "\n", encoding="utf-8")
+    (conversion.root / "task.toml").write_text(settings_text(settings), encoding="utf-8")
 
 
 def _shared(conversion: Conversion, draft: Draft) -> list[str]:
@@ -111,15 +114,3 @@ def _contents(folder: Path, sentence: str) -> str:
     names = sorted({file.relative_to(folder).parts[0] for file in files_in(folder)})
     shown = [f"`{name}{'/' * (folder / name).is_dir()}`" for name in names[:_LISTED]]
     return sentence.format(", ".join(shown) + (" and more" if names[_LISTED:] else "")) if names else ""
-
-
-def _toml(table: Mapping[str, object], path: str = "") -> Iterator[str]:
-    filled = {key: value for key, value in table.items() if value not in (None, (), [])}
-    plain = {key: value for key, value in filled.items() if not isinstance(value, dict)}
-    if path and (plain or path == "grading.player"):
-        yield f"\n[{path}]"
-    for key, value in plain.items():
-        yield f"{key if re.fullmatch(r'[a-z_]+', key) else literal(key)} = {literal(value)}"
-    for key, value in filled.items():
-        if isinstance(value, dict):
-            yield from _toml(value, f"{path}.{key}".lstrip("."))

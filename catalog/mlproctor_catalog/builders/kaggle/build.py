@@ -13,10 +13,9 @@ from mlproctor_catalog.builders.kaggle.descriptions import describe_data, descri
 from mlproctor_catalog.builders.kaggle.samples import Sample, take_sample
 from mlproctor_catalog.builders.kaggle.unpacking import unpack
 from mlproctor_catalog.errors import TaskError
-from mlproctor_catalog.files import toml_text
 from mlproctor_catalog.files.progress import Progress
 from mlproctor_catalog.format.board import REFERENCE
-from mlproctor_catalog.format.config import SETTINGS
+from mlproctor_catalog.format.config import SETTINGS, settings_text
 from mlproctor_catalog.format.files import file_sha256, list_files
 from mlproctor_catalog.format.task import SAMPLE_SUBMISSION, Source, SubmissionKind
 from mlproctor_catalog.official import OfficialTask, official_tasks
@@ -140,7 +139,7 @@ def _catalog_brief(task: OfficialTask, kind: SubmissionKind) -> str:
 def with_board(settings: str, board: BoardEvidence) -> str:
     """The text of task.toml, with the two keys that come from the board set anew and all else as it was."""
     for key, value in _board_keys(board).items():
-        line = toml_text.line(key, value)
+        line = settings_text({key: value}).strip()
         settings, found = re.subn(rf"(?m)^[ \t]*{key}[ \t]*=.*$", line, settings, count=1)
         if not found:
             settings = f"{line}\n{settings}"
@@ -154,21 +153,19 @@ def _board_keys(board: BoardEvidence) -> dict[str, JsonValue]:
 def _settings(
     task: OfficialTask, task_id: str, sample: Sample, kind: SubmissionKind, board: BoardEvidence
 ) -> str:
-    tables: dict[str, dict[str, JsonValue]] = {
-        "": {
-            "id": task_id,
-            "tier": task.tier.value,
-            "track": "official",
-            "metric": task.metric_name,
-            "direction": task.metric_direction.value,
-            **_board_keys(board),
-        },
-        "[metric_options]": task.metric_options,
-        "[submission]": {
+    tables = {
+        "id": task_id,
+        "tier": task.tier.value,
+        "track": "official",
+        "metric": task.metric_name,
+        "direction": task.metric_direction.value,
+        **_board_keys(board),
+        "metric_options": task.metric_options or None,
+        "submission": {
             "kind": kind.value,
             "id_column": sample.id_column,
             "target_columns": list(sample.target_columns),
         },
-        "[source]": source_of(task).model_dump(mode="json", exclude_none=True),
+        "source": source_of(task).model_dump(mode="json", exclude_none=True),
     }
-    return toml_text.document(tables)
+    return settings_text(tables)

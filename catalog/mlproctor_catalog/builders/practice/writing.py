@@ -1,6 +1,5 @@
 """A built task's files: its data and answers, its texts, and its board."""
 
-import json
 import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ from mlproctor_catalog.builders.practice.recipes import RECIPES
 from mlproctor_catalog.builders.starter.splits import numbered, write_table
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.format.board import REFERENCE
-from mlproctor_catalog.format.config import SETTINGS
+from mlproctor_catalog.format.config import SETTINGS, settings_text
 from mlproctor_catalog.format.folder import ANSWERS
 from mlproctor_scoring import metrics, submission
 from mlproctor_scoring.spec import Direction, SubmissionSpec
@@ -131,17 +130,21 @@ def _frames(side: pd.DataFrame) -> pd.DataFrame:
 
 
 def _settings(entry: Entry, origin: Origin, spec: SubmissionSpec, direction: Direction) -> str:
-    sections: dict[str, dict[str, object]] = {
-        "metric_options": dict(spec.metric_options),
+    settings: dict[str, object] = {
+        "id": entry.id,
+        "tier": "easy",
+        "metric": entry.metric,
+        "direction": direction,
+        "frozen_at": _FROZEN_AT,
+        "metric_options": spec.metric_options or None,
         "submission": {"id_column": spec.id_column, "target_columns": spec.target_columns},
-        "source": {"names": origin.names, "url": origin.url, "credit": f"{origin.credit} See NOTICE."},
+        "source": {
+            "names": origin.names,
+            "url": origin.url or None,
+            "credit": f"{origin.credit} See NOTICE.",
+        },
     }
-    text = f'id = "{entry.id}"\ntier = "easy"\nmetric = "{entry.metric}"\ndirection = "{direction}"\n'
-    text += f"frozen_at = {_FROZEN_AT}\n"
-    for name, keys in sections.items():
-        lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in keys.items() if value]
-        text += f"\n[{name}]\n{''.join(lines)}" if lines else ""
-    return text
+    return settings_text(settings)
 
 
 def _notice(origin: Origin) -> str:

@@ -1,6 +1,5 @@
 """Research specifications, in the forms that MLReplicate gives them, and the task folder that one becomes."""
 
-import json
 import re
 import shutil
 import tempfile
@@ -10,6 +9,7 @@ from typing import Any
 import yaml
 
 from mlproctor_catalog.errors import TaskError
+from mlproctor_catalog.format.config import settings_text
 from mlproctor_scoring.documents import read_json
 from mlproctor_scoring.manuscripts.lines import MAX_TEXT_BYTES, decode
 from mlproctor_scoring.manuscripts.rules import ARTIFACT, ManuscriptRules
@@ -134,16 +134,12 @@ def _item(value: Any) -> str:
 
 
 def _settings(task_id: str, tier: str) -> str:
-    rules = ManuscriptRules().model_dump(mode="json", exclude_none=True)
-    lines = [
-        f"id = {json.dumps(task_id)}",
-        f'tier = "{tier}"',
-        'metric = "desk_check"',
-        'direction = "higher"',
-    ]
-    lines += ["", "[submission]", 'kind = "manuscript"', f'path = "{ARTIFACT}"', "", "[manuscript]"]
-    lines += [f"{name} = {json.dumps(value)}" for name, value in rules.items() if name != "rubric"]
-    for criterion in rules["rubric"]["criteria"]:
-        lines += ["", "[[manuscript.rubric.criteria]]"]
-        lines += [f"{name} = {json.dumps(value)}" for name, value in criterion.items()]
-    return "\n".join(lines) + "\n"
+    settings = {
+        "id": task_id,
+        "tier": tier,
+        "metric": "desk_check",
+        "direction": "higher",
+        "submission": {"kind": "manuscript", "path": ARTIFACT},
+        "manuscript": ManuscriptRules().model_dump(mode="json"),
+    }
+    return settings_text(settings)
