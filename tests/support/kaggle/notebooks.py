@@ -19,7 +19,7 @@ class Version:
     failure: str = ""
     log: str = ""
     outputs: dict | None = None
-    looks: int = 0
+    polls: int = 0
 
 
 class Notebooks:
