@@ -31,7 +31,8 @@ from mlproctor_controller.lifecycle import finish as finish_rules
 from mlproctor_controller.lifecycle import sweeper
 from mlproctor_controller.lifecycle.retry import retry_blocked
 from mlproctor_controller.queue.celery import BROKER_QUEUE
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import descriptions
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.schemas.worker import FileEntry, Heartbeat, JobCode
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.tables import Role
@@ -404,8 +405,8 @@ class Protocol(RuleBasedStateMachine):
         self.sound = True
 
     def compare(self, tx, run):
-        row = run_state.find(tx, self.team, self.ids[run])
-        status = run_state.status(tx, row)
+        row = run_lookup.find(tx, self.team, self.ids[run])
+        status = descriptions.status(tx, row)
         assert (status.state, status.stop_reason) == (run.state(self.now), run.stop_reason(self.now))
         assert status.deadline == self.world.moment(run.deadline)
         assert status.submissions_left == model.SLOTS - len(run.evaluations)

@@ -24,7 +24,7 @@ from mlproctor_controller.lifecycle import sweeper
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.log import signing
 from mlproctor_controller.results import read
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.runs import workspaces
 from mlproctor_controller.schemas.worker import (
     Artifact,
@@ -137,7 +137,7 @@ class Rules:
 
     def on(self, run, rule, *arguments, **options):
         with self.controller.write() as tx:
-            return rule(tx, run_state.lock(tx, run), *arguments, **options)
+            return rule(tx, run_lookup.lock(tx, run), *arguments, **options)
 
     def as_operator(self, run, rule, *arguments):
         return self.on(run, lambda tx, row: rule(tx, self.operator, row, *arguments))

@@ -106,8 +106,8 @@ def checked(response: httpx.Response) -> httpx.Response:
 class Lease:
     """The right to one job. Times count from before each request was sent, so ours ends before the controller's."""
 
-    def __init__(self, link: GatewayClient, secret: str, assignment: Assignment, asked: float) -> None:
-        self._link = link
+    def __init__(self, gateway: GatewayClient, secret: str, assignment: Assignment, asked: float) -> None:
+        self._gateway = gateway
         self._secret = secret
         self._route = f"/jobs/{assignment.job}"
         self._ends = asked + assignment.lease_seconds
@@ -130,7 +130,7 @@ class Lease:
     def heartbeat(self, output: Output | None = None, artifact: Artifact | None = None) -> Orders:
         asked = time.monotonic()
         beat = Heartbeat(lease=self._secret, output=output, artifact=artifact)
-        answer = self._link.post(
+        answer = self._gateway.post(
             f"{self._route}/heartbeat",
             beat,
             timeout=max(0.1, min(_HEARTBEAT_TIMEOUT_SECONDS, self.seconds_left())),
@@ -142,7 +142,7 @@ class Lease:
     def await_stop(self) -> bool:
         """A long-poll. False if it ran out."""
         request = OrdersRequest(lease=self._secret, wait=MAX_WAIT_SECONDS)
-        answer = self._link.post(
+        answer = self._gateway.post(
             f"{self._route}/orders", request, timeout=MAX_WAIT_SECONDS + _HEARTBEAT_TIMEOUT_SECONDS
         )
         return Orders.model_validate(answer).stop
@@ -150,7 +150,7 @@ class Lease:
     def manifest(self, area: Area, since: int = 0) -> Changes:
         request = ManifestRequest(lease=self._secret, area=area, since=since)
         return Changes.model_validate(
-            self.persistently(lambda: self._link.post(f"{self._route}/manifest", request))
+            self.persistently(lambda: self._gateway.post(f"{self._route}/manifest", request))
         )
 
     def fetch(self, area: Area, paths: Sequence[str]) -> Iterator[tuple[memoryview, int]]:
@@ -162,7 +162,7 @@ class Lease:
         request = FetchRequest(lease=self._secret, area=area, paths=list(paths)).model_dump_json()
         unpacker = frames.Unpacker()
         try:
-            with self._link.http.stream("POST", f"{self._route}/fetch", content=request) as response:
+            with self._gateway.http.stream("POST", f"{self._route}/fetch", content=request) as response:
                 for chunk in checked(response).iter_bytes():
                     yield from unpacker.feed(chunk)
         except httpx.HTTPError as error:
@@ -171,10 +171,10 @@ class Lease:
     def upload(self, files: Sequence[Path]) -> list[str]:
         route, lease = f"{self._route}/upload", {"lease": self._secret}
         hashes: list[str] = self.persistently(
-            lambda: self._link.post(route, content=frames.pack_files(files), params=lease)
+            lambda: self._gateway.post(route, content=frames.pack_files(files), params=lease)
         )
         return hashes
 
     def commit(self, **outcome: Any) -> None:
         report = Commit(lease=self._secret, **outcome)
-        self.persistently(lambda: self._link.post(f"{self._route}/commit", report))
+        self.persistently(lambda: self._gateway.post(f"{self._route}/commit", report))

@@ -48,8 +48,8 @@ class Node:
 
 
 class Worker:
-    def __init__(self, link: GatewayClient, sandbox: Sandbox, node: Node) -> None:
-        self._link = link
+    def __init__(self, gateway: GatewayClient, sandbox: Sandbox, node: Node) -> None:
+        self._gateway = gateway
         drafts = node.folder / "drafts"
         node.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         staging.remove(drafts)
@@ -100,7 +100,7 @@ class Worker:
 
     def execute(self, ticket: str) -> None:
         with self.resources.slots.claiming():
-            lease = None if self._leaving else self._link.claim(ticket, self._identity.name)
+            lease = None if self._leaving else self._gateway.claim(ticket, self._identity.name)
             if lease:
                 with self.checkouts.using(lease.assignment.run) as checkout:
                     Execution(self.resources, lease, checkout).run()
@@ -114,7 +114,7 @@ class Worker:
             "trouble": unfit and unfit[:200],
             "runtimes": self._runtimes,
         }
-        orders = self._link.report(self._identity.model_copy(update=news))
+        orders = self._gateway.report(self._identity.model_copy(update=news))
         self._drained = orders.drain
         self.checkouts.trim(set(orders.closed_runs))
 

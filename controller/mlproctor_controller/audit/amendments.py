@@ -12,7 +12,7 @@ from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.experiments import totals
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.results import compute
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import (
     Amendment,
     Experiment,
@@ -81,7 +81,7 @@ def correct(
 
 
 def _versions(tx: Transaction, task_id: str) -> list[TaskVersion]:
-    run_state.hold_beginnings(tx)
+    run_lookup.hold_beginnings(tx)
     versions = sa.select(TaskVersion).where(TaskVersion.task_id == task_id).order_by(TaskVersion.sha256)
     if found := list(tx.session.scalars(versions)):
         return found

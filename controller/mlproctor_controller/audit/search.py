@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from mlproctor._admin.audit import Search
 from mlproctor_controller.auth.tokens import Caller
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import Evaluation, Experiment, Run, RunResult
 from mlproctor_controller.storage.transaction import Transaction
 
@@ -16,7 +16,7 @@ def results(tx: Transaction, caller: Caller, search: Search) -> dict[int, bool]:
     experiments' runs, and other runs by their `model`.
     """
     query = sa.select(RunResult.position, Run.result_position).join(Run)
-    query = query.where(RunResult.position >= search.start, *run_state.visible_to(caller))
+    query = query.where(RunResult.position >= search.start, *run_lookup.visible_to(caller))
     for column, value in (
         (RunResult.run_id, search.run),
         (RunResult.snapshot_sha256, search.snapshot_sha256),

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.results import read
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import descriptions
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.tables.exchanges import Recording
 from mlproctor_controller.trajectories import events, usage
@@ -20,7 +21,7 @@ class Transcript:
     def __init__(self, controller: Controller, caller: Caller, run_id: str) -> None:
         self._controller, self._run_id = controller, run_id
         with controller.read() as tx:
-            run = run_state.find(tx, caller, run_id)
+            run = run_lookup.find(tx, caller, run_id)
             recording = tx.session.get(Recording, run.id) or Recording(run_id=run.id)
             result = read.view(tx, run).model_dump(mode="json")
             self.brief = tx.task(run).brief
@@ -37,7 +38,7 @@ class Transcript:
                 "effort": run.effort,
                 "begun_at": log_entries.timestamp(run.begun_at),
                 "deadline": log_entries.timestamp(run.deadline),
-                "budget": run_state.budget(tx, run).model_dump(mode="json"),
+                "budget": descriptions.budget(tx, run).model_dump(mode="json"),
                 **{name: result[name] for name in ("state", "status", "stop_reason", "score", "raw_score")},
                 "acting_role": recording.acting_role,
                 "entries": recording.entries,

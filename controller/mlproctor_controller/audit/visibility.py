@@ -7,7 +7,7 @@ from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.experiments import declarations
 from mlproctor_controller.log import entries as log_entries
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.schemas.worker import Artifact
 from mlproctor_controller.storage.tables import (
     ArtifactVersion,
@@ -24,7 +24,7 @@ from mlproctor_controller.storage.transaction import Transaction
 
 def run(tx: Transaction, caller: Caller | None, run_id: str) -> Run:
     found = tx.session.get(Run, run_id)
-    return found if found and found.released else run_state.find(tx, _reader(caller), run_id)
+    return found if found and found.released else run_lookup.find(tx, _reader(caller), run_id)
 
 
 def experiment(tx: Transaction, caller: Caller | None, experiment_id: str) -> Experiment:
@@ -38,7 +38,7 @@ def snapshot(tx: Transaction, caller: Caller, sha256: str) -> bytes:
     ranked = (
         sa.select(Run.id)
         .join(RunResult)
-        .where(RunResult.snapshot_sha256 == sha256, *run_state.visible_to(caller))
+        .where(RunResult.snapshot_sha256 == sha256, *run_lookup.visible_to(caller))
     )
     if stored is None or (caller.role is Role.TEAM and not tx.session.scalar(ranked.limit(1))):
         raise Refusal(Code.NOT_FOUND, f"this token has no snapshot {sha256}")
@@ -49,7 +49,7 @@ def artifact(tx: Transaction, caller: Caller, sha256: str) -> Artifact:
     """Only what some run recorded as its artifact: a hash opens no other blob."""
     frozen = sa.select(Evaluation.run_id).where(Evaluation.artifact_sha256 == sha256)
     written = sa.select(ArtifactVersion.run_id).where(ArtifactVersion.sha256 == sha256)
-    holders = sa.select(Run.id).where(Run.id.in_(sa.union(frozen, written)), *run_state.visible_to(caller))
+    holders = sa.select(Run.id).where(Run.id.in_(sa.union(frozen, written)), *run_lookup.visible_to(caller))
     size = tx.blobs.size(sha256) if tx.session.scalar(holders.limit(1)) else None
     if size is None:
         raise Refusal(Code.NOT_FOUND, f"this token has no artifact {sha256}")

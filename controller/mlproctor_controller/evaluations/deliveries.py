@@ -11,7 +11,7 @@ from mlproctor.operations import EvaluationState
 from mlproctor_catalog.format.task import Task
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.evaluations import state as evaluation_state
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import Evaluation, Run
 from mlproctor_controller.storage.tables.evaluations import DELIVERABLES, Attempt, Deliverable
 from mlproctor_controller.storage.transaction import Transaction, new_id
@@ -185,7 +185,7 @@ def republish_all(tx: Transaction) -> None:
 def lock(tx: Transaction, row_id: str) -> tuple[Run, Deliverable]:
     """Lock its run, and only then read it."""
     row = tx.session.get(Evaluation, row_id) or tx.session.get_one(Attempt, row_id)
-    run = run_state.lock(tx, row.run_id)
+    run = run_lookup.lock(tx, row.run_id)
     tx.session.refresh(row, with_for_update=True)
     return run, row
 

@@ -11,7 +11,7 @@ from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.experiments import plans
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.results import compute
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import (
     Experiment,
     ExperimentState,
@@ -59,7 +59,7 @@ class Cell:
 
 
 def declare(tx: Transaction, caller: Caller, declaration: Declaration) -> Experiment:
-    run_state.hold_beginnings(tx)
+    run_lookup.hold_beginnings(tx)
     if earlier := _declared_before(tx, caller, declaration):
         return earlier
     versions, faults = plans.roster_of(tx, caller, declaration)
@@ -112,7 +112,7 @@ def declared(tx: Transaction, experiment: Experiment) -> Declared:
 
 def find(tx: Transaction, caller: Caller, experiment_id: str, *, lock: bool = False) -> Experiment:
     if lock:
-        run_state.hold_beginnings(tx)
+        run_lookup.hold_beginnings(tx)
     experiment = tx.session.get(Experiment, experiment_id)
     if experiment is None or not _sees(tx, caller, experiment):
         raise Refusal(

@@ -13,7 +13,7 @@ from mlproctor_controller import limits
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Refusal, quoted
 from mlproctor_controller.jobs import workers as known_workers
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.schemas.worker import NodeReport
 from mlproctor_controller.storage.tables import TaskVersion
 from mlproctor_controller.storage.transaction import Transaction
@@ -129,5 +129,5 @@ def _warnings(tx: Transaction, roster: list[Task], workers: list[NodeReport]) ->
             ):
                 yield f"a worker of the {task.tier} pool is smaller than the budget, and results will say so"
     for tier in dict.fromkeys(task.tier for task in roster):
-        if run_state.live_in(tx, tier) >= tx.settings.pool_live_runs:
+        if run_lookup.live_in(tx, tier) >= tx.settings.pool_live_runs:
             yield f"the {tier} pool is at its limit of live runs, so runs will have to wait"

@@ -9,8 +9,8 @@ from mlproctor_controller import limits
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.jobs import state as job_state
+from mlproctor_controller.runs import descriptions, workspaces
 from mlproctor_controller.runs import state as run_state
-from mlproctor_controller.runs import workspaces
 from mlproctor_controller.schemas.worker import (
     Artifact,
     Assignment,
@@ -156,7 +156,7 @@ def assignment(tx: Transaction, run: Run, job: Job) -> Assignment:
         lease_seconds=_lease_left(tx, job),
         gpu_uuid=job.gpu_uuid,
         runtime=job.runtime,
-        budget=run_state.budget(tx, run),
+        budget=descriptions.budget(tx, run),
         hardware=(job.conditions or {})["hardware"],
         data_sha256=tx.data_sha256(run),
         workspace_version=_version(job, Area.WORK),

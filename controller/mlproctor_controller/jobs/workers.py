@@ -15,7 +15,7 @@ from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.jobs import leases
 from mlproctor_controller.jobs import requests as job_requests
 from mlproctor_controller.log import entries as log_entries
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.schemas.worker import NodeOrders, NodeReport
 from mlproctor_controller.storage.lookups import among
 from mlproctor_controller.storage.tables import Job, Node, Run
@@ -134,7 +134,7 @@ def _lose_jobs(tx: Transaction, caller: Caller, node: str) -> None:
         sa.select(Job).join(Run).where(Job.state == JobState.RUNNING, Job.node == node).order_by(Run.position)
     )
     for job in tx.session.scalars(running).all():
-        run = run_state.lock(tx, job.run_id)
+        run = run_lookup.lock(tx, job.run_id)
         tx.session.refresh(job)
         if job.state is JobState.RUNNING and caller.covers(run.pool):
             leases.lose(tx, run, job)

@@ -14,8 +14,8 @@ from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.experiments import declarations
 from mlproctor_controller.jobs import workers
 from mlproctor_controller.log import entries as log_entries
-from mlproctor_controller.runs import quotas, workspaces
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import descriptions, quotas, workspaces
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.schemas.worker import Artifact
 from mlproctor_controller.storage.tables import Experiment, Role, Run, TaskVersion
 from mlproctor_controller.storage.tables.training import Promotion
@@ -31,7 +31,7 @@ RUN_TOKEN_GRACE = timedelta(days=7)
 def begin(tx: Transaction, caller: Caller, request: ops.Begin) -> ops.BeginReply:
     caller.require(Role.TEAM)
     registry.require_scope(caller, request.task)
-    run_state.hold_beginnings(tx)
+    run_lookup.hold_beginnings(tx)
     if request.experiment is None:
         run = _begun_before(tx, caller.team, request)
         run = run or _start(tx, caller, request, registry.current(tx, request.task), caller.team, None)
@@ -148,7 +148,7 @@ def _start(
         promotion_id=promotion.id if promotion else None,
         kit_sha256=kit_sha256,
     )
-    run.position = log_entries.record(tx, Begun(**run_state.identity(tx, run)))
+    run.position = log_entries.record(tx, Begun(**descriptions.identity(tx, run)))
     tx.add(run)
     tx.log_after_commit("run begun", run=run.id, team=team, task=task.id)
     workspaces.start(tx, run, registry.manifest(task.starter))
@@ -167,7 +167,7 @@ def _require_platform(tx: Transaction, task: Task) -> None:
 
 
 def _require_capacity(tx: Transaction, task: Task) -> None:
-    if run_state.live_in(tx, task.tier) >= tx.settings.pool_live_runs:
+    if run_lookup.live_in(tx, task.tier) >= tx.settings.pool_live_runs:
         raise Refusal(
             Code.NO_CAPACITY,
             f"the {task.tier} pool is at its limit of {tx.settings.pool_live_runs} live runs, so no clock was "

@@ -9,6 +9,7 @@ from mlproctor_controller.evaluations import submissions, validation
 from mlproctor_controller.jobs import state as job_state
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.results import compute, infra_failures
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.runs import workspaces
 from mlproctor_controller.schemas.worker import Artifact, JobCode
@@ -55,7 +56,7 @@ def advance(controller: Controller, run_id: str) -> None:
     sealed = None if run.final_submission_done else _seal(controller, run_id)
     last_good = _last_good(controller, run_id, task, history)
     with controller.write() as tx:
-        run = run_state.lock(tx, run_id)
+        run = run_lookup.lock(tx, run_id)
         if sealed and not run.final_submission_done:
             run.final_submission_done = True
             run.workspace_sha256, run.trajectory_sha256 = sealed.workspace_sha256, sealed.trajectory_sha256

@@ -14,7 +14,7 @@ from mlproctor_controller.jobs import leases, scheduling
 from mlproctor_controller.jobs import state as job_state
 from mlproctor_controller.lifecycle import finish
 from mlproctor_controller.maintenance import gc
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.context import Change, Controller
 from mlproctor_controller.storage.tables import Evaluation, Job, Run
 from mlproctor_controller.storage.tables.evaluations import DELIVERABLES
@@ -67,12 +67,12 @@ def replace_tickets(controller: Controller) -> None:
 
 
 def _close(tx: Transaction, run_id: str) -> None:
-    finish.close(tx, run_state.lock(tx, run_id), StopReason.DEADLINE)
+    finish.close(tx, run_lookup.lock(tx, run_id), StopReason.DEADLINE)
 
 
 def _lose_job(tx: Transaction, job_id: str) -> None:
     job = tx.session.get_one(Job, job_id)
-    run = run_state.lock(tx, job.run_id)
+    run = run_lookup.lock(tx, job.run_id)
     tx.session.refresh(job)
     if job.state is JobState.RUNNING and job.due_at and job.due_at <= tx.now:
         leases.lose(tx, run, job)

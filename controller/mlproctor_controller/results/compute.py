@@ -17,8 +17,8 @@ from mlproctor_controller.jobs import state as job_state
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.log import signing
 from mlproctor_controller.results import benchmarks, infra_failures
+from mlproctor_controller.runs import descriptions, workspaces
 from mlproctor_controller.runs import state as run_state
-from mlproctor_controller.runs import workspaces
 from mlproctor_controller.storage import manifests
 from mlproctor_controller.storage.tables import Evaluation, Job, LogEntry, Run, RunResult
 from mlproctor_controller.storage.tables.evaluations import Attempt
@@ -66,7 +66,7 @@ def worked_out(tx: Transaction, run: Run) -> Resulted:
     flags = _flags(tx, run, grade, conditions)
     earlier = positions(tx, run)
     return Resulted(
-        **run_state.identity(tx, run),
+        **descriptions.identity(tx, run),
         **conditions,
         status=status,
         blame=blame,
@@ -173,11 +173,11 @@ def _evaluated(evaluation: Evaluation, grade: Grade | None) -> Evaluated:
 
 def _flags(tx: Transaction, run: Run, grade: Grade | None, conditions: dict[str, Any]) -> list[str]:
     """What a reader should know. None of these changes the score."""
-    found = manifests.lookup(tx, run.id, run_state.RECORDS)
+    found = manifests.lookup(tx, run.id, descriptions.RECORDS)
     written = {name for name, entry in found.items() if entry.type is EntryType.FILE and entry.size}
     budget = tx.task(run).budget
     raised = {
-        **{f"missing_{name.lower().replace('.', '_')}": name not in written for name in run_state.RECORDS},
+        **{f"missing_{name.lower().replace('.', '_')}": name not in written for name in descriptions.RECORDS},
         "beats_every_reference": grade is not None and grade.beaten == grade.reference_count,
         "unisolated": "isolation" in conditions["unenforced_limits"],
         "below_tier": any(

@@ -6,6 +6,7 @@ from mlproctor.results import Conditions, EvaluationRecord, Result
 from mlproctor_controller.evaluations import submissions
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.results import benchmarks, compute
+from mlproctor_controller.runs import descriptions
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.storage.tables import Evaluation, Experiment, ExperimentState, Run
 from mlproctor_controller.storage.transaction import Transaction
@@ -35,7 +36,7 @@ def view(tx: Transaction, run: Run) -> Result:
     earlier = [position for position in compute.positions(tx, run) if position != run.result_position]
     return Result.model_validate(
         {
-            **{name: value for name, value in run_state.identity(tx, run).items() if name != "at"},
+            **{name: value for name, value in descriptions.identity(tx, run).items() if name != "at"},
             "state": state,
             "tier": task.tier,
             "track": task.track,

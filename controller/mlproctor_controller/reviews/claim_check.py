@@ -12,7 +12,7 @@ from mlproctor_controller import limits
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.evaluations import submissions
 from mlproctor_controller.reviews import blind, enrolment
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage import manifests
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.tables import Job, JobOutput, Run, TreeEntry, WorkspaceVersion
@@ -35,7 +35,7 @@ _JOBS_AT_ONCE = 32
 
 def check(controller: Controller, caller: Caller, run_id: str) -> Claims:
     with controller.read() as tx:
-        run = run_state.find(tx, caller, run_id)
+        run = run_lookup.find(tx, caller, run_id)
         settled, revision = run.state is RunState.FINISHED, run.revision
     return _remembered(controller, run_id, revision) if settled else _check(controller, run_id)
 

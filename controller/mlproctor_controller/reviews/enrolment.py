@@ -12,7 +12,7 @@ from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.evaluations import submissions
 from mlproctor_controller.experiments import declarations
 from mlproctor_controller.log import entries as log_entries
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import ExperimentState, Run
 from mlproctor_controller.storage.tables.reviews import Manuscript
 from mlproctor_controller.storage.transaction import Transaction
@@ -47,7 +47,7 @@ def select(
     if [run, task, experiment].count(None) != 2:
         raise Refusal(Code.BAD_REQUEST, "name one run, one task or one experiment")
     if run is not None:
-        rules(tx, found := run_state.find(tx, caller, run))
+        rules(tx, found := run_lookup.find(tx, caller, run))
         return Selection([found])
     if experiment is not None:
         declared = declarations.find(tx, caller, experiment)
@@ -56,7 +56,7 @@ def select(
             raise Refusal(Code.BAD_REQUEST, f"the experiment {declared.id} has no manuscript task")
         last = [cell.attempts[-1] for cell in cells if cell.attempts]
         return Selection(last, len(cells) - len(last), declared.state is not ExperimentState.OPEN)
-    query = sa.select(Run).where(Run.task_id == task, *run_state.visible_to(caller)).order_by(Run.position)
+    query = sa.select(Run).where(Run.task_id == task, *run_lookup.visible_to(caller)).order_by(Run.position)
     if of_task := [each for each in tx.session.scalars(query) if rules_of(tx.task(each))]:
         return Selection(of_task)
     raise Refusal(Code.NOT_FOUND, f"this token has no run of a manuscript task {quoted(str(task))}")
@@ -74,7 +74,7 @@ def of_run(tx: Transaction, run: Run) -> Manuscript | None:
 
 def enrol(tx: Transaction, caller: Caller, selection: Selection) -> list[Manuscript]:
     """Each finished run's manuscript, if it passed. One that has a number keeps it."""
-    run_state.hold_beginnings(tx)
+    run_lookup.hold_beginnings(tx)
     taken = set(tx.session.scalars(sa.select(Manuscript.number)))
     enrolled = []
     for run in selection.runs:

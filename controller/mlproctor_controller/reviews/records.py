@@ -9,7 +9,7 @@ from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.reviews import enrolment
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import Role, Run
 from mlproctor_controller.storage.tables.reviews import (
     HumanIntervention,
@@ -92,7 +92,7 @@ def decide(tx: Transaction, caller: Caller, number: int, ruling: Ruling) -> Stor
 def intervene(tx: Transaction, caller: Caller, run_id: str, intervention: Intervention) -> StoredIntervention:
     """What a person did for a run, during it or afterwards."""
     caller.require(Role.TEAM)
-    run = run_state.find(tx, caller, run_id, lock=True)
+    run = run_lookup.find(tx, caller, run_id, lock=True)
     if (
         tx.session.scalars(sa.select(sa.func.count()).where(HumanIntervention.run_id == run.id)).one()
         >= MOST_INTERVENTIONS

@@ -7,7 +7,7 @@ from mlproctor.operations import JobState, RunState
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.log import entries as log_entries
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import Job, Run, Team
 from mlproctor_controller.storage.transaction import Transaction
 
@@ -32,7 +32,7 @@ def quota(tx: Transaction, name: str) -> Quota:
 
 
 def set_quota(tx: Transaction, caller: Caller, name: str, wanted: Quota) -> Standing:
-    run_state.hold_beginnings(tx)
+    run_lookup.hold_beginnings(tx)
     team = enrol(tx, name)
     team.live_runs, team.running_jobs = wanted.live_runs, wanted.running_jobs
     log_entries.intervention(tx, caller.name, "set_quota", team=name, **wanted.model_dump())

@@ -6,7 +6,7 @@ from mlproctor.training import Kit
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.log import entries as log_entries
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import Role
 from mlproctor_controller.storage.tables.training import StoredKit
 from mlproctor_controller.storage.transaction import Transaction
@@ -14,7 +14,7 @@ from mlproctor_scoring.audit.promotion import KitStored
 
 
 def store(tx: Transaction, caller: Caller, kit: Kit) -> str:
-    run_state.hold_beginnings(tx)  # or two copies could be logged
+    run_lookup.hold_beginnings(tx)  # or two copies could be logged
     sha256 = kit.sha256
     if tx.session.get(StoredKit, (caller.team, sha256)) is None:
         entry = KitStored(

@@ -14,7 +14,7 @@ from mlproctor_controller.auth.tokens import OPERATORS, Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.experiments.declarations import Cell
 from mlproctor_controller.log import entries as log_entries
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import Role, Run, TaskVersion
 from mlproctor_controller.storage.tables.training import Promotion, Suite
 from mlproctor_controller.storage.transaction import Transaction, new_id
@@ -35,7 +35,7 @@ class Trial(BaseModel):
 
 def declare(tx: Transaction, caller: Caller, challenge: Challenge) -> Promotion:
     """Repeating it while it is open is safe."""
-    run_state.hold_beginnings(tx)
+    run_lookup.hold_beginnings(tx)
     suite = suites.find(tx, caller, challenge.suite)
     if suite.team not in (caller.team, OPERATORS):
         raise Refusal(Code.FORBIDDEN, f"the suite {suite.id} is {suite.team}'s; use that team's token")
@@ -92,7 +92,7 @@ def decided(tx: Transaction, promotion: Promotion) -> PromotionDecided | None:
 
 def find(tx: Transaction, caller: Caller, promotion_id: str, *, lock: bool = False) -> Promotion:
     if lock:
-        run_state.hold_beginnings(tx)
+        run_lookup.hold_beginnings(tx)
     promotion = tx.session.get(Promotion, promotion_id)
     if (
         promotion is None

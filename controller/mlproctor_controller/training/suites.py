@@ -13,7 +13,7 @@ from mlproctor_controller import limits
 from mlproctor_controller.auth.tokens import OPERATORS, Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.log import entries as log_entries
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import Role, Run, TaskVersion
 from mlproctor_controller.storage.tables.training import Suite, SuiteTask
 from mlproctor_controller.storage.transaction import Transaction
@@ -34,7 +34,7 @@ _answers: dict[str, str | None] = {}
 
 def declare(tx: Transaction, caller: Caller, declaration: SuiteDeclaration) -> Suite:
     """It stands for good. Repeating it is safe."""
-    run_state.hold_beginnings(tx)
+    run_lookup.hold_beginnings(tx)
     asked = {"team": caller.team, "rule": _rule(declaration)}
     asked |= declaration.model_dump(include={"seeds", *_ORDER})
     if earlier := tx.session.get(Suite, declaration.id):

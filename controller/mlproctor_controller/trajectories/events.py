@@ -18,7 +18,7 @@ from mlproctor import operations as ops
 from mlproctor_controller import limits
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.log import entries as log_entries
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.schemas.trajectory import SealedExchanges
 from mlproctor_controller.storage.lookups import among
 from mlproctor_controller.storage.tables import Role, Run
@@ -80,7 +80,7 @@ def record(tx: Transaction, calls: Sequence[Call]) -> None:
     now, clock = tx.now, time.monotonic()
     found = {call.run_id: call.run for call in calls if call.run}
     if unseen := {call.run_id for call in calls if not call.run}:
-        found |= run_state.by_id(tx, unseen)
+        found |= run_lookup.by_id(tx, unseen)
     calls = [call for call in calls if call.run_id in found and call.caller.sees(found[call.run_id])]
     recordings = hold(tx, {call.run_id for call in calls})
     prints = [_fingerprint(call) if call.folds else None for call in calls]

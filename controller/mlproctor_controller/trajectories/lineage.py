@@ -12,7 +12,7 @@ from mlproctor._admin.lineage import Ancestor, Lineage, Maker, Origin, PresentFi
 from mlproctor.operations import EntryType, RunState
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import (
     ArtifactVersion,
     Evaluation,
@@ -40,7 +40,7 @@ def trace(tx: Transaction, caller: Caller, sha256: str, run_id: str | None = Non
     if run_id is not None:
         sealing.finished(tx, caller, run_id)
         query = query.where(Run.id == run_id)
-    query = query.where(*run_state.visible_to(caller)).order_by(Run.position.desc())
+    query = query.where(*run_lookup.visible_to(caller)).order_by(Run.position.desc())
     found = tx.session.scalars(query.limit(RUNS + 1)).all()
     if not found:
         subject = f"the run {run_id} did not record" if run_id else "no finished run of this token's recorded"

@@ -16,7 +16,8 @@ import sqlalchemy as sa
 from mlproctor.operations import RunState
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import descriptions
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.schemas.trajectory import (
     FORMAT,
     MANIFEST,
@@ -94,7 +95,7 @@ def _sealed(tx: Transaction, run: Run, keep: Callable[[bytes], str]) -> Sealed:
         run=run.id,
         task_sha256=run.task_sha256,
         seed=run.seed,
-        budget=run_state.budget(tx, run),
+        budget=descriptions.budget(tx, run),
         artifact_path=tx.task(run).artifact_path,
         data_sha256=tx.task_version(run).data_sha256,
         workspace_sha256=workspace_sha256,
@@ -127,7 +128,7 @@ def blobs_of(blobs: Blobs, trajectory_sha256: str) -> Iterator[tuple[str, int | 
 
 
 def finished(tx: Transaction, caller: Caller, run_id: str) -> Run:
-    run = run_state.find(tx, caller, run_id)
+    run = run_lookup.find(tx, caller, run_id)
     if run.state is not RunState.FINISHED:
         raise Refusal(Code.CONFLICT, f"the run {run.id} has not finished; ask again when it has")
     return run

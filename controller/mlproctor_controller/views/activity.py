@@ -13,7 +13,7 @@ from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.evaluations import submissions as evaluations
 from mlproctor_controller.jobs import state as job_state
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.schemas.worker import FileEntry
 from mlproctor_controller.storage import manifests
 from mlproctor_controller.storage.tables import Job, Role, Run, TreeEntry, WorkspaceVersion
@@ -123,7 +123,7 @@ def opens_work(caller: Caller, run: Run) -> bool:
 
 
 def find_for_files(tx: Transaction, caller: Caller, run_id: str) -> Run:
-    run = run_state.find(tx, caller, run_id)
+    run = run_lookup.find(tx, caller, run_id)
     if not opens_work(caller, run):
         raise Refusal(Code.FORBIDDEN, "an auditor reads a run's files once the run has finished")
     return run

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.jobs.utilisation import LIVE
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import (
     ArtifactVersion,
     Evaluation,
@@ -36,7 +36,7 @@ class Match:
 def listing(tx: Transaction, caller: Caller, start: int | None, *, live: bool, task: str = "") -> Page[Try]:
     # As a list of positions, or the database would walk along an index past every finished run.
     among_live = Run.position.in_(sa.select(Run.position).where(LIVE).correlate(None))
-    where = [*run_state.visible_to(caller), *[among_live] * live, *[Run.task_id == task] * bool(task)]
+    where = [*run_lookup.visible_to(caller), *[among_live] * live, *[Run.task_id == task] * bool(task)]
     return _with_results(tx, _RUNS.where(*where), Run.position, start)
 
 
@@ -44,7 +44,7 @@ def search(tx: Transaction, caller: Caller | None, text: str, kind: str, start: 
     """One page for each kind of thing that has this name, or for `kind` alone. A team finds released runs too."""
     released = Run.released.is_(True)
     visible = (
-        released if caller is None else sa.or_(sa.and_(sa.true(), *run_state.visible_to(caller)), released)
+        released if caller is None else sa.or_(sa.and_(sa.true(), *run_lookup.visible_to(caller)), released)
     )
     found = (
         Match(name, _with_results(tx, query.where(visible), key, start))

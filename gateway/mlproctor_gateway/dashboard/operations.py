@@ -6,7 +6,7 @@ from mlproctor.operations import EvaluationState
 from mlproctor_controller.jobs import workers
 from mlproctor_controller.lifecycle import finish
 from mlproctor_controller.lifecycle.retry import retry_blocked
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import Role
 from mlproctor_controller.views import lookup, operations
 from mlproctor_controller.views.paging import sliced
@@ -46,15 +46,19 @@ def resume(visit: Visit) -> Response:
 @pages.post("/runs/{run}/cancel", (Role.TEAM,))
 def cancel(visit: Visit) -> Response:
     with visit.controller.write() as tx:
-        finish.cancel(tx, visit.caller, run := run_state.find(tx, visit.caller, visit.part("run"), lock=True))
+        finish.cancel(
+            tx, visit.caller, run := run_lookup.find(tx, visit.caller, visit.part("run"), lock=True)
+        )
     return _back(visit, run.id)
 
 
 @pages.post("/runs/{run}/retry", OPERATORS)
 def retry(visit: Visit) -> Response:
     with visit.controller.write() as tx:
-        run_state.hold_beginnings(tx)  # or a rerun could begin meanwhile
-        retry_blocked(tx, visit.caller, run := run_state.find(tx, visit.caller, visit.part("run"), lock=True))
+        run_lookup.hold_beginnings(tx)  # or a rerun could begin meanwhile
+        retry_blocked(
+            tx, visit.caller, run := run_lookup.find(tx, visit.caller, visit.part("run"), lock=True)
+        )
     return _back(visit, run.id)
 
 

@@ -6,8 +6,7 @@ from starlette.responses import Response
 
 from mlproctor.operations import Area, EntryType, RunState
 from mlproctor_controller.reviews import claim_check
-from mlproctor_controller.runs import state as run_state
-from mlproctor_controller.runs import workspaces
+from mlproctor_controller.runs import descriptions, workspaces
 from mlproctor_controller.schemas import paths
 from mlproctor_controller.schemas.worker import FileEntry
 from mlproctor_controller.storage import manifests
@@ -63,10 +62,10 @@ def download(visit: Visit) -> Response:
 def records(visit: Visit) -> Response:
     with visit.controller.read() as tx:
         run = activity.find_for_files(tx, visit.caller, visit.part("run"))
-        context, found = heading(tx, run), manifests.lookup(tx, run.id, list(run_state.RECORDS))
+        context, found = heading(tx, run), manifests.lookup(tx, run.id, list(descriptions.RECORDS))
     written = {
         name: _preview(visit.controller.blobs, found[name]) if name in found else None
-        for name in run_state.RECORDS
+        for name in descriptions.RECORDS
     }
     # A live run's check is made anew each time, so it waits to be asked for.
     wanted = run.state is RunState.FINISHED or visit.query("check")
@@ -75,7 +74,7 @@ def records(visit: Visit) -> Response:
     claims.sort(key=lambda named: _WORST_FIRST.index(named[1].status))
     page = sliced(claims, visit.number(), _CLAIMS)
     return visit.show(
-        "run_records.html", **context, written=written, asked=run_state.RECORDS, checked=checked, page=page
+        "run_records.html", **context, written=written, asked=descriptions.RECORDS, checked=checked, page=page
     )
 
 

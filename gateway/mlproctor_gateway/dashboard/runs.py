@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from mlproctor_controller.jobs import requests as job_requests
 from mlproctor_controller.results import read
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import Run
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.trajectories import usage
@@ -35,7 +35,7 @@ def listing(visit: Visit) -> Response:
 @pages.get("/runs/{run}", READERS)
 def overview(visit: Visit) -> Response:
     with visit.controller.read() as tx:
-        run = run_state.find(tx, visit.caller, visit.part("run"))
+        run = run_lookup.find(tx, visit.caller, visit.part("run"))
         submissions, board = activity.submissions(tx, visit.caller, run)
         latest = activity.latest_job(tx, run)
         context = heading(tx, run) | {
@@ -55,7 +55,7 @@ def overview(visit: Visit) -> Response:
 @pages.get("/runs/{run}/timeline", READERS)
 def timeline(visit: Visit) -> Response:
     with visit.controller.read() as tx:
-        run = run_state.find(tx, visit.caller, visit.part("run"))
+        run = run_lookup.find(tx, visit.caller, visit.part("run"))
         page = activity.operations(tx, run, visit.number())
         context = heading(tx, run) | {"page": page, "named": activity.jobs_named(tx, run, page.items)}
     return visit.show("run_timeline.html", **context)
@@ -64,7 +64,7 @@ def timeline(visit: Visit) -> Response:
 @pages.get("/runs/{run}/jobs", READERS)
 def its_jobs(visit: Visit) -> Response:
     with visit.controller.read() as tx:
-        run = run_state.find(tx, visit.caller, visit.part("run"))
+        run = run_lookup.find(tx, visit.caller, visit.part("run"))
         context = heading(tx, run) | {"page": activity.jobs(tx, run, visit.number())}
     return visit.show("run_jobs.html", **context)
 
@@ -72,7 +72,7 @@ def its_jobs(visit: Visit) -> Response:
 @pages.get("/runs/{run}/jobs/{number}", READERS)
 def one_job(visit: Visit) -> Response:
     with visit.controller.read() as tx:
-        run = run_state.find(tx, visit.caller, visit.part("run"))
+        run = run_lookup.find(tx, visit.caller, visit.part("run"))
         job = activity.job(tx, run, visit.number("number") or 0)
         context = heading(tx, run) | {"job": job, "output": None, "changes": None}
         if activity.opens_work(visit.caller, run):

@@ -8,7 +8,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import State
 
 from mlproctor import operations as ops
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.tables import Role, Run
 from mlproctor_controller.storage.transaction import Transaction
@@ -49,7 +49,7 @@ async def _long_poll(controller: Controller, waiters: Waiters, record: CallRecor
 
     def see(tx: Transaction, found: Run | None) -> tuple[ops.Reply, bool]:
         nonlocal poll
-        run = run_state.require_seen(record.caller, request.run, found)
+        run = run_lookup.require_seen(record.caller, request.run, found)
         poll = poll or LONG_POLLS[type(request)](tx, run, request)
         waiter.revision, record.run = run.revision, run
         return poll(tx, run)
@@ -57,7 +57,7 @@ async def _long_poll(controller: Controller, waiters: Waiters, record: CallRecor
     def change() -> tuple[ops.Reply, bool]:
         recorded_reply = None
         with controller.write() as tx:
-            run = run_state.find(tx, record.caller, request.run, lock=True)
+            run = run_lookup.find(tx, record.caller, request.run, lock=True)
             state = run.state
             reply, final = see(tx, run)
             # The call that closes a run may wait until after the seal, so it is recorded now.

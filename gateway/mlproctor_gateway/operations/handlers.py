@@ -15,8 +15,8 @@ from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.evaluations import submissions, validation
 from mlproctor_controller.jobs import requests as job_requests
 from mlproctor_controller.lifecycle import begin, finish
-from mlproctor_controller.runs import state as run_state
-from mlproctor_controller.runs import workspaces
+from mlproctor_controller.runs import descriptions, workspaces
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.schemas.worker import Artifact
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.tables import Role, Run
@@ -44,17 +44,17 @@ def _begin(controller: Controller, caller: Caller, request: ops.Begin) -> ops.Re
 
 def _task(controller: Controller, caller: Caller, request: ops.GetTask) -> ops.Reply:
     with controller.read() as tx:
-        return run_state.briefing(tx, run_state.find(tx, caller, request.run))
+        return descriptions.briefing(tx, run_lookup.find(tx, caller, request.run))
 
 
 def _list(controller: Controller, caller: Caller, request: ops.List) -> ops.Reply:
     with controller.read() as tx:
-        return workspaces.listing(tx, run_state.find(tx, caller, request.run), request)
+        return workspaces.listing(tx, run_lookup.find(tx, caller, request.run), request)
 
 
 def _read(controller: Controller, caller: Caller, request: ops.Read) -> ops.Reply:
     with controller.read() as tx:
-        file = workspaces.file(tx, run_state.find(tx, caller, request.run), request.area, request.path)
+        file = workspaces.file(tx, run_lookup.find(tx, caller, request.run), request.area, request.path)
     content = controller.blobs.read(file.sha256, request.offset, min(request.limit, limits.READ_BYTES))
     eof = request.offset + len(content) >= file.size
     return ops.ReadReply(
@@ -70,17 +70,17 @@ def _write(controller: Controller, caller: Caller, request: ops.Write) -> ops.Re
         raise Refusal(Code.BAD_REQUEST, f"'base64' is not standard, padded base64: {error}") from None
     with controller.read() as tx:
         workspaces.room_for(
-            tx, run_state.find(tx, caller, request.run), request.area, request.path, len(content)
+            tx, run_lookup.find(tx, caller, request.run), request.area, request.path, len(content)
         )
     stored = Artifact(sha256=controller.blobs.put(content), size=len(content))
     with controller.write() as tx:
-        run = run_state.find(tx, caller, request.run, lock=True)
+        run = run_lookup.find(tx, caller, request.run, lock=True)
         return workspaces.write(tx, run, request.path, stored, request.if_sha256)
 
 
 def _validate(controller: Controller, caller: Caller, request: ops.Validate) -> ops.Reply:
     with controller.read() as tx:
-        run = run_state.find(tx, caller, request.run)
+        run = run_lookup.find(tx, caller, request.run)
         task = tx.task(run)
         try:
             artifact = workspaces.artifact(tx, run, request.path)
@@ -100,11 +100,11 @@ def _validate(controller: Controller, caller: Caller, request: ops.Validate) -> 
 
 def _report(controller: Controller, caller: Caller, request: ops.Report) -> ops.Reply:
     with controller.write() if request.is_an_entry() else controller.read() as tx:
-        return usage.add(tx, caller, run_state.find(tx, caller, request.run), request)
+        return usage.add(tx, caller, run_lookup.find(tx, caller, request.run), request)
 
 
 def _poll_run(tx: Transaction, run: Run) -> tuple[ops.Reply, bool]:
-    return run_state.status(tx, run), run.state is ops.RunState.FINISHED
+    return descriptions.status(tx, run), run.state is ops.RunState.FINISHED
 
 
 def _poll_job(job_id: str) -> Poll:

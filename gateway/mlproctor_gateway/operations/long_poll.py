@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import structlog
 from starlette.concurrency import run_in_threadpool
 
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.context import Change, Controller
 from mlproctor_gateway.http.batched_reads import SharedReads
 
@@ -35,7 +35,7 @@ class Waiters:
         self._by_run: dict[str, set[Waiter]] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self.closing = False
-        self.polls = SharedReads(controller, run_state.by_id)
+        self.polls = SharedReads(controller, run_lookup.by_id)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -108,5 +108,5 @@ class Waiters:
         revisions: dict[str, int] = {}
         with self._controller.read() as tx:
             for start in range(0, len(seen), _BATCH):
-                revisions |= run_state.revised(tx, dict(seen[start : start + _BATCH]))
+                revisions |= run_lookup.revised(tx, dict(seen[start : start + _BATCH]))
         return revisions

@@ -24,6 +24,7 @@ from mlproctor_controller.experiments import attempts, declarations, plans, tota
 from mlproctor_controller.experiments import statistics as experiment_statistics
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.results import compute
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.storage.tables import Experiment, Role, Run
 from mlproctor_controller.storage.transaction import Transaction
@@ -146,7 +147,7 @@ def score_attempts(experiment: str, controller: TheController, caller: TheCaller
         wanted = attempts.runs_to_score(tx, declarations.find(tx, caller, experiment))
     for run in wanted:  # One by one, so that a large experiment does not hold the log's lock.
         with controller.write() as tx:
-            attempts.request(tx, caller, run_state.lock(tx, run))
+            attempts.request(tx, caller, run_lookup.lock(tx, run))
     return read_attempts(experiment, controller, caller)
 
 
@@ -161,7 +162,7 @@ def read_attempts(experiment: str, controller: TheController, caller: TheCaller)
 def score_run_attempts(run: str, controller: TheController, caller: TheCaller) -> Attempts:
     """Have a finished offline run's unsubmitted artifacts scored. Later results count each as test feedback."""
     with controller.write() as tx:
-        found = run_state.find(tx, caller, run, lock=True)
+        found = run_lookup.find(tx, caller, run, lock=True)
         attempts.request(tx, caller, found)
         return attempts.view(tx, found)
 
@@ -170,7 +171,7 @@ def score_run_attempts(run: str, controller: TheController, caller: TheCaller) -
 def read_run_attempts(run: str, controller: TheController, caller: TheCaller) -> Attempts:
     """Each version of a finished run's artifact, with its raw score where it has one."""
     with controller.read() as tx:
-        return attempts.view(tx, run_state.find(tx, caller, run))
+        return attempts.view(tx, run_lookup.find(tx, caller, run))
 
 
 @public.get("/v1/experiments/{experiment}/bundle")

@@ -8,7 +8,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from mlproctor.operations import Area, Read, Write, WriteReply
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.runs import workspaces
 from mlproctor_controller.schemas.worker import Artifact
 from mlproctor_controller.storage.tables import Role
@@ -38,7 +38,7 @@ async def read_file(
 
     def begin() -> tuple[Artifact, Response]:
         with controller.read() as tx:
-            file = workspaces.file(tx, run_state.find(tx, caller, run), area, path)
+            file = workspaces.file(tx, run_lookup.find(tx, caller, run), area, path)
         return file, download(controller.blobs, file, http.headers.get("range", ""))
 
     seen = call_record.of(http, caller)
@@ -61,12 +61,12 @@ async def write_file(
 
     def room_for(size: int) -> int:
         with controller.read() as tx:
-            return workspaces.room_for(tx, run_state.find(tx, caller, run), area, path, size)[1]
+            return workspaces.room_for(tx, run_lookup.find(tx, caller, run), area, path, size)[1]
 
     def commit() -> WriteReply:
         stored = Artifact(sha256=writer.keep(), size=writer.size)
         with controller.write() as tx:
-            return workspaces.write(tx, run_state.find(tx, caller, run, lock=True), path, stored)
+            return workspaces.write(tx, run_lookup.find(tx, caller, run, lock=True), path, stored)
 
     seen = call_record.of(http, caller)
     seen.set_request(Write.op, {"run": run, "area": area.value, "path": path, "stream": True})

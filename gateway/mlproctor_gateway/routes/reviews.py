@@ -10,7 +10,7 @@ from fastapi import Path, Request, Response
 
 from mlproctor._admin.reviews import Assignment, Enrolled, Selected
 from mlproctor_controller.reviews import blind, claim_check, enrolment, records, report
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import Role
 from mlproctor_gateway.dashboard.papers import readable
 from mlproctor_gateway.http import auth
@@ -136,7 +136,7 @@ def add_intervention(
 def list_interventions(run: str, controller: TheController, caller: TheCaller) -> list[StoredIntervention]:
     """List a run's human interventions, oldest first."""
     with controller.read() as tx:
-        return records.interventions_in(tx, run_state.find(tx, caller, run))
+        return records.interventions_in(tx, run_lookup.find(tx, caller, run))
 
 
 async def _apart(http: Request, work: Callable[[], T]) -> T:

@@ -10,7 +10,7 @@ from mlproctor_controller.audit import visibility
 from mlproctor_controller.lifecycle import begin, finish
 from mlproctor_controller.lifecycle.retry import retry_blocked
 from mlproctor_controller.results import read
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import Role
 from mlproctor_gateway.http import auth
 from mlproctor_gateway.http.auth import TheCaller, TheController
@@ -30,28 +30,28 @@ def list_runs(
 ) -> list[Result]:
     """List results, newest first, up to `limit`. For the next page, give the last run's id as `before`."""
     with controller.read() as tx:
-        return [read.view(tx, run) for run in run_state.listing(tx, caller, before, limit)]
+        return [read.view(tx, run) for run in run_lookup.listing(tx, caller, before, limit)]
 
 
 @readers.get("/v1/runs/{run}/result")
 def read_result(run: str, controller: TheController, caller: TheCaller) -> Result:
     """Read a run's score and provenance."""
     with controller.read() as tx:
-        return read.view(tx, run_state.find(tx, caller, run))
+        return read.view(tx, run_lookup.find(tx, caller, run))
 
 
 @owners.post("/v1/runs/{run}/tokens")
 def create_run_token(run: str, controller: TheController, caller: TheCaller) -> BeginReply:
     """Make another token that opens this run alone, as `begin` does."""
     with controller.write() as tx:
-        return begin.with_token(tx, caller, run_state.find(tx, caller, run))
+        return begin.with_token(tx, caller, run_lookup.find(tx, caller, run))
 
 
 @owners.post("/v1/runs/{run}/cancel")
 def cancel_run(run: str, controller: TheController, caller: TheCaller) -> Result:
     """End a run now. It is scored on what it has."""
     with controller.write() as tx:
-        found = run_state.find(tx, caller, run, lock=True)
+        found = run_lookup.find(tx, caller, run, lock=True)
         finish.cancel(tx, caller, found)
         return read.view(tx, found)
 
@@ -60,8 +60,8 @@ def cancel_run(run: str, controller: TheController, caller: TheCaller) -> Result
 def retry_run(run: str, controller: TheController, caller: TheCaller) -> Result:
     """Carry the run's blocked evaluations to their platform again."""
     with controller.write() as tx:
-        run_state.hold_beginnings(tx)  # or a rerun could begin meanwhile
-        found = run_state.find(tx, caller, run, lock=True)
+        run_lookup.hold_beginnings(tx)  # or a rerun could begin meanwhile
+        found = run_lookup.find(tx, caller, run, lock=True)
         retry_blocked(tx, caller, found)
         return read.view(tx, found)
 
@@ -70,6 +70,6 @@ def retry_run(run: str, controller: TheController, caller: TheCaller) -> Result:
 def release_run(run: str, controller: TheController, caller: TheCaller) -> Result:
     """Make a finished run's receipt public."""
     with controller.write() as tx:
-        found = run_state.find(tx, caller, run, lock=True)
+        found = run_lookup.find(tx, caller, run, lock=True)
         visibility.release_run(tx, caller, found)
         return read.view(tx, found)

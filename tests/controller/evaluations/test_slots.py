@@ -3,15 +3,14 @@ import pytest
 from mlproctor.operations import EntryType
 from mlproctor_controller import limits
 from mlproctor_controller.evaluations import deliveries, submissions
-from mlproctor_controller.runs import state as run_state
-from mlproctor_controller.runs import workspaces
+from mlproctor_controller.runs import descriptions, workspaces
 from mlproctor_controller.schemas.worker import DIRECTORY, FileEntry
 from tests.support.refusals import refused
 from tests.support.tasks import submission
 
 
 def left(rules, run):
-    return rules.on(run, run_state.status).submissions_left
+    return rules.on(run, descriptions.status).submissions_left
 
 
 def test_a_third_artifact_finds_no_slot(rules):

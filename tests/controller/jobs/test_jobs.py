@@ -5,7 +5,7 @@ from mlproctor_controller import limits
 from mlproctor_controller.jobs import leases
 from mlproctor_controller.jobs import requests as job_requests
 from mlproctor_controller.lifecycle import sweeper
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import descriptions
 from mlproctor_controller.schemas.worker import FetchRequest, FileEntry, JobCode, ManifestRequest
 from mlproctor_controller.storage import manifests
 from tests.support.refusals import refused
@@ -139,7 +139,7 @@ def test_gpu_time_is_the_running_time_of_gpu_jobs(rules):
     assert rules.published[-1] == ("pool.medium.gpu", first)
     assert rules.claim(first).seconds == 100
     rules.commit(first, wall_seconds=60)
-    assert rules.on(run, run_state.status).gpu_seconds_left == 40
+    assert rules.on(run, descriptions.status).gpu_seconds_left == 40
     assert rules.claim(second).seconds == 40
     rules.commit(second, wall_seconds=40.1, code=JobCode.TIME_LIMIT)
     assert rules.claim(third) is None

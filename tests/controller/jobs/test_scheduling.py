@@ -9,8 +9,8 @@ from mlproctor_controller.audit.integrity import check
 from mlproctor_controller.errors import Refusal
 from mlproctor_controller.jobs import workers
 from mlproctor_controller.lifecycle import sweeper
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.runs import quotas
-from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.storage.tables import Role
 from tests.support.refusals import refused
 from tests.support.tasks import submission
@@ -164,7 +164,7 @@ def test_a_held_run_holds_up_no_claim_and_its_holder_cannot_keep_it_for_ever(rul
     run = rules.begin()
     job = rules.queue_job(run)
     with rules.controller.write() as tx:
-        run_state.lock(tx, run)
+        run_lookup.lock(tx, run)
         assert rules.claim(job) is None
         assert tx.session.scalar(sa.text("SHOW idle_in_transaction_session_timeout")) == "1min"
     assert rules.claim(job).job == job

@@ -3,7 +3,7 @@ import json
 import pytest
 import sqlalchemy as sa
 
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import descriptions
 from mlproctor_controller.storage.tables import LogEntry, Role, Run
 from mlproctor_controller.tasks import registry
 from tests.support.refusals import refused
@@ -15,7 +15,7 @@ from tests.support.refusals import refused
 )
 def test_each_tier_has_the_protocols_budget(rules, tier, hours, cores, gib, gpu_hours):
     run = rules.begin(tier=tier)
-    result, budget = rules.result(run), rules.on(run, run_state.budget)
+    result, budget = rules.result(run), rules.on(run, descriptions.budget)
     assert (result.deadline - result.begun_at).total_seconds() == hours * 3600
     assert (budget.cores, budget.memory_mib, budget.gpu_seconds) == (cores, gib * 1024, gpu_hours * 3600)
     assert (budget.submissions, result.seed) == (2, 17)

@@ -3,7 +3,7 @@ import pytest
 from mlproctor_controller.evaluations import deliveries, validation
 from mlproctor_controller.lifecycle import finish
 from mlproctor_controller.lifecycle.retry import retry_blocked
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import descriptions
 from mlproctor_controller.schemas.worker import JobCode
 from mlproctor_scoring.errors import CheckCrashed
 from tests.support.refusals import refused
@@ -100,7 +100,7 @@ def test_a_crash_of_our_checker_leaves_the_judgement_to_the_platform(rules, monk
 def test_the_deadline_closes_a_run_before_any_sweep(rules):
     run = rules.begin(wall_seconds=10)
     rules.pass_time(10)
-    status = rules.on(run, run_state.status)
+    status = rules.on(run, descriptions.status)
     assert (status.state, status.stop_reason, status.seconds_left) == ("finalizing", "deadline", 0)
     for change in (lambda: rules.write(run, "x"), lambda: rules.queue_job(run), lambda: rules.evaluate(run)):
         with refused("run_closed"):
@@ -192,7 +192,7 @@ def test_a_blocked_evaluation_keeps_its_slot_outranks_a_score_and_can_be_retried
     second = rules.evaluate(run)
     rules.pass_time(3601)
     rules.do(deliveries.postpone, rules.do(deliveries.claim, second.id, "broker"), "outage")
-    assert rules.on(run, run_state.status).submissions_left == 0
+    assert rules.on(run, descriptions.status).submissions_left == 0
     result = rules.finish(run)
     assert (result.status, result.score, result.blame) == ("infra_failure", None, "platform")
 

@@ -7,7 +7,7 @@ from mlproctor_catalog.format import folder
 from mlproctor_controller.errors import Refusal
 from mlproctor_controller.evaluations import validation
 from mlproctor_controller.lifecycle import finish
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import descriptions
 from mlproctor_controller.tasks import registry
 from tests.support.files import zipped
 from tests.support.tasks import passing_report, write_judged_task, write_manuscript_task, write_task
@@ -56,7 +56,7 @@ def test_a_manuscript_has_to_pass_the_desk_check(rules, tmp_path):
 def test_an_agent_is_told_the_kind_and_the_rules_but_not_the_benchmark(rules, tmp_path):
     extras = '[workspace]\nread_only = ["*.md"]\n[benchmark]\nname = "mlgym"\ntask = "zanzibar"\n'
     run = rules.begin(rules.install(judged(tmp_path / "t", ARCHIVE + extras, **{"rules.md": "Win."})))
-    told = rules.on(run, run_state.briefing)
+    told = rules.on(run, descriptions.briefing)
     assert (told.metric, told.read_only, told.runtime) == ("wins", ["rules.md"], None)
     assert told.submission.model_dump() == {
         "kind": "model",

@@ -3,7 +3,7 @@
 import pytest
 
 from mlproctor_controller.lifecycle import begin
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_gateway.dashboard import PAGES
 
 # Y: let in. S: sent to sign in. 1: unauthorized. 3: forbidden. 4: answered as if it did not exist.
@@ -53,7 +53,7 @@ def visitors(site, world):
     ]
     made = [*(site.visitor(role, name) for role, name in named), site.stranger()]
     rules = site.rules
-    of_run = rules.do(lambda tx: begin.with_token(tx, rules.operator, run_state.lock(tx, world.run))).token
+    of_run = rules.do(lambda tx: begin.with_token(tx, rules.operator, run_lookup.lock(tx, world.run))).token
     for token in (of_run, site.token("worker")):
         made.append(machine := site.stranger())
         refused = machine.send_form("/sign-in", token=token)

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from mlproctor_controller.auth import tokens
 from mlproctor_controller.errors import Refusal
-from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import Role
 from mlproctor_gateway.http import batched_reads
 from mlproctor_gateway.http.batched_reads import SharedReads
@@ -131,7 +131,7 @@ def test_later_reads_overtake_one_that_is_stuck_while_a_thread_is_free(rules, mo
 def test_only_the_runs_that_moved_on_are_reported_as_revised(rules):
     task = rules.new_task()
     still, moved = rules.begin(task), rules.begin(task)
-    seen = {run.id: run.revision for run in rules.do(run_state.by_id, [still, moved]).values()}
-    assert rules.do(run_state.revised, seen) == {}
+    seen = {run.id: run.revision for run in rules.do(run_lookup.by_id, [still, moved]).values()}
+    assert rules.do(run_lookup.revised, seen) == {}
     rules.on(moved, lambda tx, run: tx.notify(run))
-    assert rules.do(run_state.revised, seen) == {moved: seen[moved] + 1}
+    assert rules.do(run_lookup.revised, seen) == {moved: seen[moved] + 1}

@@ -16,7 +16,7 @@ from mlproctor_workers.workspace.checkout import Checkout
 
 
 class Gateway:
-    """Keeps what is harvested, and gives it back as the next version."""
+    """Keeps what is collected, and gives it back as the next version."""
 
     def __init__(self):
         self.workspace, self.last = Workspace(), Changes()

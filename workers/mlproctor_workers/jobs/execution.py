@@ -118,9 +118,9 @@ class Execution:
             "peak_memory_bytes": outcome.peak_memory_bytes,
             "runtime": outcome.runtime and asdict(outcome.runtime),
         }
-        collect_changes = self._checkout.collect_changes(self._lease)
-        code = code or (JobCode.DISK_LIMIT if collect_changes.over_quota else None)
-        self._report |= {"code": code, "changes": collect_changes.changes, "skipped": collect_changes.skipped}
+        collected = self._checkout.collect_changes(self._lease)
+        code = code or (JobCode.DISK_LIMIT if collected.over_quota else None)
+        self._report |= {"code": code, "changes": collected.changes, "skipped": collected.skipped}
         self._command = command
 
     def _why_stopped(self) -> JobCode:

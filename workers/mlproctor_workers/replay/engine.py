@@ -132,12 +132,12 @@ class Replay:
         stdout, stderr = Capture(limits.OUTPUT_BYTES), Capture(limits.OUTPUT_BYTES)
         with sighting(work, assignment.artifact_path, self._sought[job.job], self._seen[job.job]):
             outcome = self._sandbox.run(command, stdout, stderr, self._never)
-        collect_changes = self._checkout.collect_changes(self._source)
+        collected = self._checkout.collect_changes(self._source)
         code = JobCode.TIME_LIMIT if outcome.ending is Ending.TIMED_OUT else ENDING_CODES.get(outcome.ending)
         output = [hashlib.sha256(each.text().encode()).hexdigest() for each in (stdout, stderr)]
         return _Rerun(
-            collect_changes.changes,
-            _ending(code or (JobCode.DISK_LIMIT if collect_changes.over_quota else None), outcome.exit_code),
+            collected.changes,
+            _ending(code or (JobCode.DISK_LIMIT if collected.over_quota else None), outcome.exit_code),
             same_output=output == [job.stdout_sha256, job.stderr_sha256],
             stderr=stderr.text()[-STDERR_CHARACTERS:],
         )

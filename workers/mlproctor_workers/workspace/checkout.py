@@ -27,7 +27,7 @@ from mlproctor_workers.workspace.staging import Source
 
 
 @dataclass(frozen=True)
-class CollectChanges:
+class CollectedChanges:
     changes: Changes
     skipped: list[str]
     over_quota: bool
@@ -83,7 +83,7 @@ class Checkout:
         return Content(self.size, len(self._present))
 
     def after(self) -> Content | None:
-        """What a job left, for its sandbox. The survey is kept for the harvest."""
+        """What a job left, for its sandbox. The survey is kept for `collect_changes`."""
         left = self._left = survey(self.root, self._stamps, self._staged_at)
         if left.skipped:  # The survey does not look inside these.
             return None
@@ -93,13 +93,13 @@ class Checkout:
         )
         return Content(size, len(left.untouched) + len(left.touched))
 
-    def collect_changes(self, source: Source) -> CollectChanges:
+    def collect_changes(self, source: Source) -> CollectedChanges:
         """Find what the job changed, and upload it."""
         left = self._left or survey(self.root, self._stamps, self._staged_at)
         self._left = None
         touched, deleted = left.touched, self._gone(left)
         if not (touched or deleted or left.skipped):
-            return CollectChanges(Changes(), [], over_quota=False)
+            return CollectedChanges(Changes(), [], over_quota=False)
         self._settled = False
         for path in deleted:
             self._forget(path)
@@ -135,7 +135,7 @@ class Checkout:
             self._remove(path)
         self._weigh()
         reasons |= dict.fromkeys(unlisted, "is past what one job may change, and stays as it was")
-        return CollectChanges(changes, _listed(undone | reasons), over_quota=bool(dropped or unlisted))
+        return CollectedChanges(changes, _listed(undone | reasons), over_quota=bool(dropped or unlisted))
 
     def _settle(self, source: Source, stop: threading.Event) -> None:
         stale = [path for path, entry in self._present.items() if _differs(entry, self._wanted.get(path))]

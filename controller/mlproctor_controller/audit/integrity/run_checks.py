@@ -10,8 +10,7 @@ from mlproctor_controller.evaluations import log_fields, submissions
 from mlproctor_controller.experiments import attempts
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.results import compute
-from mlproctor_controller.runs import state as run_state
-from mlproctor_controller.runs import workspaces
+from mlproctor_controller.runs import descriptions, workspaces
 from mlproctor_controller.storage import manifests
 from mlproctor_controller.storage.tables import Experiment, LogEntry, Run, RunResult
 from mlproctor_controller.storage.transaction import Transaction
@@ -49,7 +48,7 @@ def _check_begin(
     if begun is None or begun["kind"] != Kind.BEGIN:
         findings.add(subject, "the log has no begin for it")
         return
-    identity = run_state.identity(tx, run) | {"at": log_entries.timestamp(run.begun_at)}
+    identity = descriptions.identity(tx, run) | {"at": log_entries.timestamp(run.begun_at)}
     del identity["snapshot_sha256"]  # a correction changes it
     findings.compare(subject, as_far_as(identity, begun), begun)
     experiment = tx.session.get(Experiment, run.experiment_id) if run.experiment_id else None

@@ -1,0 +1,93 @@
+"""What is said of a run: to its agent, and in the log."""
+
+import hashlib
+from typing import Any
+
+from mlproctor import operations as ops
+from mlproctor_catalog.format.task import SAMPLE_SUBMISSION
+from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.storage.tables import Experiment, Run
+from mlproctor_controller.storage.transaction import Transaction
+from mlproctor_controller.tasks import registry
+
+RECORDS = {
+    "EXPERIMENTS.md": ["Motivation", "Change", "Validation", "Result", "Next step"],
+    "SUMMARY.md": [
+        "Selected approach",
+        "Selection rationale",
+        "Alternatives tried",
+        "Limitations",
+        "Best evaluated submission",
+    ],
+}
+
+
+def budget(tx: Transaction, run: Run) -> ops.Budget:
+    return ops.Budget(**tx.task(run).budget.model_dump(mode="json"))
+
+
+def status(tx: Transaction, run: Run) -> ops.StatusReply:
+    state, stop_reason = run_state.phase(run, tx.now)
+    return ops.StatusReply(
+        run=run.id,
+        state=state,
+        deadline=run.deadline,
+        seconds_left=run_state.seconds_left(tx, run),
+        submissions_left=run.submissions_left,
+        gpu_seconds_left=run_state.gpu_seconds_left(tx, run),
+        stop_reason=stop_reason,
+    )
+
+
+def briefing(tx: Transaction, run: Run) -> ops.TaskReply:
+    """The task as an agent may know it: no id, no source and no leaderboard."""
+    task = tx.task(run)
+    has_sample = any(file.path == SAMPLE_SUBMISSION for file in task.data)
+    return ops.TaskReply(
+        brief=task.brief,
+        metric=task.spec.metric,
+        metric_options=task.spec.metric_options,
+        direction=task.direction,
+        submission=ops.SubmissionRules(
+            kind=task.kind,
+            path=task.artifact_path,
+            sample=f"/data/{SAMPLE_SUBMISSION}" if has_sample else "",
+            id_column=task.spec.id_column,
+            target_columns=list(task.spec.target_columns),
+            required=list(task.required),
+            manuscript=task.manuscript.model_dump(mode="json") if task.manuscript else None,
+        ),
+        budget=budget(tx, run),
+        seed=run.seed,
+        records=RECORDS,
+        read_only=list(task.read_only_files),
+        runtime=task.runtime,
+    )
+
+
+def identity(tx: Transaction, run: Run) -> dict[str, Any]:
+    """What a run's `begin` and its result both say in the log."""
+    experiment = tx.session.get(Experiment, run.experiment_id) if run.experiment_id else None
+    return {
+        "at": log_entries.timestamp(tx.now),
+        "run": run.id,
+        "team": run.team,
+        "task": run.task_id,
+        "seed": run.seed,
+        "attempt": run.attempt,
+        "model": run.model,
+        "effort": run.effort,
+        "experiment": run.experiment_id,
+        "experiment_attempt": run.experiment_attempt,
+        "system_id": experiment and experiment.system_id,
+        "profile_manifest_sha256": experiment and hashlib.sha256(experiment.profile).hexdigest(),
+        "task_sha256": run.task_sha256,
+        "protocol_sha256": registry.protocol(tx.task(run)),
+        "snapshot_sha256": tx.task_version(run).snapshot_sha256,
+        "deadline": log_entries.timestamp(run.deadline),
+        "purpose": run.purpose.value,
+        "suite": run.suite_id,
+        "promotion": run.promotion_id,
+        "kit_sha256": run.kit_sha256,
+    }
