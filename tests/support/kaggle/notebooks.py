@@ -19,7 +19,7 @@ class Version:
     failure: str = ""
     log: str = ""
     outputs: dict | None = None
-    polls: int = 0
+    looks: int = 0
 
 
 class Notebooks:
