@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 DEFAULT_URL = "http://127.0.0.1:8750"
 CHUNK = 2**20
-_PASSING_STATUSES = {429, 502, 503, 504}
+PASSING_STATUSES = {429, 502, 503, 504}
 # These say "not now" too, but waiting a few seconds will not help.
 _LASTING_CODES = {"no_capacity", "platform_unavailable"}
 _PASSING_FAULTS = (httpx.NetworkError, httpx.TimeoutException, httpx.RemoteProtocolError)
@@ -230,7 +230,7 @@ class Retries:
         if isinstance(error, httpx.InvalidURL):
             raise BadArgument(f"a path or id does not fit in a URL: {error}") from None
         if isinstance(error, Refused):
-            passing = error.status in _PASSING_STATUSES and error.code not in _LASTING_CODES
+            passing = error.status in PASSING_STATUSES and error.code not in _LASTING_CODES
         else:
             passing = isinstance(error, _PASSING_FAULTS)
         now = time.monotonic()

@@ -1,6 +1,5 @@
 """The command line that starts an agent or a proposer."""
 
-import codecs
 import os
 import shlex
 import shutil
@@ -8,7 +7,8 @@ import sys
 from pathlib import Path
 
 from mlproctor import agents
-from mlproctor_cli.output.errors import CommandError
+from mlproctor_runner.errors import RunnerError
+from mlproctor_scoring import decoding
 
 _BUNDLED = [sys.executable, "-P", "-m", "mlproctor.agents"]
 _BUNDLED_SYSTEMS = ("baseline", "mlproctor-baseline")
@@ -20,16 +20,16 @@ def choose(agent: str | None, command: str | None, system: str = "") -> list[str
     """The words to execute. A run cannot be taken back, so what can be checked is checked before any begins."""
     if command is not None:
         if agent is not None:
-            raise CommandError("give --agent or --agent-cmd, not both")
+            raise RunnerError("give --agent or --agent-cmd, not both")
         return _words(command)
     names = ", ".join(agents.NAMES)
     if agent is None and system not in _BUNDLED_SYSTEMS:
         which = f" is {system!r}" if system else " to run"
-        raise CommandError(
+        raise RunnerError(
             f"say which agent{which}: --agent-cmd CMD for your program, or --agent with {names}"
         )
     if agent not in (None, *agents.NAMES):
-        raise CommandError(f"the bundled agents are {names}, not {agent!r}; for your own, use --agent-cmd")
+        raise RunnerError(f"the bundled agents are {names}, not {agent!r}; for your own, use --agent-cmd")
     return [*_BUNDLED, agent or "baseline"]
 
 
@@ -37,21 +37,19 @@ def _words(command: str) -> list[str]:
     try:
         words = shlex.split(command)
     except ValueError as error:
-        raise CommandError(f"--agent-cmd cannot be split into words: {str(error).lower()}") from None
+        raise RunnerError(f"--agent-cmd cannot be split into words: {str(error).lower()}") from None
     if not words:
-        raise CommandError("--agent-cmd is empty; name a program")
+        raise RunnerError("--agent-cmd is empty; name a program")
     if _SHELL_WORDS & set(words) & set(command.split()):
-        raise CommandError(f"--agent-cmd is not run by a shell; use: sh -c {shlex.quote(command)}")
+        raise RunnerError(f"--agent-cmd is not run by a shell; use: sh -c {shlex.quote(command)}")
     if (program := shutil.which(words[0])) is None:
         if Path(words[0]).is_file():
-            raise CommandError(
-                f"{words[0]} cannot be run; make it executable and give its path, like ./agent"
-            )
-        raise CommandError(f"the program {words[0]} does not exist, or is not on PATH")
+            raise RunnerError(f"{words[0]} cannot be run; make it executable and give its path, like ./agent")
+        raise RunnerError(f"the program {words[0]} does not exist, or is not on PATH")
     _require_interpreter(program)
     script = words[1] if len(words) > 1 else ""
     if script.endswith(_SCRIPTS) and not script.startswith("-") and not Path(script).exists():
-        raise CommandError(f"the script {script} does not exist")
+        raise RunnerError(f"the script {script} does not exist")
     return words
 
 
@@ -61,14 +59,14 @@ def _require_interpreter(program: str) -> None:
     with open(program, "rb") as file:
         head = file.read(256)
     if not head.startswith(b"#!"):
-        if b"\0" not in head or head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise CommandError(f"{program} does not start with #!; name its interpreter, like `sh {program}`")
+        if decoding.decode_start(head, whole=False) is not None:
+            raise RunnerError(f"{program} does not start with #!; name its interpreter, like `sh {program}`")
         return
     line = os.fsdecode(head[2:].partition(b"\n")[0])
     if line.endswith("\r"):
-        raise CommandError(f"{program} has Windows line endings, which break its #! line; save it with LF")
+        raise RunnerError(f"{program} has Windows line endings, which break its #! line; save it with LF")
     words = line.split()
     through_env = len(words) == 2 and Path(words[0]).name == "env" and not words[1].startswith("-")
     for interpreter in words[: 1 + through_env]:
         if shutil.which(interpreter) is None:
-            raise CommandError(f"{program} asks for {interpreter} in its #! line, which does not exist")
+            raise RunnerError(f"{program} asks for {interpreter} in its #! line, which does not exist")

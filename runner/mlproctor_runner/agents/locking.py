@@ -1,14 +1,15 @@
 """One command at a time, on this machine, for an experiment, a promotion or a rollout."""
 
 import contextlib
-import fcntl
 import hashlib
 import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from mlproctor_cli.output.errors import CommandError
+import filelock
+
+from mlproctor_runner.errors import RunnerError
 
 
 @contextlib.contextmanager
@@ -16,16 +17,12 @@ def alone(url: str, subject: str) -> Iterator[None]:
     """A second command would put a second agent on each live run."""
     name = hashlib.sha256(f"{os.getuid()} {url.rstrip('/')} {subject}".encode()).hexdigest()[:32]
     path = Path(tempfile.gettempdir(), f"mlproctor-{name}.lock")
-    while True:
-        with os.fdopen(os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)) as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise CommandError(f"another command on this machine is running {subject}") from None
-            # The last holder may have removed the file after we opened it, and then it locks nobody out.
-            if os.fstat(file.fileno()).st_nlink:
-                try:
-                    yield
-                finally:
-                    path.unlink(missing_ok=True)
-                return
+    try:
+        held = filelock.FileLock(path, mode=0o600).acquire(timeout=0.5)  # its holder may be just leaving
+    except filelock.Timeout:
+        raise RunnerError(f"another command on this machine is running {subject}") from None
+    with held:
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)  # filelock does not count a lock on a removed file as held

@@ -1,183 +1,215 @@
-"""Puts an agent on learning runs, several at a time. The service holds their state, so to repeat is to resume."""
+"""Many runs, several at a time. The service holds their state, so to repeat the work is to resume it."""
 
-import contextlib
-import os
-import tempfile
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
-from typing import TypeVar
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Sequence
+from concurrent import futures
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
-from mlproctor import Client, ProctorError, Refused, Run, _wire
+from mlproctor import Refused, Run
 from mlproctor import operations as ops
-from mlproctor.agents import Settings
-from mlproctor.results import Result
+from mlproctor._admin.experiments import CellState
+from mlproctor.results import Result, RunStatus
 from mlproctor.training import Kit
-from mlproctor_cli.commands.experiment.text import figure
-from mlproctor_cli.output.errors import CommandError
-from mlproctor_cli.output.saving import save_json
-from mlproctor_cli.output.terminal import complain
-from mlproctor_cli.remote import Remote
-from mlproctor_runner.agents.process import ending
-from mlproctor_runner.agents.supervisor import attend
-from mlproctor_scoring.canonical import canonical_sha256
+from mlproctor_runner import limits
+from mlproctor_runner.agents.journal import Journal
+from mlproctor_runner.agents.supervisor import AgentExit, Supervisor
+from mlproctor_runner.errors import RESUME
 
 T = TypeVar("T")
-R = TypeVar("R")
 
-RESUME = "run this command again to resume"
-SIGNAL_SECONDS = 0.5
-"""A signal that another thread receives does not wake the main one, which alone can act on it."""
-_UNATTENDED = "unattended"
-_POLL_SECONDS, _OUTAGE_SECONDS = 2.0, 600
-_MOST_QUICK_CRASHES, _QUICK_SECONDS = 3, 10
-
-
-class Patient(Remote):
-    """Every request that training makes is safe to repeat, so it outlasts a gateway's restart."""
-
-    def __init__(self) -> None:
-        with Remote() as first:  # a wrong URL must not pass for an outage
-            first.ping()
-        Client.__init__(self, retry_seconds=_OUTAGE_SECONDS)
+RESOLVED = (CellState.DONE, CellState.WITHDRAWN)
+_MOST_REASONS = 5
+_VERBS = {
+    CellState.NOT_STARTED: "began ",
+    CellState.LIVE: "took up ",
+    CellState.NEEDS_RERUN: "rerunning as ",
+    None: "",
+}
 
 
-class ModelLost(CommandError):
-    """The agent closed its run for want of its model, so the score says nothing of the policy."""
+@dataclass(frozen=True)
+class PlannedRun:
+    label: str
+    """No other in the same call has it."""
+    begin: Callable[[], ops.BeginReply]
+    """Gives a new run, or the same one again while that is live."""
+    state: CellState | None = None
+    """Of its cell in an experiment or a promotion. Without a cell, it is never rerun."""
+    kit: Kit | None = None
+    may_crash: bool = False
+    """Its kit may well be broken, so a crash says nothing of the agent's command."""
 
-    def __init__(self, label: str, run: str) -> None:
-        super().__init__(f"{label}: the agent lost its model, and its run has closed")
-        self.run = run
 
+@dataclass
+class PoolResult:
+    """Each is by label."""
 
-class _Stopped(Exception):
-    pass
+    results: dict[str, Result] = field(default_factory=dict)
+    given_up: dict[str, str] = field(default_factory=dict)
+    crashed: bool = False
+    """The agent crashed too often in a row, so no more runs were begun."""
+
+    def shortfall(self, resolved: Collection[str] = ()) -> str | None:
+        """Why the work stopped short. `resolved` need no result after all: their task was withdrawn, say."""
+        reasons = [f"{label}: {why}" for label, why in self.given_up.items() if label not in resolved]
+        if len(reasons) > _MOST_REASONS:
+            reasons[_MOST_REASONS:] = [f"and {len(reasons) - _MOST_REASONS} more"]
+        if self.crashed:
+            reasons.append(
+                f"the agent crashed at its start, or lost its model, {limits.MOST_CRASHES} times in a row, "
+                "so no more runs were begun"
+            )
+        return f"{'; '.join(reasons)}. Mend the cause, then {RESUME}" if reasons else None
 
 
 class AgentPool:
-    def __init__(self, remote: Remote, argv: Sequence[str], settings: Settings, parallel: int) -> None:
-        self.remote, self._argv, self._settings, self._parallel = remote, argv, settings, parallel
-        self.url = _wire.service_url()
-        self.model = settings.model
-        shared = settings.model_dump(mode="json", exclude={"kit", "model_url", "model_retry_seconds"})
-        self.agent_sha256 = canonical_sha256([list(argv), shared])
-        self._started = time.monotonic()
-        self._speaking = threading.Lock()
-        self._stopping = threading.Event()
-        self._quick_crashes = 0
-
-    def say(self, line: str) -> None:
-        with self._speaking, contextlib.suppress(OSError):
-            complain(f"[{time.monotonic() - self._started:5.0f} s] {line}")
-
-    def fall_silent(self) -> None:
-        """Before an exit that leaves threads behind: one that held standard error would abort the interpreter."""
-        self._stopping.set()
-        self._speaking.acquire()
-
-    def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """After an error no more runs begin, and those under way are played to their end."""
-        waiting, done, errors = deque(enumerate(items)), dict[int, R](), list[Exception]()
-
-        def take() -> None:
-            while not self._stopping.is_set():
-                try:
-                    at, item = waiting.popleft()
-                except IndexError:
-                    return
-                try:
-                    done[at] = work(item)
-                except Exception as error:
-                    errors.append(error)
-                    self._stopping.set()
-
-        # Daemons, so that Ctrl-C need not wait for them; an agent's guard ends it when we exit.
-        threads = [threading.Thread(target=take, daemon=True) for _ in range(self._parallel)]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            while thread.is_alive():
-                thread.join(SIGNAL_SECONDS)
-        if errors:
-            raise errors[0]
-        return [done[at] for at in sorted(done)]
+    def __init__(self, supervisor: Supervisor, parallel: int) -> None:
+        self.supervisor, self.parallel = supervisor, parallel
+        self.client, self.progress = supervisor.client, supervisor.progress
+        self.crashes_in_a_row = 0
 
     def play(
         self,
-        label: str,
-        begin: Callable[[], ops.BeginReply],
-        kit: Kit | None,
-        folder: Path,
+        planned: Sequence[PlannedRun],
         *,
-        may_crash: bool = False,
-    ) -> Result:
-        """`begin` must give the same run each time. `may_crash` is for a kit that may well be broken.
+        journal: Journal | None = None,
+        check: Callable[[], object] | None = None,
+    ) -> PoolResult:
+        """Get a result for each that is not resolved yet, with at most `parallel` agents at once.
 
-        `folder` remembers the run until its agent has ended by itself, for `lapsed`.
+        After too many crashes, or an error in one run, no more runs begin, and those under way are played to their
+        end. `check` is called now and then. If it raises, or on an interrupt, the agents are stopped at once.
         """
-        begun = self._when_there_is_room(label, begin)
-        run, crashed = Run(self.remote, begun.run, begun.token), None
-        if run.status().state is ops.RunState.ACTIVE:
-            self.say(f"{label}: {run.id}")
-            started = time.monotonic()
-            save_json(mark := folder / _UNATTENDED / run.id, label)
-            code = self._attend(label, run, kit)
-            mark.unlink(missing_ok=True)
-            crashed = bool(code) and time.monotonic() - started < _QUICK_SECONDS
-        run.finish()
-        result = self.remote.result(run.id)
-        self.say(f"{label}: {result.status}, score {figure(result.score)}")
-        if crashed is not None and not may_crash:
-            self._count_crash(crashed)
-        return result
+        batch = _Batch(self, planned, journal)
+        try:
+            batch.work(check or self.client.ping)
+        except BaseException:
+            self.supervisor.stop()
+            raise
+        if batch.error:
+            raise batch.error
+        return batch.outcome
 
-    def lapsed(self, run_id: str, folder: Path) -> bool:
-        """An outage or an interrupt left it with no agent, and it closed before one took it up."""
-        if not (folder / _UNATTENDED / run_id).exists():
-            return False
-        return self.remote.run(run_id).status().stop_reason not in (None, ops.StopReason.FINISHED)
 
-    def _attend(self, label: str, run: Run, kit: Kit | None) -> int | None:
-        # A copy for each run, so that every run starts from the kit that was hashed.
-        with tempfile.TemporaryDirectory(prefix="mlproctor-kit-", ignore_cleanup_errors=True) as folder:
-            if kit:
-                kit.write(folder)
-            settings = self._settings.environment() | ({"PROCTOR_KIT": folder} if kit else {})
-            code = attend(self._argv, self.url, run, settings, lambda line: self.say(f"{label} | {line}"))
-        if code and not self._service_answers():
-            raise CommandError(f"{label}: the agent failed while the service was away; {RESUME}")
-        if code == os.EX_UNAVAILABLE:
-            if run.status().state is ops.RunState.ACTIVE:
-                raise CommandError(f"{label}: the agent lost its model; {RESUME}")
-            raise ModelLost(label, run.id)
-        if code:
-            self.say(f"{label}: the agent {ending(code)}; its run is scored on what it has")
-        return code
+class _Batch:
+    """Only the caller's thread touches this. Each agent, and each wait for a result, has a thread of its own."""
 
-    def _service_answers(self) -> bool:
-        with contextlib.suppress(ProctorError), Remote(timeout=30) as impatient:
-            return bool(impatient.ping())
-        return False
+    def __init__(self, pool: AgentPool, planned: Sequence[PlannedRun], journal: Journal | None) -> None:
+        self._pool, self._supervisor, self._journal = pool, pool.supervisor, journal
+        left = (each for each in planned if each.state not in RESOLVED)
+        # Live runs first: their clocks are running.
+        self._waiting = deque(sorted(left, key=lambda each: each.state is not CellState.LIVE))
+        self._total, self._done = len(planned), len(planned) - len(self._waiting)
+        self._working: dict[futures.Future[AgentExit | None], tuple[PlannedRun, Run]] = {}
+        self._settling: dict[futures.Future[Result], PlannedRun] = {}
+        """Runs that wait for a verdict. That can take hours, so they leave their place to the next agent."""
+        self._reruns = Counter[str]()
+        self._full = False
+        self.outcome = PoolResult()
+        self.error: Exception | None = None
 
-    def _count_crash(self, crashed: bool) -> None:
-        with self._speaking:
-            self._quick_crashes = self._quick_crashes + 1 if crashed else 0
-            if self._quick_crashes >= _MOST_QUICK_CRASHES:
-                raise CommandError(
-                    f"the agent crashed at its start {_MOST_QUICK_CRASHES} times in a row, so no more runs were begun"
-                )
+    def work(self, check: Callable[[], object]) -> None:
+        while True:
+            self._begin_what_fits()
+            if self._working or self._settling:
+                # With a timeout, also since a signal that another thread receives does not wake this one.
+                pending: list[futures.Future[Any]] = [*self._working, *self._settling]
+                if futures.wait(pending, limits.POLL_SECONDS, futures.FIRST_COMPLETED).done:
+                    self._collect()
+                    continue
+            elif self._may_begin():
+                time.sleep(limits.POLL_SECONDS)
+            else:
+                return
+            check()
 
-    def _when_there_is_room(self, label: str, begin: Callable[[], ops.BeginReply]) -> ops.BeginReply:
-        told = False
-        while not self._stopping.wait(_POLL_SECONDS * told):
+    def _may_begin(self) -> bool:
+        return bool(self._waiting) and not (self.error or self.outcome.crashed)
+
+    def _begin_what_fits(self) -> None:
+        no_room: list[PlannedRun] = []
+        while self._may_begin() and len(self._working) + len(no_room) < self._pool.parallel:
+            planned = self._waiting.popleft()
             try:
-                return begin()
+                self._begin(planned)
             except Refused as refusal:
                 if refusal.code != "no_capacity":
-                    raise
-                if not told:
-                    self.say(f"{label}: waiting for room: {refusal}")
-                told = True
-        raise _Stopped
+                    self._give_up(planned, f"it could not begin: {refusal}")
+                    continue
+                if not self._full:
+                    self._tell(planned, f"waiting for room: {refusal}")
+                self._full = True
+                no_room.append(planned)
+        self._waiting.extendleft(reversed(no_room))
+
+    def _begin(self, planned: PlannedRun) -> None:
+        begun = planned.begin()
+        run, self._full = Run(self._supervisor.client, begun.run, begun.token), False
+        self._reruns[planned.label] += planned.state is CellState.NEEDS_RERUN
+        self._tell(planned, _VERBS[planned.state] + run.id)
+        agent = _in_thread(lambda: self._supervisor.supervise(run, planned.label, planned.kit, self._journal))
+        self._working[agent] = planned, run
+
+    def _collect(self) -> None:
+        try:
+            for agent in [each for each in self._working if each.done()]:
+                self._agent_ended(*self._working.pop(agent), agent.result())
+            for verdict in [each for each in self._settling if each.done()]:
+                self._settled(self._settling.pop(verdict), verdict.result())
+        except Exception as error:
+            self.error = self.error or error
+
+    def _agent_ended(self, planned: PlannedRun, run: Run, ended: AgentExit | None) -> None:
+        self._settling[_in_thread(lambda: self._supervisor.result(run))] = planned
+        if ended is None or ended.in_outage:
+            return
+        if ended.code:
+            self._tell(planned, f"the agent {ended}; its run is scored on what it has")
+        if not planned.may_crash:
+            # Without its model, an agent would go on to waste every run, however slowly.
+            crashed = ended.lost_model or (ended.code and ended.seconds < limits.QUICK_SECONDS)
+            self._pool.crashes_in_a_row = self._pool.crashes_in_a_row + 1 if crashed else 0
+            self.outcome.crashed |= self._pool.crashes_in_a_row >= limits.MOST_CRASHES
+
+    def _settled(self, planned: PlannedRun, result: Result) -> None:
+        if result.status is not RunStatus.INFRA_FAILURE or planned.state is None:
+            self.outcome.results[planned.label] = result
+            self._done += 1
+        self._tell(planned, f"{result.status}, {_score(result)} ({self._done} of {self._total} done)")
+        if planned.label in self.outcome.results:
+            return
+        if self._reruns[planned.label] >= limits.MOST_RERUNS:
+            self._give_up(planned, f"the infrastructure failed again in each of {limits.MOST_RERUNS} reruns")
+        else:
+            live = sum(each.state is CellState.LIVE for each in self._waiting)
+            self._waiting.insert(live, replace(planned, state=CellState.NEEDS_RERUN))
+
+    def _give_up(self, planned: PlannedRun, reason: str) -> None:
+        self.outcome.given_up[planned.label] = reason
+        self._tell(planned, reason)
+
+    def _tell(self, planned: PlannedRun, line: str) -> None:
+        self._supervisor.progress(f"{planned.label}: {line}")
+
+
+def _in_thread(work: Callable[[], T]) -> futures.Future[T]:
+    """A daemon, unlike an executor's threads, so that an interrupted command need not wait for the service."""
+    future = futures.Future[T]()
+
+    def settle() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=settle, daemon=True).start()
+    return future
+
+
+def _score(result: Result) -> str:
+    if result.score is not None:
+        return f"score {result.score:.2f}"
+    return f"raw score {result.raw_score}" if result.raw_score else "no score"

@@ -1,168 +1,166 @@
 """The self-improvement loop. The service holds the line of champions, and makes every decision."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from mlproctor import _wire
-from mlproctor import operations as ops
 from mlproctor._admin.client import AdminClient
+from mlproctor._admin.experiments import CellState
+from mlproctor._admin.resource import unchecked
+from mlproctor._admin.training import Challenge, PromotionCell, PromotionDetail, Side
 from mlproctor.agents.chat._client import reveals_key
 from mlproctor.training import Kit
-from mlproctor_cli.output.errors import CommandError
-from mlproctor_cli.remote import segment
+from mlproctor_runner.agents.journal import Journal
 from mlproctor_runner.agents.locking import alone
-from mlproctor_runner.agents.pool import AgentPool, ModelLost
+from mlproctor_runner.agents.pool import RESOLVED, AgentPool, PlannedRun
+from mlproctor_runner.errors import ModelLost, RunnerError
 from mlproctor_runner.training import proposers
 from mlproctor_runner.training.proposers import NoProposal, Proposal, Proposer
 from mlproctor_runner.training.rollouts import EPISODES, Rollout, roll_out
+from mlproctor_scoring.audit.promotion import Decision, Rule
 
-_MOST_RERUNS = 2
+Promotion = PromotionDetail[Decision]
 
 
-def fetch_kit(remote: AdminClient, sha256: str) -> Kit:
-    kit = remote.kits.read(sha256)
+def fetch_kit(client: AdminClient, sha256: str) -> Kit:
+    kit = client.kits.read(sha256)
     if kit.sha256 != sha256:
-        raise CommandError(f"the service's kit {sha256} does not have that hash; tell the operator")
+        raise RunnerError(f"the service's kit {sha256} does not have that hash; tell the operator")
     return kit
 
 
-def store_kit(remote: AdminClient, kit: Kit) -> str:
+def store_kit(client: AdminClient, kit: Kit) -> str:
     for name, file in kit.files.items():
         if reveals_key(file.content):
-            raise CommandError(
+            raise RunnerError(
                 f"the kit's {name} holds a model's key, and a stored kit is kept for good; take it out"
             )
-    return remote.kits.store(kit)
+    return client.kits.store(kit)
 
 
 class Loop:
-    def __init__(self, player: AgentPool, suite: str, first: Kit | None, folder: Path) -> None:
-        self._player, self._remote, self._name, self._folder = player, player.remote, suite, folder
+    def __init__(self, pool: AgentPool, suite: str, first: Kit | None, folder: Path) -> None:
+        self._pool, self._client, self._name, self._folder = pool, pool.client, suite, folder
+        self._training, self._journal = pool.client.training(Rule, Decision), Journal(folder)
         self._look()
-        line = {each[side] for each in self._suite["promotions"] for side in ("champion", "challenger")}
-        if not self._suite["promotion"]:
-            raise CommandError(f"the suite {suite} has no promotion tasks to compare kits on")
+        line = {kit for each in self._suite.promotions for kit in (each.champion, each.challenger)}
+        if not self._suite.promotion:
+            raise RunnerError(f"the suite {suite} has no promotion tasks to compare kits on")
         if first and line and first.sha256 not in line:
-            raise CommandError(
-                f"the suite has a champion, {self._suite['champion']}, and --kit is none of its line; leave --kit "
+            raise RunnerError(
+                f"the suite has a champion, {self._suite.champion}, and --kit is none of its line; leave --kit "
                 "out, or enter it with --challenger"
             )
-        if not line and first is None:
-            raise CommandError(f"the suite {suite} has no champion yet; name the first with --kit")
-        self.champion = fetch_kit(self._remote, self._suite["champion"]) if line or not first else first
+        if line and self._suite.champion:
+            self.champion = fetch_kit(self._client, self._suite.champion)
+        elif first:
+            self.champion = first
+        else:
+            raise RunnerError(f"the suite {suite} has no champion yet; name the first with --kit")
 
-    def run(self, proposer: Proposer, rounds: int, episodes: int) -> Iterator[Any]:
+    def run(self, proposer: Proposer, rounds: int, episodes: int) -> Iterator[Promotion]:
         """Each promotion, once it is decided."""
         for _ in range(rounds):
             try:
                 yield self._resume() or self._challenge(self._propose(proposer, episodes))
             except NoProposal as cause:
-                self._player.say(f"No challenger this time: {cause}")
+                self._pool.progress(f"No challenger this time: {cause}")
 
-    def enter(self, proposal: Proposal) -> Iterator[Any]:
+    def enter(self, proposal: Proposal) -> Iterator[Promotion]:
         if earlier := self._resume():
             yield earlier
-        if not earlier or earlier["challenger"] != proposal.kit.sha256:
+        if not earlier or earlier.challenger != proposal.kit.sha256:
             try:
                 yield self._challenge(proposal)
             except NoProposal as cause:
-                raise CommandError(str(cause)) from None
+                raise RunnerError(str(cause)) from None
 
-    def _resume(self) -> Any:
+    def _resume(self) -> Promotion | None:
         """Finish the promotion that an earlier command left open, if there is one."""
-        last = next((each for each in self._suite["promotions"] if each["state"] == "open"), None)
+        last = next((each for each in self._suite.promotions if each.state == "open"), None)
         if last is None:
             return None
-        if last["agent_sha256"] not in (None, self._player.agent_sha256):
-            raise CommandError(
-                f"{last['id']} is open, and was begun with another agent or other options; give the same ones, or use "
-                f"`proctor promotion abandon {last['id']}`"
+        if last.agent_sha256 not in (None, self._pool.supervisor.agent_sha256):
+            raise RunnerError(
+                f"{last.id} is open, and was begun with another agent or other options; give the same ones, or use "
+                f"`proctor promotion abandon {last.id}`"
             )
-        self._player.say(f"round {last['round']}: taking up {last['id']}")
-        return self._contest(self._remote.get(f"/v1/promotions/{last['id']}"))
+        self._pool.progress(f"round {last.round}: taking up {last.id}")
+        return self._contest(self._training.promotion(last.id))
 
     def _propose(self, proposer: Proposer, episodes: int) -> Proposal:
-        if not self._suite["reward"]:
-            raise CommandError(f"the suite {self._name} has no reward tasks to learn from; use --challenger")
-        number = len(self._suite["promotions"]) + 1
-        plan = Rollout(self._suite["reward"], self._suite["seeds"][:1], episodes, self._name)
+        if not self._suite.reward:
+            raise RunnerError(f"the suite {self._name} has no reward tasks to learn from; use --challenger")
+        number = len(self._suite.promotions) + 1
+        plan = Rollout(self._suite.reward, self._suite.seeds[:1], episodes, self._name)
         folder = self._folder / f"round-{number}"
-        roll_out(self._player, plan, self.champion, folder)
+        roll_out(self._pool, plan, self.champion, folder)
         if not (told := proposers.feedback(folder / EPISODES)):
-            raise CommandError(f"the infrastructure failed in every episode; remove {folder} to retry")
+            raise RunnerError(f"the infrastructure failed in every episode; remove {folder} to retry")
         return proposer(self.champion, told, number)
 
-    def _challenge(self, proposal: Proposal) -> Any:
+    def _challenge(self, proposal: Proposal) -> Promotion:
         pair = (self.champion.sha256, proposal.kit.sha256)
         if pair[0] == pair[1]:
             raise NoProposal("the challenger is the champion's own kit")
-        for each in self._suite["promotions"]:
-            if (each["champion"], each["challenger"]) == pair:
-                raise NoProposal(f"this challenger had its turn in round {each['round']}")
-        challenge = {
-            "suite": self._name,
-            "champion": store_kit(self._remote, self.champion),
-            "challenger": store_kit(self._remote, proposal.kit),
-            "rationale": proposal.rationale.replace("\0", "")[:2000],
-            "model": self._player.model,
-            "agent_sha256": self._player.agent_sha256,
-        }
-        return self._contest(self._remote.post("/v1/promotions", challenge))
+        for each in self._suite.promotions:
+            if (each.champion, each.challenger) == pair:
+                raise NoProposal(f"this challenger had its turn in round {each.round}")
+        challenge = unchecked(
+            Challenge,
+            suite=self._name,
+            champion=store_kit(self._client, self.champion),
+            challenger=store_kit(self._client, proposal.kit),
+            rationale=proposal.rationale.replace("\0", "")[:2000],
+            model=self._pool.supervisor.settings.model,
+            agent_sha256=self._pool.supervisor.agent_sha256,
+        )
+        return self._contest(self._training.declare_promotion(challenge))
 
     def _look(self) -> None:
-        self._suite = self._remote.get(f"/v1/suites/{segment(self._name)}")
+        self._suite = self._training.suite(self._name)
 
-    def _contest(self, promotion: Any) -> Any:
-        with alone(self._player.url, promotion["id"]):
+    def _contest(self, promotion: Promotion) -> Promotion:
+        with alone(self._pool.supervisor.url, promotion.id):
             return self._play_out(promotion)
 
-    def _play_out(self, promotion: Any) -> Any:
-        route = f"/v1/promotions/{promotion['id']}"
-        kits = {"champion": self.champion, "challenger": fetch_kit(self._remote, promotion["challenger"])}
+    def _play_out(self, promotion: Promotion) -> Promotion:
+        kits = {Side.CHAMPION: self.champion, Side.CHALLENGER: fetch_kit(self._client, promotion.challenger)}
 
-        def play(cell: Any) -> None:
-            trial = {name: cell[name] for name in ("task", "seed", "side")}
-            try:
-                self._player.play(
-                    f"{cell['side']} on {cell['task']} seed {cell['seed']}",
-                    lambda: _wire.parsed(ops.BeginReply, self._remote.post(f"{route}/runs", trial)),
-                    kits[cell["side"]],
-                    self._folder,
-                    may_crash=cell["side"] == "challenger",
-                )
-            except ModelLost as lost:
-                self._abandon(promotion, str(lost))
-
-        self._require_none_lapsed(promotion)
-        for _ in range(1 + _MOST_RERUNS):
-            self._player.each(play, _unresolved(promotion))
-            promotion = self._remote.get(route)
-        self._require_none_lapsed(promotion)
-        if _unresolved(promotion):
-            raise CommandError(
-                f"the infrastructure failed again in each of {_MOST_RERUNS} reruns, so nothing was decided; mend the "
-                "cause, and run this command again"
+        def planned(cell: PromotionCell) -> PlannedRun:
+            begin = partial(self._training.begin_trial, promotion.id, cell)
+            return PlannedRun(
+                _label(cell), begin, cell.state, kits[cell.side], may_crash=cell.side is Side.CHALLENGER
             )
-        promotion = self._remote.post(f"{route}/decide")
-        if promotion["state"] == "accepted":
-            self.champion = kits["challenger"]
+
+        self._require_no_fault(promotion)
+        try:
+            played = self._pool.play([planned(cell) for cell in promotion.cells], journal=self._journal)
+        except ModelLost as lost:
+            self._abandon(promotion, str(lost))
+        promotion = self._training.promotion(promotion.id)
+        self._require_no_fault(promotion)
+        if shortfall := played.shortfall([_label(c) for c in promotion.cells if c.state in RESOLVED]):
+            raise RunnerError(f"nothing was decided, because {shortfall}")
+        promotion = self._training.decide(promotion.id)
+        if promotion.state == "accepted":
+            self.champion = kits[Side.CHALLENGER]
         self._look()
         return promotion
 
-    def _require_none_lapsed(self, promotion: Any) -> None:
-        for cell in promotion["cells"]:
-            is_counted = cell["state"] in ("live", "done")
-            if is_counted and self._player.lapsed(run := cell["runs"][-1], self._folder):
-                self._abandon(promotion, f"the {cell['side']}'s {run} closed while it had no agent")
+    def _require_no_fault(self, promotion: Promotion) -> None:
+        for cell in promotion.cells:
+            if cell.state in (CellState.LIVE, CellState.DONE):
+                run = self._client.run(cell.runs[-1])
+                if fault := self._journal.fault(run):
+                    self._abandon(promotion, f"the {cell.side}'s {run.id} {fault}")
 
-    def _abandon(self, promotion: Any, fault: str) -> NoReturn:
+    def _abandon(self, promotion: Promotion, fault: str) -> NoReturn:
         """The service would count that run's score, and a fault must not crown a kit."""
-        self._remote.post(f"/v1/promotions/{promotion['id']}/abandon", {"reason": fault})
-        raise CommandError(f"{fault}, so {promotion['id']} was abandoned and the champion stays") from None
+        self._training.abandon(promotion.id, fault)
+        raise RunnerError(f"{fault}, so {promotion.id} was abandoned and the champion stays") from None
 
 
-def _unresolved(promotion: Any) -> list[Any]:
-    """Live runs first: their clocks are running."""
-    left = [cell for cell in promotion["cells"] if cell["state"] not in ("done", "withdrawn")]
-    return sorted(left, key=lambda cell: cell["state"] != "live")
+def _label(cell: PromotionCell) -> str:
+    return f"{cell.side} on {cell.task} seed {cell.seed}"

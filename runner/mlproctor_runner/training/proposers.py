@@ -3,7 +3,6 @@
 import json
 import re
 import tempfile
-import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,13 +12,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from mlproctor import BadArgument
-from mlproctor._errors import Error
 from mlproctor.agents.chat import Chat, ContextOverflow, Message
 from mlproctor.tools._action import bounded
 from mlproctor.training import Kit, KitFile
-from mlproctor_cli.output.errors import CommandError
-from mlproctor_runner.agents.pool import SIGNAL_SECONDS
-from mlproctor_runner.agents.process import Program
+from mlproctor_runner import limits
+from mlproctor_runner.agents import environment, process
+from mlproctor_runner.errors import RunnerError
+from mlproctor_runner.files import save_json_lines
 
 Feedback = list[dict[str, Any]]
 
@@ -44,7 +43,7 @@ class Proposal:
     rationale: str
 
 
-class NoProposal(Error):
+class NoProposal(RunnerError):
     """This round has no challenger; the next may."""
 
 
@@ -62,33 +61,29 @@ def feedback(episodes: Path) -> Feedback:
         ]
 
 
-def by_command(argv: Sequence[str], say: Callable[[str], None]) -> Proposer:
-    """The program edits a copy of the kit. It has no token, so it cannot look up a promotion's runs."""
+def by_command(argv: Sequence[str], progress: Callable[[str], None]) -> Proposer:
+    """The program edits a copy of the kit."""
 
     def propose(champion: Kit, episodes: Feedback, round_number: int) -> Proposal:
-        last, ended = deque[str](maxlen=1), threading.Event()
+        last = deque[str](maxlen=1)
 
         def report(line: str) -> None:
-            say(f"proposer | {line}")
+            progress(f"proposer | {line}")
             last.extend(filter(None, [line]))
 
         with tempfile.TemporaryDirectory(prefix="mlproctor-proposal-", ignore_cleanup_errors=True) as folder:
             kit, told = Path(folder, "kit"), Path(folder, "feedback.jsonl")
             champion.write(kit)
-            told.write_text("".join(json.dumps(each) + "\n" for each in episodes))
-            settings = {
-                "PROCTOR_KIT": str(kit),
-                "PROCTOR_FEEDBACK": str(told),
-                "PROCTOR_ROUND": str(round_number),
-            }
-            program = Program(argv, settings, report, ended)
+            save_json_lines(told, episodes)
+            program = process.Program(argv, environment.for_proposer(kit, told, round_number), report)
             try:
-                while not ended.wait(SIGNAL_SECONDS):
+                # In short waits, since a signal that another thread receives does not wake this one.
+                while (code := program.wait(limits.POLL_SECONDS)) is None:
                     pass
             finally:
-                program.end()
-            if program.exit_code:
-                raise CommandError(f"the proposer ended with status {program.exit_code}")
+                process.stop(program)
+            if code:
+                raise RunnerError(f"the proposer ended with status {code}")
             try:
                 return Proposal(Kit.read(kit), "".join(last))
             except BadArgument as error:

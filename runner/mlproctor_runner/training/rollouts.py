@@ -5,6 +5,8 @@ import statistics
 import uuid
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +14,15 @@ from mlproctor import _wire
 from mlproctor import operations as ops
 from mlproctor.results import Result
 from mlproctor.training import Kit, advantages, reward
-from mlproctor_cli.output.errors import CommandError
-from mlproctor_cli.output.saving import save_json
-from mlproctor_cli.remote import segment
+from mlproctor_runner.agents.journal import Journal
 from mlproctor_runner.agents.locking import alone
-from mlproctor_runner.agents.pool import RESUME, AgentPool, ModelLost
+from mlproctor_runner.agents.pool import AgentPool, PlannedRun
+from mlproctor_runner.errors import RESUME, ModelLost, RunnerError
+from mlproctor_runner.files import save_json_lines
+from mlproctor_scoring.audit.promotion import Decision, Rule
 from mlproctor_scoring.canonical import canonical_sha256
 
-EPISODES, _MANIFEST, _MODEL_LOST = "episodes.jsonl", "rollout.json", "model-lost"
+EPISODES, _MANIFEST = "episodes.jsonl", "rollout.json"
 _BOOKKEEPING = (ops.Ping.op, ops.Status.op, ops.Report.op)
 _Group = list[tuple[Result, float | None]]
 
@@ -32,75 +35,87 @@ class Rollout:
     suite: str | None
 
 
+@dataclass(frozen=True)
+class GroupSummary:
+    task: str
+    seed: int
+    rewards: list[float | None]
+    masked: int
+    mean_reward: float | None
+
+
+@dataclass(frozen=True)
+class RolloutSummary:
+    rollout: str
+    file: str
+    groups: list[GroupSummary]
+    kit_sha256: str | None
+    agent_sha256: str
+
+
 def roll_out(
-    player: AgentPool, plan: Rollout, kit: Kit | None, folder: Path, *, scale: bool = True
-) -> dict[str, Any]:
-    """Gives a summary. The folder holds the id from which each episode's request id follows."""
+    pool: AgentPool, plan: Rollout, kit: Kit | None, folder: Path, *, scale: bool = True
+) -> RolloutSummary:
+    """The folder holds the id from which each episode's request id follows."""
     for seed in plan.seeds:
         _wire.checked(ops.Begin, task="any", seed=seed)
     if not (folder / _MANIFEST).exists():
-        player.remote.post("/v1/reward-checks", {"tasks": plan.tasks, "suite": plan.suite})
-    shared = {"kit_sha256": kit and kit.sha256, "agent_sha256": player.agent_sha256}
+        pool.client.training(Rule, Decision).check_reward_tasks(plan.tasks, plan.suite)
+    kit_sha256, agent_sha256 = kit.sha256 if kit else None, pool.supervisor.agent_sha256
+    shared = {"kit_sha256": kit_sha256, "agent_sha256": agent_sha256}
     with alone("", f"a rollout in {folder.resolve()}"):
-        name = _identity(folder, asdict(plan) | shared)
+        name, journal = _identity(folder, asdict(plan) | shared), Journal(folder)
 
-        def play(place: tuple[str, int, int]) -> Result:
-            task, seed, index = place
+        def episode(task: str, seed: int, index: int) -> PlannedRun:
             request = ops.Begin(
                 task=task,
                 seed=seed,
-                model=player.model,
+                model=pool.supervisor.settings.model,
                 purpose=ops.Purpose.REWARD,
                 suite=plan.suite,
-                request_id=f"rollout-{canonical_sha256([name, *place])}",
+                request_id=f"rollout-{canonical_sha256([name, task, seed, index])}",
             )
-            try:
-                return player.play(
-                    f"{task} seed {seed} #{index}", lambda: player.remote.call(request), kit, folder
-                )
-            except ModelLost as lost:  # the service cannot know this, so the folder remembers it
-                save_json(folder / _MODEL_LOST / lost.run, str(lost))
-                raise CommandError(f"{lost}, so the episode is masked; {RESUME}") from None
+            return PlannedRun(f"{task} seed {seed} #{index}", partial(pool.client.call, request), kit=kit)
 
-        def earned(result: Result) -> float | None:
-            is_cut_short = (folder / _MODEL_LOST / result.run).exists() or player.lapsed(result.run, folder)
-            return None if is_cut_short else reward(result)
+        def with_reward(result: Result) -> tuple[Result, float | None]:
+            return result, None if journal.fault(pool.client.run(result.run)) else reward(result)
 
-        places = [
-            (task, seed, at) for task in plan.tasks for seed in plan.seeds for at in range(plan.episodes)
-        ]
-        results = [(result, earned(result)) for result in player.each(play, places)]
+        planned = [episode(*place) for place in product(plan.tasks, plan.seeds, range(plan.episodes))]
+        try:
+            played = pool.play(planned, journal=journal)
+        except ModelLost as lost:
+            raise RunnerError(f"{lost}, so the episode is masked; {RESUME}") from None
+        if shortfall := played.shortfall():
+            raise RunnerError(shortfall)
+        results = [with_reward(played.results[each.label]) for each in planned]
         groups = [results[at : at + plan.episodes] for at in range(0, len(results), plan.episodes)]
-        _write(
-            folder / EPISODES, (row | shared for group in groups for row in _rows(player, name, group, scale))
-        )
-    return {"rollout": name, "file": str(folder / EPISODES), "groups": list(map(_summary, groups)), **shared}
+        rows = (row | shared for group in groups for row in _rows(pool, name, group, scale))
+        save_json_lines(folder / EPISODES, rows)
+    return RolloutSummary(name, str(folder / EPISODES), list(map(_summary, groups)), kit_sha256, agent_sha256)
 
 
 def _identity(folder: Path, asked: dict[str, Any]) -> str:
     path = folder / _MANIFEST
     if not path.exists():
         if (folder / EPISODES).exists():
-            raise CommandError(f"{folder} has an {EPISODES} of unknown origin; name another folder")
-        save_json(path, {"id": uuid.uuid4().hex[:16], **asked})
+            raise RunnerError(f"{folder} has an {EPISODES} of unknown origin; name another folder")
+        save_json_lines(path, [{"id": uuid.uuid4().hex[:16], **asked}])
     try:
         earlier = json.loads(path.read_bytes())
         changed, name = [key for key, value in asked.items() if earlier[key] != value], str(earlier["id"])
     except (OSError, ValueError, KeyError, TypeError):
-        raise CommandError(f"{path} is not a rollout's own file; name another folder") from None
+        raise RunnerError(f"{path} is not a rollout's own file; name another folder") from None
     if changed:
-        raise CommandError(f"{folder} holds a rollout with other {', '.join(changed)}; name another folder")
+        raise RunnerError(f"{folder} holds a rollout with other {', '.join(changed)}; name another folder")
     return name
 
 
-def _rows(player: AgentPool, rollout: str, group: _Group, scale: bool) -> Iterator[dict[str, Any]]:
+def _rows(pool: AgentPool, rollout: str, group: _Group, scale: bool) -> Iterator[dict[str, Any]]:
     rewards = [earned for _, earned in group]
     for index, ((result, _), advantage) in enumerate(
         zip(group, advantages(rewards, scale=scale), strict=True)
     ):
-        brief, *steps = player.remote.get(f"/v1/runs/{segment(result.run)}/trajectory", format="atif")[
-            "steps"
-        ]
+        brief, *steps = pool.client.runs.atif(result.run)["steps"]
         yield {
             "group": f"{rollout}:{result.task}:{result.seed}",
             "index": index,
@@ -140,24 +155,8 @@ def _messages(step: dict[str, Any]) -> Iterator[dict[str, Any]]:
             yield {"role": "tool", "name": call["name"], "content": seen["content"]}
 
 
-def _write(path: Path, rows: Iterator[dict[str, Any]]) -> None:
-    """Half of a JSON Lines file looks like a whole one, so it gets its name last."""
-    draft = path.with_suffix(".part")
-    try:
-        with draft.open("w", encoding="ascii") as file:
-            file.writelines(json.dumps(row, allow_nan=False) + "\n" for row in rows)
-        draft.replace(path)
-    except OSError as error:
-        raise CommandError(f"{path} cannot be written: {error.strerror}; run this command again") from None
-
-
-def _summary(group: _Group) -> dict[str, Any]:
-    rewards = [earned for _, earned in group]
+def _summary(group: _Group) -> GroupSummary:
+    first, rewards = group[0][0], [earned for _, earned in group]
     counted = [each for each in rewards if each is not None]
-    return {
-        "task": group[0][0].task,
-        "seed": group[0][0].seed,
-        "rewards": rewards,
-        "masked": len(rewards) - len(counted),
-        "mean_reward": statistics.mean(counted) if counted else None,
-    }
+    mean = statistics.mean(counted) if counted else None
+    return GroupSummary(first.task, first.seed, rewards, len(rewards) - len(counted), mean)

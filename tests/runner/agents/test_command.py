@@ -1,7 +1,7 @@
 import pytest
 
-from mlproctor_cli.output.errors import CommandError
 from mlproctor_runner.agents import command as agent_command
+from mlproctor_runner.errors import RunnerError
 
 
 @pytest.mark.parametrize(
@@ -17,7 +17,7 @@ from mlproctor_runner.agents import command as agent_command
     ],
 )
 def test_an_unusable_choice_of_agent_is_refused(agent, command, cause):
-    with pytest.raises(CommandError, match=cause):
+    with pytest.raises(RunnerError, match=cause):
         agent_command.choose(agent, command, "mine")
 
 
@@ -35,7 +35,7 @@ def test_a_script_that_the_system_could_not_start_is_refused(tmp_path, content, 
     script = tmp_path / "agent"
     script.write_bytes(content)
     script.chmod(mode)
-    with pytest.raises(CommandError, match=cause):
+    with pytest.raises(RunnerError, match=cause):
         agent_command.choose(None, str(script), "mine")
     script.write_bytes(b"#!/usr/bin/env sh\n")
     script.chmod(0o755)

@@ -3,8 +3,8 @@ import tempfile
 
 import pytest
 
-from mlproctor_cli.output.errors import CommandError
 from mlproctor_runner.agents.locking import alone
+from mlproctor_runner.errors import RunnerError
 
 
 @pytest.fixture(autouse=True)
@@ -13,7 +13,7 @@ def own_folder(tmp_path, monkeypatch):
 
 
 def assert_kept_out():
-    with pytest.raises(CommandError, match="is running one"), alone("url", "one"):
+    with pytest.raises(RunnerError, match="is running one"), alone("url", "one"):
         pass
 
 

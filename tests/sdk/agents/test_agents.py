@@ -10,7 +10,7 @@ from mlproctor.agents.__main__ import main
 from mlproctor.agents._session import Session
 from mlproctor.agents.chat import ModelError
 from mlproctor.tools import Dispatcher
-from mlproctor_runner.agents.process import access
+from mlproctor_runner.agents.environment import access
 from tests.support.environment import export
 from tests.support.files import write_files
 from tests.support.models import KEY, Fail, Say, ScriptedModel, call, script, use_key

@@ -9,6 +9,7 @@ from typer.core import TyperCommand
 from mlproctor_cli.commands.connection import connect
 from mlproctor_cli.commands.experiment import text
 from mlproctor_cli.commands.run.agent_options import AgentOptions, takes_agent
+from mlproctor_cli.commands.run.supervising import supervising
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.options import AsJson
 from mlproctor_cli.output.terminal import as_sent, complain, print_json, print_table, say
@@ -115,25 +116,25 @@ def run(
 ) -> None:
     """Start an agent for every task and seed that has no result yet. Ctrl-C leaves live runs resumable."""
     from mlproctor_runner import experiments as experiment_runner
+    from mlproctor_runner.agents.pool import AgentPool
 
     with connect() as admin:
         declared = admin.experiments.read(experiment)
-    argv, settings = agent.resolve(declared.system)
-    if declared.state != "open":
-        raise CommandError(f"{experiment} is {declared.state} and takes no more runs; declare a new one")
-    with connect() as admin:
+        argv, settings = agent.resolve(declared.system)
+        if declared.state != "open":
+            raise CommandError(f"{experiment} is {declared.state} and takes no more runs; declare a new one")
         planned = admin.experiments.plan_remainder(experiment)
     if planned.blockers:
         raise CommandError(f"nothing was begun, because: {'; '.join(planned.blockers)}")
     for warning in planned.warnings:
         complain(f"Warning: {warning}")
     agent.require_model(settings)
-    ended, unresolved = experiment_runner.run(
-        experiment, f"/v1/experiments/{declared.id}", argv, parallel, settings.environment()
-    )
-    _show(type(declared).model_validate(ended), as_json)
-    if unresolved:
-        raise CommandError(f"{'; '.join(unresolved)}. Mend the cause, then use `proctor experiment resume`")
+    resuming = "Live runs keep their clocks; `proctor experiment resume` takes them up"
+    with supervising(argv, settings, resuming) as supervisor:
+        ended, shortfall = experiment_runner.run(AgentPool(supervisor, parallel), experiment)
+    _show(ended, as_json)
+    if shortfall:
+        raise CommandError(shortfall)
     complain(f"Every run is done. Next: proctor experiment close {experiment}")
 
 

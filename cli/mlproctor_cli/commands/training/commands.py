@@ -1,17 +1,19 @@
 """`proctor rollout` and `proctor improve`."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mlproctor_cli.commands.run.agent_options import AgentOptions, takes_agent
+from mlproctor_cli.commands.run.supervising import supervising
 from mlproctor_cli.commands.training.records import listed, print_promotion
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.options import AsJson
-from mlproctor_cli.output.terminal import complain, print_json, print_table, say
+from mlproctor_cli.output.terminal import print_json, print_table, say
 
 if TYPE_CHECKING:
     from mlproctor.agents import Settings
@@ -47,31 +49,31 @@ def rollout(
     """Play K episodes of each task, and write them with rewards, advantages and transcripts, for GRPO."""
     from mlproctor.operations import DEFAULT_SEED
     from mlproctor.training import Kit
-    from mlproctor_cli.remote import segment
     from mlproctor_runner.training.rollouts import Rollout, roll_out
+    from mlproctor_scoring.audit.promotion import Decision, Rule
 
     if not listed(task) and suite is None:
         raise CommandError("name the tasks with --task, or a suite with --suite")
     argv, settings = agent.resolve()
     kit = Kit.read(settings.kit) if settings.kit else None
     _require_apart(out, settings.kit)
-    with _playing(agent, argv, settings, parallel) as player:
-        tasks = listed(task) or player.remote.get(f"/v1/suites/{segment(str(suite))}")["reward"]
+    with _playing(agent, argv, settings, parallel) as pool:
+        tasks = listed(task) or pool.client.training(Rule, Decision).suite(str(suite)).reward
         if not tasks:
             raise CommandError(f"the suite {suite} has no reward tasks")
         plan = Rollout(
             list(dict.fromkeys(tasks)), list(dict.fromkeys(seed or [DEFAULT_SEED])), episodes, suite
         )
-        summary = roll_out(player, plan, kit, out, scale=scale)
+        summary = roll_out(pool, plan, kit, out, scale=scale)
     if as_json:
-        print_json(summary)
+        print_json(dataclasses.asdict(summary))
         return
     rows = (
-        [each["task"], each["seed"], _reward(each["mean_reward"]), " ".join(map(_reward, each["rewards"]))]
-        for each in summary["groups"]
+        [each.task, each.seed, _reward(each.mean_reward), " ".join(map(_reward, each.rewards))]
+        for each in summary.groups
     )
     print_table(["TASK", "SEED", "MEAN", "REWARDS"], rows)
-    say(f"Wrote {summary['file']}")
+    say(f"Wrote {summary.file}")
 
 
 @app.command()
@@ -105,11 +107,9 @@ def improve(
     as_json: AsJson = False,
 ) -> None:
     """Have the champion's kit propose a challenger, and let the suite's rule decide. --kit is the first champion."""
-    from mlproctor._admin.training import PromotionDetail
     from mlproctor.training import Kit
     from mlproctor_runner.training.loop import Loop
     from mlproctor_runner.training.proposers import Proposal
-    from mlproctor_scoring.audit.promotion import Decision
 
     if challenger and (propose_cmd is not None or rounds > 1):
         raise CommandError("--challenger is one round with no proposer; leave out --propose-cmd and --rounds")
@@ -122,17 +122,17 @@ def improve(
     entered = Proposal(Kit.read(challenger), "") if challenger else None
     folder = out or Path(f"improve-{suite}")
     _require_apart(folder, settings.kit)
-    played: list[Any] = []
+    played = []
     with contextlib.ExitStack() as stack:
-        player = stack.enter_context(_playing(agent, argv, settings, parallel))
-        source = entered or _proposer(stack, player, propose_cmd, settings)
-        loop = Loop(player, suite, first, folder)
+        pool = stack.enter_context(_playing(agent, argv, settings, parallel))
+        source = entered or _proposer(stack, pool, propose_cmd, settings)
+        loop = Loop(pool, suite, first, folder)
         for promotion in (
             loop.enter(source) if isinstance(source, Proposal) else loop.run(source, rounds, episodes)
         ):
             played.append(promotion)
             if not as_json:
-                print_promotion(PromotionDetail[Decision].model_validate(promotion))
+                print_promotion(promotion)
                 say()
     if not played:
         raise CommandError("no challenger was proposed that could be tried, so the champion stays")
@@ -146,32 +146,26 @@ def improve(
 def _playing(
     agent: AgentOptions, argv: list[str], settings: "Settings", parallel: int
 ) -> Iterator["AgentPool"]:
-    from mlproctor_runner.agents.pool import RESUME, AgentPool, Patient
-    from mlproctor_runner.experiments import interrupt_on_signals
+    from mlproctor_runner.agents.pool import AgentPool
+    from mlproctor_runner.errors import RESUME
 
-    with Patient() as remote:
+    with supervising(argv, settings, f"Live runs keep their clocks; {RESUME}") as supervisor:
         agent.require_model(settings)
-        player = AgentPool(remote, argv, settings, parallel)
-        try:
-            interrupt_on_signals()
-            yield player
-        except KeyboardInterrupt:
-            player.fall_silent()
-            complain(f"Interrupted. Live runs keep their clocks; {RESUME}")
-            raise typer.Exit(130) from None
+        yield AgentPool(supervisor, parallel)
 
 
 def _proposer(
-    stack: contextlib.ExitStack, player: "AgentPool", command: str | None, settings: "Settings"
+    stack: contextlib.ExitStack, pool: "AgentPool", command: str | None, settings: "Settings"
 ) -> "Proposer":
     from mlproctor_runner.agents import command as agent_command
+    from mlproctor_runner.errors import RunnerError
     from mlproctor_runner.training import proposers
 
     if command is None:
-        return proposers.by_model(stack.enter_context(settings.chat(player.say)), settings.reply_tokens)
+        return proposers.by_model(stack.enter_context(settings.chat(pool.progress)), settings.reply_tokens)
     try:
-        return proposers.by_command(agent_command.choose(None, command), player.say)
-    except CommandError as error:
+        return proposers.by_command(agent_command.choose(None, command), pool.progress)
+    except RunnerError as error:
         raise CommandError(str(error).replace("--agent-cmd", "--propose-cmd")) from None
 
 

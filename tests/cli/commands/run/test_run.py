@@ -10,7 +10,6 @@ import threading
 
 import pytest
 
-from mlproctor_runner.agents import supervisor
 from tests.support.models import KEY, Fail, Say, ScriptedModel, call, use_key
 from tests.support.repository import ROOT
 from tests.support.service import PROCTOR, Service
@@ -74,16 +73,6 @@ def test_a_users_program_gets_the_runs_token_and_an_interrupt_finishes_its_run(s
     status = service.op("status", given["PROCTOR_TOKEN"], run=given["PROCTOR_RUN"]).json()["result"]
     assert status["stop_reason"] == "finished"
     assert service.op("begin", given["PROCTOR_TOKEN"], task="synthetic-linear").status_code == 403
-
-
-def test_a_program_that_outlasts_its_run_is_stopped(service, monkeypatch):
-    monkeypatch.setattr(supervisor, "TIDY_SECONDS", 0)
-    monkeypatch.setattr(supervisor, "_POLL_SECONDS", 0.05)
-    run = service.operator.begin("synthetic-linear")
-    assert (
-        supervisor.attend(["sh", "-c", "echo up; sleep 300"], service.url, run, {}, lambda _: run.finish())
-        is None
-    )
 
 
 def test_an_agent_that_cannot_start_begins_no_run(service):

@@ -4,25 +4,18 @@ import json
 import os
 import shlex
 import shutil
-import signal
-import sys
-import threading
 from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
-from mlproctor.agents import Settings
 from mlproctor.training import Kit, KitFile
 from mlproctor_cli.main import app
-from mlproctor_cli.output.errors import CommandError
-from mlproctor_runner import experiments
-from mlproctor_runner.agents.pool import AgentPool
+from mlproctor_runner.errors import RunnerError
 from mlproctor_runner.training import proposers
 from tests.support.models import KEY, Say, ScriptedModel, use_key
 from tests.support.needs import missing
 from tests.support.refusals import refused
-from tests.support.waiting import until
 
 AGENT = ("--agent-cmd", f"sh {shlex.quote(str(Path(__file__).with_name('agent.sh')))}")
 
@@ -31,7 +24,6 @@ AGENT = ("--agent-cmd", f"sh {shlex.quote(str(Path(__file__).with_name('agent.sh
 def _in_a_folder_with_kits(tmp_path, monkeypatch):
     if not shutil.which("curl"):
         missing("curl")
-    monkeypatch.setattr(experiments, "interrupt_on_signals", lambda: None)
     monkeypatch.chdir(tmp_path)
     for name, error in (("fair", 10.5), ("good", 0.5)):
         Kit(files={"prompt.md": KitFile.of(str(error).encode())}).write(name)
@@ -46,7 +38,7 @@ def test_a_rollout_masks_a_fault_resumes_and_plays_nothing_twice(team, suite, se
     Path("fault").touch()
     monkeypatch.setenv("FAIL_ONCE", "fault")
     monkeypatch.setenv("CLOSES", "1")
-    with pytest.raises(CommandError, match=r"lost its model.*masked"):
+    with pytest.raises(RunnerError, match=r"lost its model.*masked"):
         proctor(*command, "--parallel", "1")
     assert not Path("out/episodes.jsonl").exists()
     assert json.loads(proctor(*command, "--json"))["groups"][0]["rewards"] == [None, 0.25, 0.25]
@@ -60,7 +52,7 @@ def test_a_rollout_masks_a_fault_resumes_and_plays_nothing_twice(team, suite, se
     assert "Predict y" in last["prompt"][0]["content"]
     assert [message["role"] for message in last["completion"][:4]] == ["assistant", "tool"] * 2
     assert last["completion"][0]["tool_calls"][0]["function"]["arguments"]["argv"][-1] == "10.5"
-    with pytest.raises(CommandError, match="other episodes"):
+    with pytest.raises(RunnerError, match="other episodes"):
         proctor(*command, "-k", "4")
 
 
@@ -102,9 +94,9 @@ def test_an_open_promotion_is_taken_up_only_by_the_same_agent(team, suite, monke
     Path("fault").touch()
     monkeypatch.setenv("FAIL_ONCE", "fault")
     monkeypatch.setenv("IDLE", "1")
-    with pytest.raises(CommandError, match="lost its model; run this command again"):
+    with pytest.raises(RunnerError, match="lost its model; run this command again"):
         proctor(*command)
-    with pytest.raises(CommandError, match="begun with another agent"):
+    with pytest.raises(RunnerError, match="begun with another agent"):
         proctor(*command, "--max-steps", "5")
     assert "not met: the mean gain is +0 points" in proctor(*command)
     assert len(team.get("/v1/runs")) == 2
@@ -114,7 +106,7 @@ def test_a_champion_that_lost_its_model_does_not_lose_its_crown(team, suite, mon
     Path("fault").touch()
     monkeypatch.setenv("FAIL_ONCE", "fault")
     monkeypatch.setenv("CLOSES", "1")
-    with pytest.raises(CommandError, match="abandoned and the champion stays"):
+    with pytest.raises(RunnerError, match="abandoned and the champion stays"):
         proctor("improve", suite, "--kit", "fair", "--challenger", "good", "--parallel", "1", *AGENT)
     assert team.get(f"/v1/suites/{suite}")["champion"] == Kit.read("fair").sha256
 
@@ -125,14 +117,14 @@ def test_a_run_that_closes_while_it_waits_for_its_model_is_never_a_zero(team, su
     words = (command, *own, "--kit", "fair", "--out", "out", "--parallel", "1", *AGENT)
     Path("fault").touch()
     monkeypatch.setenv("FAIL_ONCE", "fault")
-    with pytest.raises(CommandError, match="lost its model; run this command again"):
+    with pytest.raises(RunnerError, match="lost its model; run this command again"):
         proctor(*words)
     (left,) = team.get("/v1/runs")
     team.post(f"/v1/runs/{left['run']}/cancel")  # as its deadline would
     if command == "rollout":
         assert json.loads(proctor(*words, "--json"))["groups"][0]["rewards"] == [None]
     else:
-        with pytest.raises(CommandError, match=r"champion's .* had no agent.*the champion stays"):
+        with pytest.raises(RunnerError, match=r"champion's .* had no agent.*the champion stays"):
             proctor(*words)
     assert len(team.get("/v1/runs")) == 1
 
@@ -140,27 +132,10 @@ def test_a_run_that_closes_while_it_waits_for_its_model_is_never_a_zero(team, su
 def test_a_kit_that_holds_a_models_key_is_not_stored(team, monkeypatch):
     use_key(monkeypatch)
     Path("good/notes.txt").write_text(f"key: {KEY}")
-    with pytest.raises(CommandError, match=r"notes\.txt holds a model's key"):
+    with pytest.raises(RunnerError, match=r"notes\.txt holds a model's key"):
         proctor("kit", "add", "good")
     with refused("not_found", "no kit"):
         team.get(f"/v1/kits/{Kit.read('good').sha256}")
-
-
-def test_a_signal_stops_the_wait_even_if_an_agents_thread_receives_it():
-    main, released = threading.current_thread(), threading.Event()
-
-    def work(_):
-        until(lambda: sys._current_frames()[main.ident].f_code.co_name in ("join", "_wait_for_tstate_lock"))
-        signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)
-        released.wait()
-
-    usual = signal.signal(signal.SIGUSR1, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            AgentPool(None, [], Settings(), 1).each(work, [1])
-    finally:
-        released.set()
-        signal.signal(signal.SIGUSR1, usual)
 
 
 def test_a_suite_is_declared_and_listed_from_the_command_line(team, served):
@@ -180,7 +155,7 @@ def test_a_suite_is_declared_and_listed_from_the_command_line(team, served):
         each for each in json.loads(proctor("training-suite", "list", "--json")) if each["id"] == name
     ]
     assert (found["reward"], found["seeds"], found["rule"]["max_task_loss"]) == (served[:2], [1], "5.0")
-    with pytest.raises(CommandError, match="no promotion tasks"):
+    with pytest.raises(RunnerError, match="no promotion tasks"):
         proctor("improve", name, "--kit", "fair", "--challenger", "good", *AGENT)
 
 
