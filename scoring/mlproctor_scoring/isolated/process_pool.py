@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import mlproctor
 import mlproctor_scoring
+from mlproctor import _errors
 from mlproctor_scoring.errors import CheckCrashed
 from mlproctor_scoring.isolated.forkserver import ENDED
 
@@ -179,7 +179,7 @@ def _import_path() -> list[str]:
         here = os.getcwd()
     except OSError:
         here = None
-    ours = [str(Path(package.__path__[0]).absolute().parent) for package in (mlproctor, mlproctor_scoring)]
+    ours = [str(Path(file).absolute().parents[1]) for file in (_errors.__file__, mlproctor_scoring.__file__)]
     entries = [entry for entry in sys.path if os.path.isabs(entry) and entry != here]
     return list(dict.fromkeys([*entries, *ours]))
 
