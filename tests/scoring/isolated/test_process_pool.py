@@ -46,7 +46,7 @@ def test_each_request_has_a_fresh_process_with_its_own_limits_and_none_of_our_se
     monkeypatch.setenv("PROCTOR_TOKEN", "secret")
     first, second = ask(word="a" * 300_000, memory_bytes=2**29), ask(word="b")
     assert first["pid"] != second["pid"]
-    assert first["nursery"] == second["nursery"]
+    assert first["forkserver"] == second["forkserver"]
     assert (first["seen"], second["seen"]) == (["a" * 300_000], ["b"])
     assert (first["limits"], second["limits"]) == ([2**29, 0], [2**30, 0])
     assert "PROCTOR_TOKEN" not in first["environment"]
@@ -102,15 +102,15 @@ def test_a_reply_counts_even_if_no_thread_can_start(ask, monkeypatch):
     monkeypatch.setattr(threading.Timer, "start", refuse)
     reply = ask(word="d")
     assert reply["seen"] == ["d"]
-    assert not is_alive(reply["nursery"])
+    assert not is_alive(reply["forkserver"])
 
 
 def test_a_forkserver_that_died_is_replaced_and_an_idle_one_retires(ask, monkeypatch):
-    killed = ask()["nursery"]
+    killed = ask()["forkserver"]
     os.kill(killed, signal.SIGKILL)
     until(lambda: not is_alive(killed))
     monkeypatch.setattr(process_pool, "IDLE_SECONDS", 0.01)
-    fresh = ask()["nursery"]
+    fresh = ask()["forkserver"]
     assert fresh != killed
     until(lambda: not Path(f"/proc/{fresh}").exists())
 
