@@ -13,14 +13,14 @@ from mlproctor._errors import BadArgument, ProctorError, Refused, Unreachable, W
 from mlproctor._version import __version__
 
 if TYPE_CHECKING:
-    from mlproctor._async_client import AsyncClient, AsyncEvaluation, AsyncJob, AsyncRun
-    from mlproctor._client import Client, Evaluation, Job, Run
+    from mlproctor._client.asynchronous import AsyncClient, AsyncEvaluation, AsyncJob, AsyncRun
+    from mlproctor._client.blocking import Client, Evaluation, Job, Run
 else:
     # httpx and pydantic take most of a command's start, so they wait until a client is asked for.
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = "_async_client" if name.startswith("Async") else "_client"
+        module = "_client.asynchronous" if name.startswith("Async") else "_client.blocking"
         globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
         return globals()[name]
 

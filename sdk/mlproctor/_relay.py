@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx
 
-from mlproctor import _wire
+from mlproctor._client import wire
 from mlproctor._errors import Refused, Unreachable
 from mlproctor._terms import MAX_WAIT_SECONDS
 
@@ -31,16 +31,16 @@ def relay(url: str | None, token: str | None, request: bytes, via: str = "http")
     """The gateway's reply, good or not, within `ANSWER_SECONDS`. Raises BadArgument for the URL or token."""
     body, repeatable = _with_request_id(request)
     end = time.monotonic() + ANSWER_SECONDS
-    with httpx.Client(**_wire.connection(url, token, ANSWER_SECONDS)) as http:
+    with httpx.Client(**wire.connection(url, token, ANSWER_SECONDS)) as http:
         http.headers["X-Proctor-Via"] = via
-        retries = _wire.Retries(http.base_url, _RETRY_SECONDS if repeatable else 0)
+        retries = wire.Retries(http.base_url, _RETRY_SECONDS if repeatable else 0)
         try:
             while True:
                 try:
                     return _ask(http, body, end - time.monotonic())
-                except _wire.FAULTS as error:
+                except wire.FAULTS as error:
                     if time.monotonic() > end - _LAST_TRY_SECONDS:
-                        retries = _wire.Retries(http.base_url, 0)
+                        retries = wire.Retries(http.base_url, 0)
                     time.sleep(retries.pause_after(error))
         except Refused as refused:
             return refusal(refused.message, refused.code)
@@ -51,7 +51,7 @@ def relay(url: str | None, token: str | None, request: bytes, via: str = "http")
 def _ask(http: httpx.Client, body: bytes, seconds: float) -> dict[str, Any]:
     headers = {"Content-Type": "application/json"}
     timeout = httpx.Timeout(seconds, connect=min(seconds, 10))
-    reply = _wire.body(http.post("/v1/ops", content=body, headers=headers, timeout=timeout))
+    reply = wire.body(http.post("/v1/ops", content=body, headers=headers, timeout=timeout))
     if not isinstance(reply, dict) or reply.get("ok") is not True or "result" not in reply:
         raise Refused(f"{http.base_url} did not answer as mlproctor does; check the URL", "bad_reply", 200)
     return reply

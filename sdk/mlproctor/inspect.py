@@ -22,9 +22,10 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_ai.tool import Tool, ToolDef, ToolError, ToolParams
 from inspect_ai.util import store
 
-from mlproctor import AsyncClient, AsyncRun, BadArgument, Refused, _wire
+from mlproctor import AsyncClient, AsyncRun, BadArgument, Refused
 from mlproctor import operations as ops
 from mlproctor import tools as ours
+from mlproctor._client import wire
 from mlproctor.tools._run import describe_task
 from mlproctor.training import reward
 
@@ -158,4 +159,4 @@ async def _when_there_is_room(client: AsyncClient, **request: Any) -> AsyncRun:
 async def _cancel_unscored(state: TaskState) -> None:
     if (run := state.store.get(_RUN)) and not state.store.get(_SCORED):
         async with AsyncClient(retry_seconds=0) as client:
-            await client._json("POST", f"/v1/runs/{_wire.segment(run)}/cancel")
+            await client._json("POST", f"/v1/runs/{wire.segment(run)}/cancel")

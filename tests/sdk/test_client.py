@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import mlproctor
-from mlproctor import AsyncClient, BadArgument, Client, ProctorError, Refused, WaitTimeout, _transfers
+from mlproctor import AsyncClient, BadArgument, Client, ProctorError, Refused, WaitTimeout
+from mlproctor._client import transfers
 from mlproctor.agents.chat import ModelError
 from tests.support.repository import ROOT
 from tests.support.tasks import submission
@@ -131,14 +132,14 @@ def test_a_refused_download_keeps_the_local_file(run, tmp_path):
 def test_a_file_that_changes_size_while_it_is_sent_is_not_stored(run, tmp_path, monkeypatch, change):
     source = tmp_path / "log"
     source.write_bytes(bytes(2**20))
-    measure = _transfers.length_header
+    measure = transfers.length_header
 
     def measure_and_change(content):
         header = measure(content)
         os.truncate(source, 2**20 + change)
         return header
 
-    monkeypatch.setattr(_transfers, "length_header", measure_and_change)
+    monkeypatch.setattr(transfers, "length_header", measure_and_change)
     with pytest.raises(BadArgument, match="changed while"):
         run.upload("log", source)
     assert run.list() == []

@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from mlproctor import ProctorError, _wire
+from mlproctor import ProctorError
 from mlproctor._admin.client import AdminClient
+from mlproctor._client import wire
 from mlproctor_runner import limits
 from mlproctor_runner.errors import RunnerError
 
@@ -22,11 +23,11 @@ class PatientClient(AdminClient):
         self._progress, self._away = progress, False
 
     def _retrying(self, attempt: Callable[[], T]) -> T:
-        retries, since = _wire.Retries(self._http.base_url, limits.OUTAGE_SECONDS), None
+        retries, since = wire.Retries(self._http.base_url, limits.OUTAGE_SECONDS), None
         while True:
             try:
                 answer = attempt()
-            except _wire.FAULTS as fault:
+            except wire.FAULTS as fault:
                 since = since or time.monotonic()
                 try:
                     pause = retries.pause_after(fault)

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from mlproctor import ProctorError, Refused, Run, Unreachable, _wire
+from mlproctor import ProctorError, Refused, Run, Unreachable
 from mlproctor import operations as ops
 from mlproctor._admin.client import AdminClient
+from mlproctor._client import wire
 from mlproctor.agents import Settings
 from mlproctor.results import Result
 from mlproctor.training import Kit
@@ -51,7 +52,7 @@ class Supervisor:
 
     def __init__(self, argv: Sequence[str], settings: Settings, progress: Callable[[str], None]) -> None:
         self._argv, self.settings, self.progress = argv, settings, progress
-        self.url = _wire.service_url()
+        self.url = wire.service_url()
         self.client = PatientClient(progress)
         self._impatient = AdminClient(timeout=10)  # there are deadlines to keep, even if the gateway hangs
         self._starting = threading.Lock()
@@ -164,7 +165,7 @@ class Supervisor:
         except Unreachable:
             return None
         except Refused as refusal:  # the deadline is kept without the service
-            return None if refusal.status in _wire.PASSING_STATUSES else ops.RunState.ACTIVE
+            return None if refusal.status in wire.PASSING_STATUSES else ops.RunState.ACTIVE
 
     def _record(self, journal: Journal, run: Run, label: str, ended: AgentExit) -> None:
         if not ended.lost_model:

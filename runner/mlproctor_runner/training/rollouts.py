@@ -10,8 +10,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from mlproctor import _wire
 from mlproctor import operations as ops
+from mlproctor._client import wire
 from mlproctor.results import Result
 from mlproctor.training import Kit, advantages, reward
 from mlproctor_runner.agents.journal import Journal
@@ -58,7 +58,7 @@ def roll_out(
 ) -> RolloutSummary:
     """The folder holds the id from which each episode's request id follows."""
     for seed in plan.seeds:
-        _wire.checked(ops.Begin, task="any", seed=seed)
+        wire.checked(ops.Begin, task="any", seed=seed)
     if not (folder / _MANIFEST).exists():
         pool.client.training(Rule, Decision).check_reward_tasks(plan.tasks, plan.suite)
     kit_sha256, agent_sha256 = kit.sha256 if kit else None, pool.supervisor.agent_sha256

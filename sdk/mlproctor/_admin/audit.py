@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from mlproctor._admin.fields import Name, Size
 from mlproctor._admin.resource import Document, Resource
-from mlproctor._wire import segment
+from mlproctor._client.wire import segment
 
 
 def _in_utc(moment: datetime) -> datetime:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Self
 
-from mlproctor._client import Client
+from mlproctor._client.blocking import Client
 from mlproctor._errors import BadArgument
 
 # Building models is slow, so each resource is imported when it is first used.

@@ -8,9 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from mlproctor._admin.fields import Name, Reason, Seeds, Sha256, TaskId
 from mlproctor._admin.resource import Document, Model, Resource, unchecked
+from mlproctor._client.wire import segment
 from mlproctor._errors import BadArgument
 from mlproctor._terms import EXPERIMENT_RUNS
-from mlproctor._wire import segment
 from mlproctor.operations import DEFAULT_SEED
 
 

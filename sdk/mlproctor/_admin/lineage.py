@@ -7,12 +7,12 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from mlproctor import _wire
 from mlproctor._admin.fields import Sha256
 from mlproctor._admin.resource import Resource, unchecked
+from mlproctor._client import wire
+from mlproctor._client.wire import segment
 from mlproctor._errors import ProctorError
 from mlproctor._terms import FILES_PER_REQUEST
-from mlproctor._wire import segment
 from mlproctor.operations import JobState
 
 
@@ -103,4 +103,4 @@ class Records(Resource):
         """In the order asked, each after its length."""
         wanted = unchecked(RecordedFiles, sha256s=sha256s)
         with self._stream("POST", f"/v1/audit/runs/{segment(run)}/files", wanted) as response:
-            yield from response.iter_bytes(_wire.CHUNK)
+            yield from response.iter_bytes(wire.CHUNK)

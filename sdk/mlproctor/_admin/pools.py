@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
 from mlproctor._admin.fields import Name, Size
 from mlproctor._admin.resource import Resource, jsonable
-from mlproctor._wire import segment
+from mlproctor._client.wire import segment
 from mlproctor.operations import Hardware
 from mlproctor.results import Runtime
 

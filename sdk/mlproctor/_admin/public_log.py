@@ -2,7 +2,7 @@
 
 import httpx
 
-from mlproctor import _wire
+from mlproctor._client import wire
 from mlproctor._errors import ProctorError
 
 MAX_ANSWER_BYTES = 2**20
@@ -34,7 +34,7 @@ def consistency_proof(old: int, new: int) -> str:
 
 
 def _get(route: str) -> str:
-    settings = _wire.connection(None, "unused", _TIMEOUT_SECONDS)
+    settings = wire.connection(None, "unused", _TIMEOUT_SECONDS)
     del settings["headers"]["Authorization"]
     body = b""
     try:

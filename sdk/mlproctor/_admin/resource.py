@@ -10,8 +10,8 @@ import httpx
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 
-from mlproctor import _wire
-from mlproctor._client import Client
+from mlproctor._client import wire
+from mlproctor._client.blocking import Client
 from mlproctor._errors import Refused
 
 P = ParamSpec("P")
@@ -69,10 +69,10 @@ class Resource:
             with http.stream(method, route, json=jsonable(body), params=_given(query)) as response:
                 if not response.is_success:
                     response.read()
-                    _wire.body(response)  # raises the refusal
+                    wire.body(response)  # raises the refusal
                 yield response
-        except _wire.FAULTS as error:
-            _wire.Retries(http.base_url, 0).pause_after(error)  # with no time to retry, it raises
+        except wire.FAULTS as error:
+            wire.Retries(http.base_url, 0).pause_after(error)  # with no time to retry, it raises
 
 
 def _given(query: Mapping[str, object]) -> dict[str, Any]:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from mlproctor import _transfers
 from mlproctor._admin.fields import Name
 from mlproctor._admin.resource import Model, Resource
-from mlproctor._wire import segment
+from mlproctor._client import transfers
+from mlproctor._client.wire import segment
 
 
 class Selected(BaseModel):
@@ -44,7 +44,7 @@ class Reviews(Resource):
     def download(self, number: int, destination: Path) -> None:
         with (
             self._stream("GET", f"/v1/manuscripts/{number}/archive") as response,
-            _transfers.receiving(response, destination) as take,
+            transfers.receiving(response, destination) as take,
         ):
             take(response.read())
 

@@ -5,8 +5,8 @@ from typing import IO, Literal
 from pydantic import BaseModel
 
 from mlproctor._admin.resource import Document, Resource
+from mlproctor._client.wire import segment
 from mlproctor._errors import ProctorError
-from mlproctor._wire import segment
 from mlproctor.operations import BeginReply, EvaluationState
 from mlproctor.results import Result
 

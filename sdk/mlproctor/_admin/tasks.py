@@ -8,11 +8,11 @@ from typing import Any
 import httpx
 from pydantic import BaseModel, ConfigDict, Field
 
-from mlproctor import _transfers, _wire
 from mlproctor._admin.fields import Name, Reason, Sha256
 from mlproctor._admin.resource import Model, Resource
+from mlproctor._client import transfers, wire
+from mlproctor._client.wire import segment
 from mlproctor._errors import ProctorError
-from mlproctor._wire import segment
 
 
 class TaskSummary(BaseModel):
@@ -109,9 +109,9 @@ class Tasks(Resource):
         if grader_url:
             url = grader_url.rstrip("/") + url[url.rindex("/v1/answers/") :]
         try:
-            with httpx.Client(**_wire.connection(url, plan.answers_grant, 600)) as http:
-                headers = _transfers.length_header(answers)
-                response = http.put(url, content=_transfers.chunks(answers, headers), headers=headers)
+            with httpx.Client(**wire.connection(url, plan.answers_grant, 600)) as http:
+                headers = transfers.length_header(answers)
+                response = http.put(url, content=transfers.chunks(answers, headers), headers=headers)
         except httpx.HTTPError as error:
             raise GraderError(
                 f"the answers go straight to the grader, but {url} did not answer ({error})"

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from mlproctor._admin.fields import Name
 from mlproctor._admin.resource import Resource
-from mlproctor._wire import segment
+from mlproctor._client.wire import segment
 from mlproctor.operations import NOT_BOOLEAN
 
 _CENTURY = 100 * 365 * 86400

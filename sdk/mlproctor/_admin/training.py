@@ -10,9 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from mlproctor._admin.experiments import Abandonment, CellState
 from mlproctor._admin.fields import Name, Seeds, Sha256, TaskId
 from mlproctor._admin.resource import Resource, unchecked
-from mlproctor._client import Client
+from mlproctor._client.blocking import Client
+from mlproctor._client.wire import segment
 from mlproctor._terms import EXPERIMENT_RUNS
-from mlproctor._wire import segment
 from mlproctor.operations import DEFAULT_SEED, NOT_BOOLEAN, BeginReply
 from mlproctor.training import Kit
 

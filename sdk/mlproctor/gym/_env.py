@@ -7,8 +7,9 @@ from typing import Any
 
 import gymnasium
 
-from mlproctor import BadArgument, Client, Refused, Run, _wire
+from mlproctor import BadArgument, Client, Refused, Run
 from mlproctor import operations as ops
+from mlproctor._client import wire
 from mlproctor.gym._actions import FORMAT, AnyText
 from mlproctor.gym._episode import Episode
 from mlproctor.tools import TOOLS, Dispatcher
@@ -100,7 +101,7 @@ class ProctorEnv(gymnasium.Env[str, str]):
 
     def _draw_task(self) -> str:
         if not self._tasks:
-            self._tasks = self._client._json("GET", f"/v1/suites/{_wire.segment(str(self._suite))}")["reward"]
+            self._tasks = self._client._json("GET", f"/v1/suites/{wire.segment(str(self._suite))}")["reward"]
         if not self._tasks:
             raise BadArgument(f"the suite {self._suite} has no reward tasks")
         return self._tasks[self.np_random.integers(len(self._tasks))]

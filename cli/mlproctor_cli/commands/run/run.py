@@ -25,13 +25,13 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Examine one agent on one task, with live progress, and print the result. Only experiments are ranked."""
-    from mlproctor import _wire
     from mlproctor import operations as ops
+    from mlproctor._client import wire
     from mlproctor_cli.output.result_text import print_result
 
     argv, settings = agent.resolve()
     model = settings.model or (agent.agent and f"mlproctor-{agent.agent}")
-    request = _wire.checked(ops.Begin, task=task, model=model, effort=effort, seed=seed)
+    request = wire.checked(ops.Begin, task=task, model=model, effort=effort, seed=seed)
     with supervising(argv, settings, "The agent has been stopped") as supervisor:
         result, ended = supervisor.run_once(request)
     if as_json:

@@ -57,7 +57,7 @@ def authorize(
     as_json: AsJson = False,
 ) -> None:
     """Print the authorized_keys line that lets a key work on one run, and do nothing else."""
-    from mlproctor._wire import service_url
+    from mlproctor._client.wire import service_url
 
     if run and harness:
         raise CommandError("a key is for one run or for a harness; give --run or --harness")

@@ -1,4 +1,4 @@
-"""The asyncio client. It mirrors `_client.py`, name for name, where the methods are described."""
+"""The asyncio client. It mirrors `blocking.py`, name for name, where the methods are described."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import Any, Self, TypeVar
 import httpx
 from pydantic import PrivateAttr
 
-from mlproctor import _transfers, _wire
 from mlproctor import operations as ops
+from mlproctor._client import transfers, wire
 from mlproctor.results import Result
 
 R = TypeVar("R", bound=ops.Reply)
@@ -31,7 +31,7 @@ class AsyncClient:
         timeout: float = 120,
         retry_seconds: float = 60,
     ) -> None:
-        self._http = httpx.AsyncClient(**_wire.connection(url, token, timeout))
+        self._http = httpx.AsyncClient(**wire.connection(url, token, timeout))
         self._retry_seconds = retry_seconds
 
     async def __aenter__(self) -> Self:
@@ -44,9 +44,9 @@ class AsyncClient:
         await self._http.aclose()
 
     async def call(self, request: ops.Request[R]) -> R:
-        timeout = _wire.timeout_for(request, self._http.timeout)
-        answer = await self._json("POST", "/v1/ops", json=_wire.encode(request), timeout=timeout)
-        return _wire.decode(request, answer)
+        timeout = wire.timeout_for(request, self._http.timeout)
+        answer = await self._json("POST", "/v1/ops", json=wire.encode(request), timeout=timeout)
+        return wire.decode(request, answer)
 
     async def ping(self) -> ops.PingReply:
         return await self.call(ops.Ping())
@@ -64,7 +64,7 @@ class AsyncClient:
         request_id: str | None = None,
     ) -> AsyncRun:
         begun = await self.call(
-            _wire.checked(
+            wire.checked(
                 ops.Begin,
                 task=task,
                 model=model,
@@ -79,23 +79,23 @@ class AsyncClient:
         return AsyncRun(self, begun.run, begun.token)
 
     def run(self, run_id: str | None = None) -> AsyncRun:
-        return AsyncRun(self, _wire.run_id(run_id))
+        return AsyncRun(self, wire.run_id(run_id))
 
     async def result(self, run_id: str) -> Result:
-        return _wire.parsed(Result, await self._json("GET", f"/v1/runs/{_wire.segment(run_id)}/result"))
+        return wire.parsed(Result, await self._json("GET", f"/v1/runs/{wire.segment(run_id)}/result"))
 
     async def _json(self, method: str, route: str, **arguments: Any) -> Any:
         async def attempt() -> Any:
-            return _wire.body(await self._http.request(method, route, **arguments))
+            return wire.body(await self._http.request(method, route, **arguments))
 
         return await self._retrying(attempt)
 
     async def _retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        retries = _wire.Retries(self._http.base_url, self._retry_seconds)
+        retries = wire.Retries(self._http.base_url, self._retry_seconds)
         while True:
             try:
                 return await attempt()
-            except _wire.FAULTS as error:
+            except wire.FAULTS as error:
                 await asyncio.sleep(retries.pause_after(error))
 
 
@@ -124,7 +124,7 @@ class AsyncRun:
         entries: builtins.list[ops.Entry] = []
         while True:
             page = await self._client.call(
-                _wire.checked(ops.List, run=self.id, path=path, after=entries[-1].name if entries else "")
+                wire.checked(ops.List, run=self.id, path=path, after=entries[-1].name if entries else "")
             )
             entries += page.entries
             if not page.more:
@@ -132,28 +132,26 @@ class AsyncRun:
 
     async def read(self, path: str, *, limit: int | None = None) -> bytes:
         async def attempt() -> bytes:
-            response = await self._client._http.get(
-                _wire.file_route(self.id, path), headers=_wire.first(limit)
-            )
-            return _wire.content(response, limit)
+            response = await self._client._http.get(wire.file_route(self.id, path), headers=wire.first(limit))
+            return wire.content(response, limit)
 
         return await self._client._retrying(attempt)
 
     async def write(self, path: str, content: str | bytes) -> ops.WriteReply:
-        return await self._put(path, _transfers.as_bytes(content))
+        return await self._put(path, transfers.as_bytes(content))
 
     async def upload(self, path: str, source: str | os.PathLike[str]) -> ops.WriteReply:
-        return await self._put(path, _transfers.local(source))
+        return await self._put(path, transfers.local(source))
 
     async def download(self, path: str, destination: str | os.PathLike[str]) -> None:
 
         async def attempt() -> None:
-            async with self._client._http.stream("GET", _wire.file_route(self.id, path)) as response:
+            async with self._client._http.stream("GET", wire.file_route(self.id, path)) as response:
                 if not response.is_success:
                     await response.aread()
-                    _wire.body(response)
-                with _transfers.receiving(response, _transfers.local(destination)) as take:
-                    async for chunk in response.aiter_bytes(_wire.CHUNK):
+                    wire.body(response)
+                with transfers.receiving(response, transfers.local(destination)) as take:
+                    async for chunk in response.aiter_bytes(wire.CHUNK):
                         await asyncio.to_thread(take, chunk)
 
         await self._client._retrying(attempt)
@@ -168,26 +166,26 @@ class AsyncRun:
         request_id: str | None = None,
         wait: bool = False,
     ) -> AsyncJob:
-        request = _wire.checked(
+        request = wire.checked(
             ops.StartJob,
             run=self.id,
-            argv=_wire.argv(argv),
+            argv=wire.argv(argv),
             seconds=seconds,
             gpu=gpu,
             gpu_memory_mib=gpu_memory_mib,
             request_id=request_id,
-            wait=_wire.first_wait(wait),
+            wait=wire.first_wait(wait),
         )
         job = AsyncJob(**dict(await self._client.call(request)))
         job._run = self
         return await job.wait() if wait else job
 
     async def validate(self, path: str | None = None) -> ops.ValidateReply:
-        return await self._client.call(_wire.checked(ops.Validate, run=self.id, path=path))
+        return await self._client.call(wire.checked(ops.Validate, run=self.id, path=path))
 
     async def evaluate(self, *, request_id: str | None = None) -> AsyncEvaluation:
         evaluation = AsyncEvaluation(
-            **dict(await self._client.call(_wire.checked(ops.Evaluate, run=self.id, request_id=request_id)))
+            **dict(await self._client.call(wire.checked(ops.Evaluate, run=self.id, request_id=request_id)))
         )
         evaluation._run = self
         return evaluation
@@ -207,7 +205,7 @@ class AsyncRun:
         cost_usd: float | None = None,
         request_id: str | None = None,
     ) -> ops.ReportReply:
-        request = _wire.checked(
+        request = wire.checked(
             ops.Report,
             run=self.id,
             reasoning=reasoning,
@@ -222,7 +220,7 @@ class AsyncRun:
         return await self._client.call(request)
 
     async def finish(self, *, timeout: float | None = None) -> ops.StatusReply:
-        patience = _wire.Patience(timeout, f"run {self.id}")
+        patience = wire.Patience(timeout, f"run {self.id}")
         while True:
             status = await self._client.call(ops.Finish(run=self.id, wait=patience.next_wait()))
             if status.state is ops.RunState.FINISHED:
@@ -230,14 +228,14 @@ class AsyncRun:
 
     async def _put(self, path: str, content: bytes | Path) -> ops.WriteReply:
         async def attempt() -> Any:
-            route, headers = _wire.file_route(self.id, path), _transfers.length_header(content)
-            return _wire.body(
+            route, headers = wire.file_route(self.id, path), transfers.length_header(content)
+            return wire.body(
                 await self._client._http.put(
-                    route, content=_transfers.async_chunks(content, headers), headers=headers
+                    route, content=transfers.async_chunks(content, headers), headers=headers
                 )
             )
 
-        return _wire.result(ops.WriteReply, await self._client._retrying(attempt))
+        return wire.result(ops.WriteReply, await self._client._retrying(attempt))
 
 
 class AsyncJob(ops.JobReply):
@@ -249,7 +247,7 @@ class AsyncJob(ops.JobReply):
         return await self._ask(ops.JobStatus(run=self._run.id, job=self.job))
 
     async def wait(self, timeout: float | None = None) -> Self:
-        patience = _wire.Patience(timeout, f"job {self.job}")
+        patience = wire.Patience(timeout, f"job {self.job}")
         while not self.state.final:
             await self._ask(ops.JobStatus(run=self._run.id, job=self.job, wait=patience.next_wait()))
         return self
@@ -258,7 +256,7 @@ class AsyncJob(ops.JobReply):
         return await self._ask(ops.Cancel(run=self._run.id, job=self.job, wait=ops.MAX_WAIT_SECONDS))
 
     async def _ask(self, request: ops.Request[ops.JobReply]) -> Self:
-        return _wire.updated(self, await self._run._client.call(request))
+        return wire.updated(self, await self._run._client.call(request))
 
 
 class AsyncEvaluation(ops.EvaluationReply):
@@ -267,10 +265,10 @@ class AsyncEvaluation(ops.EvaluationReply):
     _run: AsyncRun = PrivateAttr()
 
     async def wait(self, timeout: float | None = None) -> Self:
-        patience = _wire.Patience(timeout, f"evaluation {self.evaluation}")
+        patience = wire.Patience(timeout, f"evaluation {self.evaluation}")
         while not self.state.final:
             request = ops.EvaluationStatus(
                 run=self._run.id, evaluation=self.evaluation, wait=patience.next_wait()
             )
-            _wire.updated(self, (await self._run._client.call(request)).evaluations[self.slot - 1])
+            wire.updated(self, (await self._run._client.call(request)).evaluations[self.slot - 1])
         return self

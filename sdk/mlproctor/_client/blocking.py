@@ -1,4 +1,4 @@
-"""The blocking client. `_async_client.py` mirrors it, name for name."""
+"""The blocking client. `asynchronous.py` mirrors it, name for name."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from typing import Any, Self, TypeVar
 import httpx
 from pydantic import PrivateAttr
 
-from mlproctor import _transfers, _wire
 from mlproctor import operations as ops
+from mlproctor._client import transfers, wire
 from mlproctor.results import Result
 
 R = TypeVar("R", bound=ops.Reply)
@@ -35,7 +35,7 @@ class Client:
         timeout: float = 120,
         retry_seconds: float = 60,
     ) -> None:
-        self._http = httpx.Client(**_wire.connection(url, token, timeout))
+        self._http = httpx.Client(**wire.connection(url, token, timeout))
         self._retry_seconds = retry_seconds
 
     def __enter__(self) -> Self:
@@ -49,9 +49,9 @@ class Client:
 
     def call(self, request: ops.Request[R]) -> R:
         """Send any request of `mlproctor.operations`."""
-        timeout = _wire.timeout_for(request, self._http.timeout)
-        answer = self._json("POST", "/v1/ops", json=_wire.encode(request), timeout=timeout)
-        return _wire.decode(request, answer)
+        timeout = wire.timeout_for(request, self._http.timeout)
+        answer = self._json("POST", "/v1/ops", json=wire.encode(request), timeout=timeout)
+        return wire.decode(request, answer)
 
     def ping(self) -> ops.PingReply:
         return self.call(ops.Ping())
@@ -70,7 +70,7 @@ class Client:
     ) -> Run:
         """Start a run. Give an agent `run.id` and `run.token`, which opens this run only."""
         begun = self.call(
-            _wire.checked(
+            wire.checked(
                 ops.Begin,
                 task=task,
                 model=model,
@@ -86,21 +86,21 @@ class Client:
 
     def run(self, run_id: str | None = None) -> Run:
         """A run that was begun already; `PROCTOR_RUN` by default."""
-        return Run(self, _wire.run_id(run_id))
+        return Run(self, wire.run_id(run_id))
 
     def result(self, run_id: str) -> Result:
         """A run's score and provenance. A run's own token cannot read it."""
-        return _wire.parsed(Result, self._json("GET", f"/v1/runs/{_wire.segment(run_id)}/result"))
+        return wire.parsed(Result, self._json("GET", f"/v1/runs/{wire.segment(run_id)}/result"))
 
     def _json(self, method: str, route: str, **arguments: Any) -> Any:
-        return self._retrying(lambda: _wire.body(self._http.request(method, route, **arguments)))
+        return self._retrying(lambda: wire.body(self._http.request(method, route, **arguments)))
 
     def _retrying(self, attempt: Callable[[], T]) -> T:
-        retries = _wire.Retries(self._http.base_url, self._retry_seconds)
+        retries = wire.Retries(self._http.base_url, self._retry_seconds)
         while True:
             try:
                 return attempt()
-            except _wire.FAULTS as error:
+            except wire.FAULTS as error:
                 time.sleep(retries.pause_after(error))
 
 
@@ -132,7 +132,7 @@ class Run:
         entries: builtins.list[ops.Entry] = []
         while True:
             page = self._client.call(
-                _wire.checked(ops.List, run=self.id, path=path, after=entries[-1].name if entries else "")
+                wire.checked(ops.List, run=self.id, path=path, after=entries[-1].name if entries else "")
             )
             entries += page.entries
             if not page.more:
@@ -141,27 +141,27 @@ class Run:
     def read(self, path: str, *, limit: int | None = None) -> bytes:
         """A file's content, or its first `limit` bytes."""
         return self._client._retrying(
-            lambda: _wire.content(
-                self._client._http.get(_wire.file_route(self.id, path), headers=_wire.first(limit)), limit
+            lambda: wire.content(
+                self._client._http.get(wire.file_route(self.id, path), headers=wire.first(limit)), limit
             )
         )
 
     def write(self, path: str, content: str | bytes) -> ops.WriteReply:
-        return self._put(path, _transfers.as_bytes(content))
+        return self._put(path, transfers.as_bytes(content))
 
     def upload(self, path: str, source: str | os.PathLike[str]) -> ops.WriteReply:
         """Stream a local file of any size to `path`."""
-        return self._put(path, _transfers.local(source))
+        return self._put(path, transfers.local(source))
 
     def download(self, path: str, destination: str | os.PathLike[str]) -> None:
         """Stream `path` to a local file, which is replaced only once the whole has arrived."""
 
         def attempt() -> None:
-            with self._client._http.stream("GET", _wire.file_route(self.id, path)) as response:
+            with self._client._http.stream("GET", wire.file_route(self.id, path)) as response:
                 if not response.is_success:
                     response.read()
-                    _wire.body(response)
-                with _transfers.receiving(response, _transfers.local(destination)) as take:
+                    wire.body(response)
+                with transfers.receiving(response, transfers.local(destination)) as take:
                     for chunk in response.iter_bytes():
                         take(chunk)
 
@@ -178,27 +178,27 @@ class Run:
         wait: bool = False,
     ) -> Job:
         """Queue a command, such as `["python3", "train.py"]`. `wait=True` is `.wait()` in one call less."""
-        request = _wire.checked(
+        request = wire.checked(
             ops.StartJob,
             run=self.id,
-            argv=_wire.argv(argv),
+            argv=wire.argv(argv),
             seconds=seconds,
             gpu=gpu,
             gpu_memory_mib=gpu_memory_mib,
             request_id=request_id,
-            wait=_wire.first_wait(wait),
+            wait=wire.first_wait(wait),
         )
         job = Job(**dict(self._client.call(request)))
         job._run = self
         return job.wait() if wait else job
 
     def validate(self, path: str | None = None) -> ops.ValidateReply:
-        return self._client.call(_wire.checked(ops.Validate, run=self.id, path=path))
+        return self._client.call(wire.checked(ops.Validate, run=self.id, path=path))
 
     def evaluate(self, *, request_id: str | None = None) -> Evaluation:
         """Freeze the artifact as it is now. Wait for the job that writes it first."""
         evaluation = Evaluation(
-            **dict(self._client.call(_wire.checked(ops.Evaluate, run=self.id, request_id=request_id)))
+            **dict(self._client.call(wire.checked(ops.Evaluate, run=self.id, request_id=request_id)))
         )
         evaluation._run = self
         return evaluation
@@ -219,7 +219,7 @@ class Run:
         request_id: str | None = None,
     ) -> ops.ReportReply:
         """Record one model call, before the operations that it chose. Returns the run's totals."""
-        request = _wire.checked(
+        request = wire.checked(
             ops.Report,
             run=self.id,
             reasoning=reasoning,
@@ -235,7 +235,7 @@ class Run:
 
     def finish(self, *, timeout: float | None = None) -> ops.StatusReply:
         """End the run, and wait until its last evaluation is final."""
-        patience = _wire.Patience(timeout, f"run {self.id}")
+        patience = wire.Patience(timeout, f"run {self.id}")
         while True:
             status = self._client.call(ops.Finish(run=self.id, wait=patience.next_wait()))
             if status.state is ops.RunState.FINISHED:
@@ -243,12 +243,12 @@ class Run:
 
     def _put(self, path: str, content: bytes | Path) -> ops.WriteReply:
         def attempt() -> Any:
-            route, headers = _wire.file_route(self.id, path), _transfers.length_header(content)
-            return _wire.body(
-                self._client._http.put(route, content=_transfers.chunks(content, headers), headers=headers)
+            route, headers = wire.file_route(self.id, path), transfers.length_header(content)
+            return wire.body(
+                self._client._http.put(route, content=transfers.chunks(content, headers), headers=headers)
             )
 
-        return _wire.result(ops.WriteReply, self._client._retrying(attempt))
+        return wire.result(ops.WriteReply, self._client._retrying(attempt))
 
 
 class Job(ops.JobReply):
@@ -261,7 +261,7 @@ class Job(ops.JobReply):
 
     def wait(self, timeout: float | None = None) -> Self:
         """Wait for the job to end. A failed job raises nothing: read `state`."""
-        patience = _wire.Patience(timeout, f"job {self.job}")
+        patience = wire.Patience(timeout, f"job {self.job}")
         while not self.state.final:
             self._ask(ops.JobStatus(run=self._run.id, job=self.job, wait=patience.next_wait()))
         return self
@@ -270,7 +270,7 @@ class Job(ops.JobReply):
         return self._ask(ops.Cancel(run=self._run.id, job=self.job, wait=ops.MAX_WAIT_SECONDS))
 
     def _ask(self, request: ops.Request[ops.JobReply]) -> Self:
-        return _wire.updated(self, self._run._client.call(request))
+        return wire.updated(self, self._run._client.call(request))
 
 
 class Evaluation(ops.EvaluationReply):
@@ -280,10 +280,10 @@ class Evaluation(ops.EvaluationReply):
 
     def wait(self, timeout: float | None = None) -> Self:
         """Wait for the verdict. An invalid file raises nothing: read `state` and `error`."""
-        patience = _wire.Patience(timeout, f"evaluation {self.evaluation}")
+        patience = wire.Patience(timeout, f"evaluation {self.evaluation}")
         while not self.state.final:
             request = ops.EvaluationStatus(
                 run=self._run.id, evaluation=self.evaluation, wait=patience.next_wait()
             )
-            _wire.updated(self, self._run._client.call(request).evaluations[self.slot - 1])
+            wire.updated(self, self._run._client.call(request).evaluations[self.slot - 1])
         return self

@@ -10,8 +10,8 @@ from pathlib import Path
 import httpx
 
 from mlproctor._atomic import atomic_write
+from mlproctor._client.wire import CHUNK, file_sha256, require_intact, utf8
 from mlproctor._errors import BadArgument
-from mlproctor._wire import CHUNK, file_sha256, require_intact, utf8
 
 
 def as_bytes(content: str | bytes) -> bytes:
