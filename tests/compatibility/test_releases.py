@@ -12,6 +12,8 @@ from tests.compatibility.stored import RELEASES, answer
 from tests.support import service as support
 from tests.support.tasks import submission
 
+pytestmark = pytest.mark.system
+
 VERSIONS = sorted(folder.name for folder in RELEASES.iterdir() if folder.is_dir())
 
 # The real command, on the day after the fixtures were made, so that their runs and tokens never grow old.

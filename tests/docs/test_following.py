@@ -10,6 +10,8 @@ from tests.docs import stand_ins
 from tests.docs.following import follow
 from tests.docs.pages import PAGES, Page
 
+pytestmark = pytest.mark.system
+
 WITH_STEPS = [page for page in PAGES.values() if any(block.is_run for block in page.blocks)]
 
 

@@ -11,7 +11,7 @@ from mlproctor_cli.services.local_grader import admit_here
 from mlproctor_grader import boards
 from tests.support.files import write_dedented
 
-pytestmark = pytest.mark.usefixtures("bubblewrap")
+pytestmark = [pytest.mark.system, pytest.mark.usefixtures("bubblewrap")]
 
 
 def board(task):

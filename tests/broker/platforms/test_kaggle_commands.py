@@ -16,6 +16,8 @@ from tests.support.services import Redis, free_port
 from tests.support.tasks import submission
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture
 def contest(kaggle):
@@ -102,7 +104,6 @@ def test_serve_scores_on_kaggle_and_keeps_the_credentials_from_children_jobs_and
     assert not [text for text in (*environments, job.text, service.log.read_text()) if TOKEN in text]
 
 
-@pytest.mark.system
 def test_a_clusters_broker_scores_on_kaggle_and_will_not_start_without_an_account(exam, tmp_path):
     it = exam()
     stored = it.rules.controller.settings

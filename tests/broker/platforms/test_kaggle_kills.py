@@ -13,6 +13,8 @@ from tests.support.kaggle import DROP
 from tests.support.kaggle.guard import guarded
 from tests.support.repository import ROOT
 
+pytestmark = pytest.mark.system
+
 # It loads once, and forks a broker for each line that it reads, since loading costs far more than a run.
 FORKSERVER = """
 import os, sys

@@ -3,6 +3,8 @@ import pytest
 from tests.support.service import proctor
 from tests.support.services import free_port
 
+pytestmark = pytest.mark.system
+
 STORAGE = {"PROCTOR_DATABASE_URL": "sqlite://", "PROCTOR_BLOB_URL": "blobs"}
 
 

@@ -141,6 +141,7 @@ def test_untouched_storage_agrees(world, tmp_path):
     assert (findings.entries, findings.blobs > 10) == (len(world.entries()), True)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("table", Table.metadata.tables)
 def test_an_edit_of_any_logged_column_is_caught(world, tmp_path, table):
     row = {"counters": "name = 'log'", "tokens": "role = 'team'", "log_keys": "salt IS NOT NULL"}.get(

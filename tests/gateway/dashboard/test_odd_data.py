@@ -22,6 +22,7 @@ def printing(rules, run, text):
     rules.heartbeat(job, output=Output(stdout=text, stderr=""))
 
 
+@pytest.mark.system
 def test_every_page_of_odd_runs_and_experiments_opens(own_site):
     rules = own_site.rules
     task, gone = rules.new_task(), rules.new_task()

@@ -221,6 +221,7 @@ def test_a_refused_review_comes_back_as_it_was_typed_and_the_paper_stays_blind(s
     assert ("redwood" in page.text, "Depth helps" in page.text) == (False, True)
 
 
+@pytest.mark.system
 def test_paging_shows_each_run_experiment_and_job_once(own_site):
     rules, count = own_site.rules, paging.SIZE + 2
     task, operator = rules.new_task(), own_site.visitor("operator")

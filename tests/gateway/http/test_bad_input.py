@@ -225,6 +225,7 @@ ODD = st.recursive(
 )
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("op", OPERATIONS)
 def test_no_value_of_any_field_breaks_the_service(service, run, op):
     run.write("file", "content")

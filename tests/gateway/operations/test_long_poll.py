@@ -4,7 +4,11 @@ import json
 import select
 import time
 
+import pytest
+
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.system
 
 MORE_THAN_THE_THREADS = 200
 

@@ -175,6 +175,7 @@ def test_correcting_and_withdrawing_show_the_old_and_new_totals(service, tmp_pat
     assert withdrawn["experiments"] == [{"experiment": experiment, "old_overall": "56.25", "overall": None}]
 
 
+@pytest.mark.system
 def test_a_rotation_and_a_restart_keep_receipts_and_audit_check_catches_an_edited_row(tmp_path):
     with Service(tmp_path, starter_tasks=False) as service:
         run = examined(service.operator, service.new_task(), 10.5).run

@@ -6,6 +6,8 @@ import pytest
 
 from mlproctor_grader.judges.grade import FAILURES, JudgeFailed
 
+pytestmark = pytest.mark.system
+
 NAP = 0.1
 SCRIPT = """
 def inputs(seed): return (seed,)

@@ -221,6 +221,7 @@ def test_peak_memory_is_the_jobs_own(bench):
     assert 0 < bench.run("true").outcome.peak_memory_bytes < 20 * 2**20
 
 
+@pytest.mark.system
 def test_the_scientific_stack_works_in_parallel(bench):
     result = bench.python(
         "import multiprocessing, joblib, pandas, scipy.stats\n"

@@ -22,6 +22,8 @@ from tests.support.environment import export
 from tests.support.needs import missing
 from tests.support.wheels import pip_settings, write_wheel
 
+pytestmark = pytest.mark.system
+
 SURVEY = """
 import ctypes, importlib.util, os, helper, tiny
 top = os.path.dirname(tiny.__file__)

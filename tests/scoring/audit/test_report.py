@@ -133,6 +133,7 @@ def test_with_one_task_the_seed_interval_is_students():
     assert closed({"e1": scores}).seed_interval.bounds == pytest.approx(tuple(expected))
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(("sizes", "seeds"), [((20, 20, 20), 3), ((8, 3, 1), 3), ((3,), 2), ((6,), 5)])
 def test_the_seed_interval_covers_the_true_score_about_95_times_in_100(sizes, seeds):
     generator = np.random.default_rng(1)

@@ -97,6 +97,7 @@ def test_any_change_to_a_receipt_is_caught_and_named(real):
     assert tamper(real.receipt, real.keys, every_way=True) > 800
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(
     "part", ["format", "manifest", "tasks", "results", "profile", "checkpoint", "log", "receipts"]
 )

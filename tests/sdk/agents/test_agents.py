@@ -16,6 +16,8 @@ from tests.support.files import write_files
 from tests.support.models import KEY, Fail, Say, ScriptedModel, call, script, use_key
 from tests.support.tasks import SECRET, submission, write_judged_task, write_manuscript_task
 
+pytestmark = pytest.mark.system
+
 RATE_LIMIT = Fail(429, headers={"Retry-After": "0.1"})
 WRITE = call("write_file", path="submission.csv", content=submission(10.5))
 

@@ -17,6 +17,8 @@ from tests.sdk.agents.tables import TRAIN, regression, table, thirds, write_data
 from tests.support.environment import inherited
 from tests.support.imports import loaded_by
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture
 def begin(service, tmp_path):

@@ -15,6 +15,8 @@ from tests.support.refusals import refused
 from tests.support.repository import ROOT
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.system
+
 EXAMPLE = ROOT / "examples/gym_loop.py"
 
 

@@ -23,6 +23,8 @@ from mlproctor_workers.replay.files import Store
 from mlproctor_workers.replay.workspace import Unreplayable, Workspace
 from tests.support.tasks import submission
 
+pytestmark = pytest.mark.system
+
 
 class Sealed:
     """A run's record, which a test may falsify as a dishonest service would, with its hashes kept in step."""

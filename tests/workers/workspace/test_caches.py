@@ -1,5 +1,9 @@
+import pytest
+
 from tests.support.service import Service
 from tests.support.waiting import until
+
+pytestmark = pytest.mark.system
 
 
 def test_caches_stay_within_their_bounds_spare_what_is_in_use_and_are_filled_again(tmp_path):

@@ -126,6 +126,7 @@ def test_what_mounts_cannot_stop_is_undone_and_told_and_replay_agrees(service, t
     assert [report["verdict"], *(job["finding"] for job in report["jobs"])] == ["same"] * 4
 
 
+@pytest.mark.system
 def test_a_running_service_takes_up_a_new_runtime_and_replay_needs_it(service, tmp_path):
     name = f"test-{uuid.uuid4().hex}"
     task = service.add_task(task_folder(tmp_path, name))

@@ -3,6 +3,8 @@
 import json
 import random
 
+import pytest
+
 from tests.support.refusals import refused
 from tests.support.waiting import until
 
@@ -130,12 +132,14 @@ def test_a_job_records_its_cpu_time_memory_and_hardware(service):
     )
 
 
+@pytest.mark.system
 def test_thousands_of_files_make_the_round_trip(service):
     run = service.begin(data={f"images/{number}.txt": str(number) for number in range(1500)})
     assert sh(run, "cp -r /data/images copies").state == "succeeded"
     assert (len(run.list("copies")), run.read("copies/1499.txt")) == (1500, b"1499")
 
 
+@pytest.mark.system
 def test_the_checkout_and_the_manifest_agree_after_any_mix_of_jobs_and_writes(service):
     run, choose = service.begin(), random.Random(17)
     paths = ["a", "b", "a/a", "a/b", "b/a", "a/a/a"]

@@ -72,6 +72,7 @@ def public(derived):
     return {path.relative_to(derived.path / "data").as_posix(): path.read_text() for path in files}
 
 
+@pytest.mark.system
 def test_the_command_derives_an_admitted_task_from_a_prepared_one(tmp_path):
     train = table().drop(columns="y").rename(columns={"kind": "species"})
     slug = "leaf-classification"

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from mlproctor_catalog.builders.importers.files import files_in
 from mlproctor_catalog.builders.importers.outcome import Need, Status
 from mlproctor_catalog.format.folder import load
@@ -9,6 +11,8 @@ from tests.catalog.builders.importers import checkouts
 from tests.catalog.builders.importers.checkouts import LABELS, table, write_zip
 from tests.catalog.builders.importers.lacks import needs
 from tests.support.service import proctor
+
+pytestmark = pytest.mark.system
 
 
 def contents(folder):

@@ -112,6 +112,7 @@ def test_a_link_that_a_preparation_leaves_is_not_followed_out_of_its_folder(brin
     assert not out.exists()
 
 
+@pytest.mark.system
 def test_a_preparation_has_the_network_only_when_it_is_allowed_to_download(bring, tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     lay(tmp_path, {"site/answer.csv": table([1, 2, 3], "price")})

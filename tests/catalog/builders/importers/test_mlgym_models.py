@@ -21,6 +21,8 @@ from tests.catalog.builders.importers.checkouts import lay
 from tests.catalog.builders.importers.lacks import needs, told
 from tests.support.files import zipped
 
+pytestmark = pytest.mark.system
+
 # Fails the test's expectation, by raising, if any of the judge's files can be seen.
 SEARCH = """
 import os

@@ -18,6 +18,8 @@ from tests.catalog.builders.importers.checkouts import lay, write_zip
 from tests.catalog.builders.importers.lacks import needs, told
 from tests.support.files import tarred
 
+pytestmark = pytest.mark.system
+
 USUAL = "python-cpu"
 STARTERS = {
     "cifar10": "import torch.nn as nn\nrows = datasets.CIFAR10(root='./data', download=True)\n",

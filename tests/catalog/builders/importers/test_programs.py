@@ -15,6 +15,8 @@ from mlproctor_catalog.format.grading import FOLDER, pack
 from tests.catalog.builders.importers import checkouts
 from tests.catalog.builders.importers.checkouts import lay
 
+pytestmark = pytest.mark.system
+
 RUNNER = """
     import contextlib, io, json, sys, textwrap
     from pyext import RuntimeModule

@@ -4,6 +4,7 @@ import pickle
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 from mlproctor_catalog.builders.importers.conversion import Graded, Ran
 from mlproctor_catalog.builders.importers.files import files_in
@@ -11,6 +12,8 @@ from mlproctor_catalog.format.grading import FOLDER
 from tests.catalog.builders.importers import checkouts
 from tests.catalog.builders.importers.checkouts import lay, write_zip
 from tests.support.files import tarred
+
+pytestmark = pytest.mark.system
 
 CLRS = {
     "jax.py": "class random:\n    PRNGKey = int",

@@ -24,6 +24,8 @@ from tests.support.kaggle import Contest, StandIn
 from tests.support.kaggle.competitions import Competitions
 from tests.support.service import Service
 
+pytestmark = pytest.mark.system
+
 INFERENCE = """
 import csv, json, os
 step = json.load(open("weights.json"))["step"]

@@ -19,6 +19,8 @@ from mlproctor_cli.commands.task import suite
 from mlproctor_cli.output.errors import CommandError
 from tests.support.needs import missing
 
+pytestmark = pytest.mark.system
+
 REAL = ["monthly-demand", "hydration"]
 LAST_YEAR = """
 import pandas as pd
@@ -37,7 +39,6 @@ def command(*arguments):
     return CliRunner().invoke(suite.app, list(map(str, arguments)))
 
 
-@pytest.mark.system
 def test_two_tasks_are_built_from_their_packages_installed_and_solved(service, tmp_path):
     for entry in select(REAL):
         try:

@@ -9,6 +9,8 @@ from mlproctor_cli.commands.manuscript import app
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.manuscripts.rules import ManuscriptRules
 
+pytestmark = pytest.mark.system
+
 QUESTION = "Does shrinkage help naïve models?"
 FORMS = {
     "idea.md": f"# Title: Shrinkage\n\n## Keywords\nridge\n\n## Abstract\n{QUESTION} See https://example.org/a.\n",

@@ -10,6 +10,8 @@ from tests.support.service import Service, proctor
 from tests.support.tasks import submission, write_task
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.system
+
 
 def as_json(service, *arguments, **options):
     return json.loads(succeeded(service.proctor(*arguments, "--json", **options)))

@@ -9,6 +9,8 @@ import pytest
 from tests.cli.endings import refused
 from tests.support.service import Service, proctor
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture
 def without_bubblewrap(tmp_path):

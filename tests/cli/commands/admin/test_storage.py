@@ -18,6 +18,8 @@ from tests.support.rules import Rules
 from tests.support.service import Service, proctor
 from tests.support.tasks import submission
 
+pytestmark = pytest.mark.system
+
 
 def succeeds(*arguments, env=None):
     done = proctor(*arguments, env=env)

@@ -19,6 +19,8 @@ from tests.support.service import PROCTOR, Service, proctor
 from tests.support.tasks import submission
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.system
+
 # Errors of 15.5, 10.5 and 0.5 give task scores of 6.25, 25 and 100.
 AGENT = f"""
 import json, os, pathlib, subprocess, sys, time

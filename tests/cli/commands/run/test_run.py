@@ -16,6 +16,8 @@ from tests.support.service import PROCTOR, Service
 from tests.support.tasks import submission
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.system
+
 WRITE = call("write_file", path="submission.csv", content=submission(10.5))
 
 

@@ -12,6 +12,8 @@ from mlproctor_cli.services.local_grader import grader
 from tests.support.service import proctor
 from tests.support.tasks import SECRET, write_judged_task
 
+pytestmark = pytest.mark.system
+
 JUDGE = "private/grader/judge.py"
 LENIENT = """\
 import proctor_judge as judge

@@ -17,6 +17,8 @@ from tests.support.models import KEY, Say, ScriptedModel, use_key
 from tests.support.needs import missing
 from tests.support.refusals import refused
 
+pytestmark = pytest.mark.system
+
 AGENT = ("--agent-cmd", f"sh {shlex.quote(str(Path(__file__).with_name('agent.sh')))}")
 
 
