@@ -124,6 +124,7 @@ def test_a_withdrawn_task_leaves_the_comparison(rules, new_task):
     assert check(rules.controller).problems == []
 
 
+@pytest.mark.parametrize("database", ["sqlite"])  # the edits are in its dialect
 def test_the_audit_finds_an_edit_to_any_training_column(arena, rules):
     promotion = arena.challenge("a", "b")
     arena.play(promotion, champion=10.5, challenger=5.5)
