@@ -109,6 +109,16 @@ def test_the_same_rows_give_the_same_predictions_however_they_were_saved(rearran
     assert model(tmp_path)[0].equals(expected)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_accented_labels_are_predicted_as_they_are_spelled(encoding, tmp_path):
+    rows, _ = table()
+    names = ["thé", "café", "crème €"]
+    write_data(tmp_path, rows, pd.DataFrame({"y": thirds(rows.a, names)}), sample="thé")
+    for file in tmp_path.iterdir():
+        file.write_text(file.read_text(encoding="utf-8"), encoding=encoding)
+    assert set(model(tmp_path, "accuracy")[0].y) == set(names)
+
+
 def test_a_row_with_a_surplus_field_is_refused_and_not_shifted(tmp_path):
     write_data(tmp_path, *regression())
     header, first, rest = (tmp_path / "train.csv").read_text().split("\n", 2)

@@ -1,5 +1,6 @@
 """Find the training and test rows among a task's files. Every cell stays text until its use is known."""
 
+import codecs
 import gzip
 import io
 import json
@@ -13,6 +14,10 @@ import pandas as pd
 MAX_TABLES = 50
 _ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "?")
+
+# A job's runtime has no library for encodings, so Python's own reads marks, and this handler other bytes.
+_WINDOWS = "as-windows-1252"
+codecs.register_error(_WINDOWS, lambda bad: (bad.object[bad.start : bad.end].decode("cp1252"), bad.end))  # type: ignore[attr-defined]
 
 
 class NotUnderstood(Exception):
@@ -120,8 +125,7 @@ def _read_all(data: Path, sample: Path, known: Sequence[str]) -> tuple[dict[str,
 def _read(path: Path, known: Sequence[str]) -> pd.DataFrame:
     try:
         raw = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-        # The standard library's reader of byte-order marks: a job's runtime has no other.
-        text = raw.decode(json.detect_encoding(raw), errors="replace").lstrip("\r\n")
+        text = raw.decode(json.detect_encoding(raw), errors=_WINDOWS).lstrip("\r\n")
         separator = max(",\t;|", key=text.partition("\n")[0].count)
         # With a header row, pandas would take a surplus first field for an index and shift the rest.
         cells = pd.read_csv(io.StringIO(text), sep=separator, header=None, dtype=str, keep_default_na=False)
