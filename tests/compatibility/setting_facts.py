@@ -49,7 +49,8 @@ def current():
     for reader, model in READERS.items():
         yield from facts(reader, model)
     sources = ROOT.glob("*/mlproctor*/**/*.py")
-    yield from named(WORDS["others"], (path.read_text() for path in sources))
+    unmodelled = WORDS["others"].keys() - agents.Settings.variables().values()
+    yield from named(unmodelled, (path.read_text() for path in sources))
 
 
 def facts(reader, model):
