@@ -18,6 +18,8 @@ from mlproctor_cli.commands.task import probe as probe_command
 from tests.support.environment import export
 from tests.support.kaggle import DROP, Contest, StandIn, error
 
+pytestmark = pytest.mark.system
+
 
 @pytest.fixture
 def kaggle(official, monkeypatch):

@@ -21,6 +21,7 @@ def operator(site):
     return site.visitor("operator")
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 def test_every_link_leads_to_a_page_on_which_an_agents_text_is_only_text(own_site):
     rules = own_site.rules

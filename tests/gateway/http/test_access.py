@@ -14,6 +14,8 @@ from tests.support.remote import Remote
 from tests.support.tasks import submission
 from tests.support.waiting import until
 
+pytestmark = pytest.mark.system
+
 # Y: let in. 1: unauthorized. 3: forbidden. 4: answered as if the run did not exist.
 CALLERS = ("operator", "team", "other team", "run", "other run", "auditor", "worker", "stranger", "nobody")
 OPERATORS = "Y33333311"

@@ -9,6 +9,8 @@ from mlproctor.operations import OPERATIONS
 from mlproctor_controller import limits
 from tests.gateway.envelope import encoded, refusal
 
+pytestmark = pytest.mark.system
+
 BAD = (400, "bad_request")
 MISSING = (404, "not_found")
 
@@ -225,7 +227,6 @@ ODD = st.recursive(
 )
 
 
-@pytest.mark.system
 @pytest.mark.parametrize("op", OPERATIONS)
 def test_no_value_of_any_field_breaks_the_service(service, run, op):
     run.write("file", "content")

@@ -48,6 +48,7 @@ def test_the_openai_client_reads_the_scripted_server_and_sends_what_ours_does():
     assert ours.requests == theirs.requests[:2]
 
 
+@pytest.mark.system
 def test_the_anthropic_client_reads_the_scripted_server_and_sends_what_ours_does():
     import anthropic
 

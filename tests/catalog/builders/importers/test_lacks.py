@@ -20,6 +20,7 @@ from tests.support.service import proctor
 ANSWERS = f"open('answer.csv', 'w').write({table([1, 2, 3], 'price')!r})\n"
 
 
+@pytest.mark.system
 def test_a_checkout_lists_all_that_each_task_lacks_and_writes_nothing(tmp_path, out):
     folder, _ = checkouts.mlebench(tmp_path / "mle")
     lay(folder, {"prepare.py": "import tqdm"})

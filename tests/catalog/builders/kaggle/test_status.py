@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from mlproctor_catalog.builders.kaggle import steps
 from mlproctor_catalog.builders.kaggle.status import status
 from mlproctor_catalog.official import official_task, official_tasks
@@ -14,6 +16,7 @@ def codes(found):
     return [block.code for block in found.blockers]
 
 
+@pytest.mark.system
 def test_every_task_gets_all_its_blockers_at_once(kaggle, store):
     kaggle.competitions.add(LEAF.id, {}, losses(), Contest(entered=False, disabled=True))
     kaggle.competitions.add(DIGITS.id, {}, losses(), deadline="2099-01-01T00:00:00Z")

@@ -80,6 +80,7 @@ def test_a_key_that_is_not_authorized_gets_what_ssh_said(sshd, capsys):
     assert "Permission denied" in json.loads(capsys.readouterr().err)["error"]
 
 
+@pytest.mark.system
 def test_the_bridge_prints_the_gateways_own_reply_and_answers_in_json_with_no_token(service):
     env = {"PROCTOR_URL": service.url, "PROCTOR_TOKEN": service.token}
     ended = proctor("ssh-gateway", env=env, input='{"op": "ping", "odd": 1}\r\nnot read\n')
