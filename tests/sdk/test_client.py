@@ -205,7 +205,8 @@ def test_a_bad_setting_is_refused_before_any_connection(connect, settings):
 def test_every_exported_error_is_in_the_tree():
     exported = [getattr(mlproctor, name) for name in mlproctor.__all__]
     errors = {each for each in exported if isinstance(each, type) and issubclass(each, Exception)}
-    assert errors == {ProctorError, *ProctorError.__subclasses__()} - {ModelError}  # which `chat` exports
+    of_agents = (each for each in ProctorError.__subclasses__() if "._admin." not in each.__module__)
+    assert errors == {ProctorError, *of_agents} - {ModelError}  # which `chat` exports
 
 
 def test_the_environment_names_the_service_the_token_and_the_run(service, monkeypatch):

@@ -15,9 +15,14 @@ MAX_TABLES = 50
 _ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "?")
 
-# A job's runtime has no library for encodings, so Python's own reads marks, and this handler other bytes.
-_WINDOWS = "as-windows-1252"
-codecs.register_error(_WINDOWS, lambda bad: (bad.object[bad.start : bad.end].decode("cp1252"), bad.end))  # type: ignore[attr-defined]
+
+def _as_windows_1252(bad: UnicodeError) -> tuple[str, int]:
+    assert isinstance(bad, UnicodeDecodeError)
+    return bad.object[bad.start : bad.end].decode("cp1252"), bad.end
+
+
+# A job's runtime has no library for encodings. Python itself reads the marks, and leaves other bytes to this.
+codecs.register_error("windows-1252", _as_windows_1252)
 
 
 class NotUnderstood(Exception):
@@ -125,7 +130,7 @@ def _read_all(data: Path, sample: Path, known: Sequence[str]) -> tuple[dict[str,
 def _read(path: Path, known: Sequence[str]) -> pd.DataFrame:
     try:
         raw = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-        text = raw.decode(json.detect_encoding(raw), errors=_WINDOWS).lstrip("\r\n")
+        text = raw.decode(json.detect_encoding(raw), errors="windows-1252").lstrip("\r\n")
         separator = max(",\t;|", key=text.partition("\n")[0].count)
         # With a header row, pandas would take a surplus first field for an index and shift the rest.
         cells = pd.read_csv(io.StringIO(text), sep=separator, header=None, dtype=str, keep_default_na=False)
