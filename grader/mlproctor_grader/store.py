@@ -10,6 +10,7 @@ from fastapi.concurrency import contextmanager_in_threadpool
 from pydantic import BaseModel, model_validator
 
 from mlproctor._atomic import atomic_write
+from mlproctor._disk import write_sparse
 from mlproctor._errors import Error
 from mlproctor_catalog.format.grading import Grading
 from mlproctor_catalog.format.task import Sha256
@@ -77,7 +78,7 @@ class Store:
         async with contextmanager_in_threadpool(self._writing(destination)) as file:
             async for chunk in chunks:
                 digest.update(chunk)
-                file.write(chunk)
+                write_sparse(file, chunk)
             if digest.hexdigest() != sha256:
                 raise WrongHash(
                     "the file does not have the hash that was announced; did it change meanwhile?"

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import structlog
 
+from mlproctor._disk import write_sparse
 from mlproctor_controller import limits
 from mlproctor_controller.schemas import frames
 from mlproctor_controller.schemas.worker import Artifact
@@ -69,7 +70,7 @@ class _Drafts:
                 return 0
             with tempfile.NamedTemporaryFile(dir=self._scratch) as copy:
                 while copy.tell() < facts.st_size and (chunk := os.read(descriptor, frames.CHUNK)):
-                    copy.write(chunk)
+                    write_sparse(copy, chunk)
                 copy.flush()
                 if stamp(os.fstat(descriptor)) != stamp(facts) or time.monotonic() > self._lease.deadline:
                     return 0  # it is being written, or it is too late

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
+from mlproctor._disk import write_sparse
 from mlproctor._errors import Error
 from mlproctor.operations import Area, EntryType
 from mlproctor_controller.schemas.worker import Assignment, Changes, FileEntry
@@ -75,7 +76,7 @@ def _download(
             if stop.is_set():
                 raise Interrupted
             file = file or (root / files[0]).open("xb")
-            file.write(piece)
+            write_sparse(file, piece)
             digest.update(piece)
             if not left:
                 entry = entries[files[0]]

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
+from mlproctor._disk import write_sparse
 from mlproctor_controller.storage.blobs.interface import ASIDE, CHUNK, Blobs, BlobWriter, Listed
 
 T = TypeVar("T")
@@ -104,6 +105,9 @@ class _Writer(BlobWriter):
         super().__init__(os.fdopen(descriptor, "wb"))
         self._blobs = blobs
         self._temporary = Path(name)
+
+    def _append(self, chunk: bytes | bytearray | memoryview) -> None:
+        write_sparse(self._file, chunk)
 
     def close(self) -> None:
         self._temporary.unlink(missing_ok=True)

@@ -44,8 +44,11 @@ class BlobWriter(ABC):
 
     def write(self, chunk: bytes | bytearray | memoryview) -> None:
         self._digest.update(chunk)
-        self._file.write(chunk)
+        self._append(chunk)
         self.size += len(chunk)
+
+    def _append(self, chunk: bytes | bytearray | memoryview) -> None:
+        self._file.write(chunk)
 
     @abstractmethod
     def keep(self) -> str:
