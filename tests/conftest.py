@@ -1,6 +1,7 @@
 import functools
 import gc
 import json
+import os
 
 import botocore.session
 import pytest
@@ -24,6 +25,12 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Every module is loaded by now, and searching them for garbage again and again would be slow."""
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_state(tmp_path_factory):
+    """What the commands remember for their user stays out of the real home folder."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture(scope="session")

@@ -22,7 +22,7 @@ def run(pool: AgentPool, experiment: str) -> tuple[ExperimentDetail, str | None]
         # The model is named, so that the service refuses one other than the declared one.
         model = pool.supervisor.settings.model
         request = ops.Begin(task=cell.task, seed=cell.seed, model=model, experiment=experiment)
-        return PlannedRun(_label(cell), partial(pool.client.call, request), cell.state)
+        return PlannedRun(_label(cell), partial(pool.supervisor.begin, request), cell.state)
 
     with alone(pool.supervisor.url, experiment):
         played = pool.play([planned(cell) for cell in look().cells], check=look)

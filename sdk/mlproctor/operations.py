@@ -59,6 +59,7 @@ _Dollars = Annotated[float, Field(ge=0, le=10**6), NOT_BOOLEAN]
 _Seconds = Annotated[float, Field(gt=0), NOT_BOOLEAN]
 _Name = Annotated[str, Field(min_length=1, max_length=200), _NO_NUL]
 _Label = Annotated[str, Field(max_length=200), _NO_NUL]
+_Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 _Wait = Annotated[
     float,
     Field(ge=0, description="Seconds to wait for a final state; more than 20 is cut to 20."),
@@ -123,6 +124,13 @@ class Begin(Request[BeginReply]):
         description="`reward` or `promotion` for a learning run, which only an offline task can have.",
     )
     suite: _Name | None = Field(default=None, description="The declared suite whose split the run keeps to.")
+    agent_id: _Name | None = Field(default=None, description="The agent's name, for the record.")
+    agent_sha256: _Sha256 | None = Field(
+        default=None, description="A hash of its command and options. An experiment takes only one."
+    )
+    agent_files_sha256: _Sha256 | None = Field(
+        default=None, description="A hash of its files, for the record."
+    )
     request_id: _RequestId = None
 
 

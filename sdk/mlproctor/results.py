@@ -100,6 +100,16 @@ class Superseded(Reply):
     snapshot_sha256: str | None
 
 
+class Agent(Reply):
+    mode: str = "external"
+    """An external agent ran outside the service, so the other fields are its harness's word, or null."""
+    id: str | None = None
+    sha256: str | None = None
+    """Of its command and its options."""
+    files_sha256: str | None = None
+    """Of the scripts that the command names, and its kit."""
+
+
 class Result(Reply):
     """Everything from `status` on is null or empty until the run is finished."""
 
@@ -127,6 +137,7 @@ class Result(Reply):
     suite: str | None = None
     promotion: str | None = None
     kit_sha256: str | None = None
+    agent: Agent = Field(default_factory=Agent)
     begun_at: datetime
     deadline: datetime
     stop_reason: StopReason | None

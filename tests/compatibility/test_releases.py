@@ -101,6 +101,11 @@ def test_the_receipt_and_the_bundle_verify(release):
     assert float(verified(release / "bundle.json", release / "log.key")["overall"]) == pytest.approx(35.28)
 
 
+def test_the_agents_of_earlier_results_were_external(release):
+    assert verified(release / "receipt.json", release / "log.key")["agent"]["mode"] == "external"
+    assert verified(release / "bundle.json", release / "log.key")["agent_mode"] == "external"
+
+
 def test_what_was_stored_reads_back_as_it_did(upgraded):
     assert len(upgraded.then) > 20
     assert [

@@ -16,6 +16,7 @@ ADDED = {
     "0004": {
         "attempts": "platform broker unanswered notes intent_at uploaded_sha256 repairs platform_message settled_at"
     },
+    "0005": {"runs": "agent_id agent_sha256 agent_files_sha256"},
 }
 
 

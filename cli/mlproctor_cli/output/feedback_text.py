@@ -1,4 +1,4 @@
-"""Test feedback and models, in the same words for `experiment report` and for `verify`."""
+"""Test feedback, models and agents, in the same words for `experiment report` and for `verify`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -21,6 +21,19 @@ def runs_with(counts: Mapping[str, Any], which: str) -> str:
 
 def model_name(use: Mapping[str, Any]) -> str:
     return (use["model"] or "not named") + (f" at effort {use['effort']}" if use["effort"] else "")
+
+
+def agent_name(use: Mapping[str, Any]) -> str:
+    hashes = {"command": use["sha256"], "files": use["files_sha256"]}
+    known = ", ".join(f"{what} {sha256[:12]}" for what, sha256 in hashes.items() if sha256)
+    return f"{use['mode']}, {use['id'] or 'not named'}" + f" ({known})" * bool(known)
+
+
+def agents_line(mode: str, agents: Sequence[Mapping[str, Any]]) -> str:
+    if len(agents) < 2:
+        return agent_name(agents[0]) if agents else mode
+    each = (f"{agent_name(use)} in {counted(use['runs'], 'run')}" for use in agents)
+    return f"MIXED, so this is not one system's score: {'; '.join(each)}"
 
 
 def models_line(models: Sequence[Mapping[str, Any]]) -> str | None:

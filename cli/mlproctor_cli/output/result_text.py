@@ -1,6 +1,7 @@
 """A run's result, for a person."""
 
 from mlproctor.results import BenchmarkFigures, Result
+from mlproctor_cli.output.feedback_text import agent_name
 from mlproctor_cli.output.terminal import print_fields
 
 _FLAGS = {
@@ -63,6 +64,7 @@ def print_result(result: Result) -> None:
     if result.experiment:
         fields.append(("Experiment", f"{result.experiment}, of the system {result.system_id}"))
     fields += [
+        ("Agent", agent_name(result.agent.model_dump())),
         ("Submission id", result.submission_id),
         ("Artifact hash", result.artifact_sha256),
         ("Snapshot hash", result.snapshot_sha256),

@@ -158,6 +158,23 @@ def all_runs(tx: Transaction, experiment: Experiment) -> list[Run]:
     )
 
 
+def first_with_agent(tx: Transaction, experiment: Experiment) -> Run | None:
+    """The run whose agent is the experiment's."""
+    named = sa.select(Run).where(Run.experiment_id == experiment.id, Run.agent_sha256.is_not(None))
+    return tx.session.scalar(named.order_by(Run.position).limit(1))
+
+
+def require_same_agent(tx: Transaction, experiment: Experiment, sha256: str | None) -> None:
+    """A run that names no agent may join, and the report then counts it apart."""
+    first = first_with_agent(tx, experiment) if sha256 else None
+    if first and first.agent_sha256 != sha256:
+        raise Refusal(
+            Code.CONFLICT,
+            f"the experiment was begun with another agent or other options, in {first.id}; give the same ones, or "
+            "declare another experiment",
+        )
+
+
 def cell_to_begin(tx: Transaction, experiment: Experiment, task_id: str, seed: int) -> Cell:
     """The cell, if it is live or may have a run: its first, or one after an `infra_failure`."""
     require_open(experiment)

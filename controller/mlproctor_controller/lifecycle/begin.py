@@ -62,6 +62,7 @@ def begin_in_promotion(
         effort=entry.effort,
         purpose=ops.Purpose.PROMOTION,
         suite=entry.suite,
+        agent_sha256=entry.agent_sha256,
     )
     run = _start(tx, caller, request, cell.version, promotion.team, None, promotion, entry.kit(wanted.side))
     return with_token(tx, caller, run)
@@ -96,6 +97,7 @@ def _begun_before(tx: Transaction, team: str, request: ops.Begin) -> Run | None:
 def _join(tx: Transaction, caller: Caller, request: ops.Begin, experiment: Experiment) -> Run:
     """A task and seed that is live gives its run again, which is how an experiment is resumed."""
     cell = declarations.cell_to_begin(tx, experiment, request.task, request.seed)
+    declarations.require_same_agent(tx, experiment, request.agent_sha256)
     if cell.state(tx) is CellState.LIVE:
         return cell.attempts[-1]
     profile = json.loads(experiment.profile)
@@ -147,6 +149,9 @@ def _start(
         suite_id=request.suite,
         promotion_id=promotion.id if promotion else None,
         kit_sha256=kit_sha256,
+        agent_id=request.agent_id,
+        agent_sha256=request.agent_sha256,
+        agent_files_sha256=request.agent_files_sha256,
     )
     run.position = log_entries.record(tx, Begun(**descriptions.identity(tx, run)))
     tx.add(run)

@@ -10,6 +10,7 @@ from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.storage.tables import Experiment, Run
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.tasks import registry
+from mlproctor_scoring.audit.entries import EXTERNAL
 
 RECORDS = {
     "EXPERIMENTS.md": ["Motivation", "Change", "Validation", "Result", "Next step"],
@@ -66,6 +67,15 @@ def briefing(tx: Transaction, run: Run) -> ops.TaskReply:
     )
 
 
+def agent(run: Run) -> dict[str, Any]:
+    return {
+        "mode": EXTERNAL,
+        "id": run.agent_id,
+        "sha256": run.agent_sha256,
+        "files_sha256": run.agent_files_sha256,
+    }
+
+
 def identity(tx: Transaction, run: Run) -> dict[str, Any]:
     """What a run's `begin` and its result both say in the log."""
     experiment = tx.session.get(Experiment, run.experiment_id) if run.experiment_id else None
@@ -90,4 +100,5 @@ def identity(tx: Transaction, run: Run) -> dict[str, Any]:
         "suite": run.suite_id,
         "promotion": run.promotion_id,
         "kit_sha256": run.kit_sha256,
+        "agent": agent(run),
     }

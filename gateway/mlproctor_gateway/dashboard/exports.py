@@ -37,7 +37,7 @@ _COLUMNS = (
     ),
     *("tasks_low", "tasks_high", "seeds_low", "seeds_high", "expected_runs", "scored_runs", "reruns"),
     *("outside_runs", "submissions", "hardware", "cpu_hours", "gpu_hours", "self_reported_cost_usd"),
-    *("unranked_because", "released", "closed_at"),
+    *("unranked_because", "released", "closed_at", "agent_mode"),
 )
 
 
@@ -109,4 +109,5 @@ def _cells(division: Division, line: Line) -> list[object]:
         "; ".join(line.unranked_because),
         str(line.released).lower(),
         line.closed_at and line.closed_at.isoformat(),
+        line.agent_mode,
     ]

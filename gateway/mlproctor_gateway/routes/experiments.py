@@ -18,12 +18,14 @@ from mlproctor._admin.experiments import (
     Progress,
 )
 from mlproctor._admin.runs import Attempts
+from mlproctor.results import Agent
 from mlproctor_controller.audit import receipts, visibility
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.experiments import attempts, declarations, plans, totals
 from mlproctor_controller.experiments import statistics as experiment_statistics
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.results import compute
+from mlproctor_controller.runs import descriptions
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.storage.tables import Experiment, Role, Run
@@ -212,7 +214,9 @@ def _detail(tx: Transaction, experiment: Experiment) -> ExperimentDetail:
         )
         for cell in declarations.cells(tx, experiment)
     ]
-    return ExperimentDetail(**dict(_summary(tx, experiment)), cells=cells)
+    first = declarations.first_with_agent(tx, experiment)
+    agent = Agent(**descriptions.agent(first)) if first else None
+    return ExperimentDetail(**dict(_summary(tx, experiment)), cells=cells, agent=agent)
 
 
 def _attempt(tx: Transaction, run: Run) -> Attempt:

@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from mlproctor import agents
@@ -31,6 +32,17 @@ def choose(agent: str | None, command: str | None, system: str = "") -> list[str
     if agent not in (None, *agents.NAMES):
         raise RunnerError(f"the bundled agents are {names}, not {agent!r}; for your own, use --agent-cmd")
     return [*_BUNDLED, agent or "baseline"]
+
+
+def is_bundled(argv: Sequence[str]) -> bool:
+    return list(argv[:-1]) == _BUNDLED
+
+
+def scripts(argv: Sequence[str]) -> list[Path]:
+    """The scripts that a command names, also within a shell's `-c`, and its program if that is given by a path."""
+    words = dict.fromkeys(part for word in argv for part in (word, *word.split()))
+    named = (word for word in words if word.endswith(_SCRIPTS) or (word == argv[0] and word.startswith(".")))
+    return [Path(word) for word in named if os.path.isfile(word) and os.access(word, os.R_OK)]
 
 
 def _words(command: str) -> list[str]:

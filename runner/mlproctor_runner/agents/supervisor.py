@@ -18,11 +18,10 @@ from mlproctor.agents import Settings
 from mlproctor.results import Result
 from mlproctor.training import Kit
 from mlproctor_runner import limits
-from mlproctor_runner.agents import environment, process
+from mlproctor_runner.agents import environment, identity, process
 from mlproctor_runner.agents.client import PatientClient
 from mlproctor_runner.agents.journal import Journal
 from mlproctor_runner.errors import RESUME, ModelLost, RunnerError
-from mlproctor_scoring.canonical import canonical_sha256
 
 
 @dataclass(frozen=True)
@@ -69,9 +68,11 @@ class Supervisor:
 
     @property
     def agent_sha256(self) -> str:
-        """The command, and those of its settings that can change what it does."""
-        shared = self.settings.model_dump(mode="json", exclude={"kit", "model_url", "model_retry_seconds"})
-        return canonical_sha256([list(self._argv), shared])
+        return identity.command_sha256(self._argv, self.settings)
+
+    def begin(self, request: ops.Begin) -> ops.BeginReply:
+        """Begin a run in this agent's name, or take it up if it is live."""
+        return self.client.call(request.model_copy(update=identity.of(self._argv, self.settings)))
 
     def supervise(
         self, run: Run, label: str = "", kit: Kit | None = None, journal: Journal | None = None
@@ -104,7 +105,7 @@ class Supervisor:
 
     def run_once(self, request: ops.Begin) -> tuple[Result, AgentExit | None]:
         """Begin a run, without waiting for room. Nobody will resume it, so even an interrupt finishes it."""
-        begun = self.client.call(request)
+        begun = self.begin(request)
         run = Run(self.client, begun.run, begun.token)
         try:
             self.progress(f"Began {run.id}")

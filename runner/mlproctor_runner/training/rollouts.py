@@ -75,7 +75,9 @@ def roll_out(
                 suite=plan.suite,
                 request_id=f"rollout-{canonical_sha256([name, task, seed, index])}",
             )
-            return PlannedRun(f"{task} seed {seed} #{index}", partial(pool.client.call, request), kit=kit)
+            return PlannedRun(
+                f"{task} seed {seed} #{index}", partial(pool.supervisor.begin, request), kit=kit
+            )
 
         def with_reward(result: Result) -> tuple[Result, float | None]:
             return result, None if journal.fault(pool.client.run(result.run)) else reward(result)

@@ -179,6 +179,8 @@ def _cautions(a: ExperimentReport, b: ExperimentReport, differences: Sequence[fl
             yield f"{side.experiment} has zeros for {counted(missing, 'run')} that never started"
         if side.mixed_models:
             yield f"the runs of {side.experiment} name more than one model or effort"
+        if side.mixed_agents:
+            yield f"the runs of {side.experiment} name more than one agent, or more than one version of its files"
     for what, (ours, theirs) in {
         "runs of": [side.feedback.outside_runs for side in (a, b)],
         "evaluations on": [side.feedback.outside_evaluations for side in (a, b)],

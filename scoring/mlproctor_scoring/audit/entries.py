@@ -15,6 +15,7 @@ from mlproctor_scoring.spec import Direction, Tier, Track
 
 NO_BOARD = "no_board"
 FOREIGN_BOARD = "board_of_another_test_set"
+EXTERNAL = "external"
 
 
 class Kind(StrEnum):
@@ -92,6 +93,16 @@ class Declared(Entry):
     """How many this team had declared before, whatever became of them."""
 
 
+class Agent(Part):
+    mode: str = EXTERNAL
+    """An external agent ran outside the service, so the other fields are its harness's word, or null."""
+    id: str | None = None
+    sha256: str | None = None
+    """Of its command and its options."""
+    files_sha256: str | None = None
+    """Of the scripts that the command names, and its kit."""
+
+
 class OfRun(Entry):
     """What a run's `begin` and its result both say."""
 
@@ -118,6 +129,7 @@ class OfRun(Entry):
     suite: str | None = None
     promotion: str | None = None
     kit_sha256: str | None = None
+    agent: Agent = Agent()
 
 
 class Begun(OfRun):

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from mlproctor_scoring.aggregate import aggregate_experiment
-from mlproctor_scoring.audit.entries import Declared, DeclaredTask, Resulted, Totals
+from mlproctor_scoring.audit.entries import EXTERNAL, Declared, DeclaredTask, Resulted, Totals
 from mlproctor_scoring.canonical import canonical_sha256
 
 ALL_WITHDRAWN = "all_tasks_withdrawn"
@@ -18,6 +18,14 @@ NO_TASK_SCORES = "no_task_has_a_board"
 class ModelUse(BaseModel):
     model: str | None
     effort: str | None
+    runs: int
+
+
+class AgentUse(BaseModel):
+    mode: str
+    id: str | None
+    sha256: str | None
+    files_sha256: str | None
     runs: int
 
 
@@ -54,6 +62,20 @@ class ExperimentLog:
         """Of the runs that count. There can be several only if the profile leaves the model or effort open."""
         used = Counter((result.model, result.effort) for result in self.standing().values())
         return [ModelUse(model=model, effort=effort, runs=runs) for (model, effort), runs in used.items()]
+
+    def agents(self) -> list[AgentUse]:
+        """Of the runs that count."""
+        named = (result.agent for result in self.standing().values())
+        used = Counter((each.mode, each.id, each.sha256, each.files_sha256) for each in named)
+        return [
+            AgentUse(mode=mode, id=name, sha256=sha256, files_sha256=files, runs=runs)
+            for (mode, name, sha256, files), runs in used.items()
+        ]
+
+    def agent_mode(self) -> str:
+        """External, unless all the runs that count share another mode."""
+        modes = {each.mode for each in self.agents()}
+        return modes.pop() if len(modes) == 1 else EXTERNAL
 
     def files(self) -> tuple[dict[str, Any], list[dict[str, Any]], list[dict[str, Any]]]:
         """The manifest, tasks and results that `aggregate_experiment` takes."""

@@ -1,13 +1,16 @@
 """What a receipt or a bundle establishes once it verifies, and what it leaves to trust."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from mlproctor_scoring.aggregate import RunStatus
 from mlproctor_scoring.audit.bundles import BUNDLE_FIELDS, VerifiedBundle, verify_bundle
 from mlproctor_scoring.audit.entries import (
+    EXTERNAL,
     FOREIGN_BOARD,
     NO_BOARD,
+    Agent,
     Resulted,
     SnapshotCorrected,
     TaskWithdrawn,
@@ -24,6 +27,11 @@ _LATEST = (
 )
 _ONE_LOG = (
     "the operator shows everyone the same log: `proctor audit watch`, and comparing checkpoints, test that"
+)
+_OF_EXTERNAL = (
+    "the agent had no labels, outside data, other computers or help from a person: it was external, which means "
+    "that it ran outside the service, and the service saw only its requests and its jobs",
+    "the agent and the model are the ones named, or spent what they report: that is the team's word",
 )
 _OF_RESULT = (
     *("at", "task", "team", "model", "effort", "seed", "attempt", "experiment", "supersedes"),
@@ -55,7 +63,9 @@ def summary(verified: VerifiedReceipt | VerifiedBundle) -> dict[str, Any]:
 def _of_receipt(receipt: VerifiedReceipt) -> dict[str, Any]:
     outcome, result = receipt.outcome, receipt.result
     proves = ["the holder of the key signed a log that holds this result, exactly as it stands here"]
+    agent = result.agent if result else Agent()
     cannot = [
+        *_OF_EXTERNAL * (agent.mode == EXTERNAL),
         _TRUTH,
         _LATEST,
         _ONE_LOG,
@@ -84,6 +94,7 @@ def _of_receipt(receipt: VerifiedReceipt) -> dict[str, Any]:
         "score": None if outcome.score is None else float(outcome.score),
         "rank": receipt.grade and receipt.grade.to_json(),
         **{name: getattr(result, name, None) for name in _OF_RESULT},
+        "agent": agent.model_dump(mode="json"),
         "flags": flags,
         "system": result and result.system_id,
         "evaluations": len(result.evaluations) if result else None,
@@ -112,7 +123,7 @@ def _not_ranked(result: Resulted) -> str | None:
 def _of_bundle(bundle: VerifiedBundle) -> dict[str, Any]:
     declared, totals = bundle.ledger.declared, bundle.history[-1].totals
     index, at, models = bundle.checkpoint.size - 1, bundle.history[-1].at, bundle.ledger.models()
-    boardless = bundle.ledger.boardless()
+    boardless, agents, mode = bundle.ledger.boardless(), bundle.ledger.agents(), bundle.ledger.agent_mode()
     left_out = "the tasks with no board were declared so, and their runs are in no score, not even as zeros"
     return {
         "kind": "bundle",
@@ -121,6 +132,10 @@ def _of_bundle(bundle: VerifiedBundle) -> dict[str, Any]:
         "system": declared.system_id,
         "models": [each.model_dump() for each in models],
         "mixed_models": len(models) > 1,
+        "agent_mode": mode,
+        "agents": [each.model_dump() for each in agents],
+        "mixed_agents": len(agents) > 1,
+        "flags": dict(Counter(flag for result in bundle.ledger.results for flag in result.flags)),
         "index": index,
         "at": at,
         "track": declared.track.value,
@@ -157,6 +172,7 @@ def _of_bundle(bundle: VerifiedBundle) -> dict[str, Any]:
             f"these were the totals as of entry {index}, logged at {at}, with no amendment until then left out",
         ],
         "cannot_prove": [
+            *_OF_EXTERNAL * (mode == EXTERNAL),
             _TRUTH,
             "the closing lists every run that the log holds for the experiment: that takes the whole log",
             f"no entry after {index} amends it: export it again to learn of a later withdrawal or correction",

@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from mlproctor_scoring.audit.entries import Machine
-from mlproctor_scoring.audit.experiment_log import ModelUse
+from mlproctor_scoring.audit.experiment_log import AgentUse, ModelUse
 from mlproctor_scoring.audit.feedback import Feedback
 from mlproctor_scoring.audit.intervals import Interval
 from mlproctor_scoring.audit.report import Coverage, Resources
@@ -19,6 +19,8 @@ class SettledLine(BaseModel):
     system: str
     team: str
     models: list[ModelUse]
+    agent_mode: str
+    agents: list[AgentUse]
     track: Track
     protocol_sha256: str
     tasks: list[str]

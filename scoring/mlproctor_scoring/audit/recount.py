@@ -26,7 +26,7 @@ from mlproctor_scoring.audit.faults import Faults, shown
 from mlproctor_scoring.canonical import canonical_sha256
 
 _Entry = TypeVar("_Entry", bound=Entry)
-_FIXED_AT_BEGIN = [name for name in OfRun.model_fields if name not in ("at", "snapshot_sha256")]
+_FIXED_AT_BEGIN = [name for name in OfRun.model_fields if name not in ("at", "snapshot_sha256", "agent")]
 _KEPT_BY_CORRECTION = (
     *("status", "raw_score", "submission_id", "artifact_sha256", "metric", "direction"),
     *("other_runs", "other_evaluations", "outside_runs", "outside_evaluations"),
@@ -184,6 +184,11 @@ class _Recount:
                     f"{place}.{name}", getattr(listed, name), getattr(begin.entry, name), source
                 )
             self._require(result, source, **{name: getattr(begin.entry, name) for name in _FIXED_AT_BEGIN})
+            agents = [
+                each.entry.agent.model_dump(include={"id", "sha256", "files_sha256"})
+                for each in (result, begin)
+            ]
+            self.faults.compare(f"{result.place}.agent", agents[0], agents[1], source)
             if task := self.tasks.get(result.entry.task):
                 self._require(result, "the declaration has", tier=task.tier, track=task.track)
             if not begin.index < result.index < totalled.index:

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from mlproctor_scoring.aggregate import RunStatus
 from mlproctor_scoring.audit import intervals
 from mlproctor_scoring.audit.entries import DeclaredTask, Machine, NamedRuntime, Resulted, Totalled, Totals
-from mlproctor_scoring.audit.experiment_log import ExperimentLog, ModelUse
+from mlproctor_scoring.audit.experiment_log import AgentUse, ExperimentLog, ModelUse
 from mlproctor_scoring.audit.feedback import Feedback, feedback, outside
 from mlproctor_scoring.audit.intervals import Interval
 from mlproctor_scoring.spec import Tier, Track
@@ -120,6 +120,9 @@ class ExperimentReport(BaseModel):
     models: list[ModelUse]
     mixed_models: bool
     """The runs that count name more than one model or effort, so the score is not that of one system."""
+    agent_mode: str
+    agents: list[AgentUse]
+    mixed_agents: bool
     profile_manifest_sha256: str
     protocol_sha256: str
     track: Track
@@ -167,7 +170,7 @@ def report(ledger: ExperimentLog, state: str, history: Sequence[Totalled]) -> Ex
         by_task = intervals.over_tasks(figures["task_bootstrap_95_ci"], sizes)
         by_seed = seed_interval([cells[task.id] for task in boarded], shares)
 
-    models = ledger.models()
+    models, agents = ledger.models(), ledger.agents()
     unranked = _unranked_because(state, coverage, standing, has_board=bool(boarded))
     return ExperimentReport(
         experiment=declared.experiment,
@@ -175,6 +178,9 @@ def report(ledger: ExperimentLog, state: str, history: Sequence[Totalled]) -> Ex
         system=declared.system_id,
         models=models,
         mixed_models=len(models) > 1,
+        agent_mode=ledger.agent_mode(),
+        agents=agents,
+        mixed_agents=len(agents) > 1,
         profile_manifest_sha256=declared.profile_manifest_sha256,
         protocol_sha256=declared.protocol_sha256,
         track=declared.track,

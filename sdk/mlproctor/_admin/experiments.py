@@ -12,6 +12,7 @@ from mlproctor._client.wire import segment
 from mlproctor._errors import BadArgument
 from mlproctor._terms import EXPERIMENT_RUNS
 from mlproctor.operations import DEFAULT_SEED
+from mlproctor.results import Agent
 
 
 class ExperimentState(StrEnum):
@@ -88,6 +89,8 @@ class Cell(BaseModel):
 
 class ExperimentDetail(ExperimentSummary):
     cells: list[Cell]
+    agent: Agent | None = None
+    """The first that one of its runs named by a hash. It takes no other."""
 
 
 class Abandonment(BaseModel):

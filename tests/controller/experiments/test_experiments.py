@@ -55,6 +55,25 @@ def test_a_plan_names_every_blocker_at_once(rules):
         rules.declare(offline, "no-such-task")
 
 
+def test_an_experiment_takes_one_agent_even_on_a_live_run(rules):
+    task = rules.new_task()
+    experiment = rules.declare(task, seeds=[1, 2])
+
+    def begun(seed, sha256):
+        request = ops.Begin(task=task, seed=seed, experiment=experiment, agent_id="a", agent_sha256=sha256)
+        return rules.do(begin.begin, rules.operator, request).run
+
+    run = begun(1, "a" * 64)
+    for seed in (1, 2):
+        with refused("conflict", "another agent"):
+            begun(seed, "b" * 64)
+    assert begun(1, "a" * 64) == run
+    rules.finish(run)
+    logged = [entry["agent"] for entry in rules.entries() if entry["kind"] in ("begin", "result")]
+    assert logged == [{"mode": "external", "id": "a", "sha256": "a" * 64, "files_sha256": None}] * 2
+    assert check(rules.controller).problems == []
+
+
 def test_a_repeated_declaration_is_one_experiment_and_a_different_one_is_refused(rules):
     task = rules.new_task()
     assert rules.declare(task, id="trial") == rules.declare(task, id="trial")

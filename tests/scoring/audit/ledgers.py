@@ -59,6 +59,7 @@ def result(task, seed, outcome, **changes):
         **dict.fromkeys(("other_runs", "other_evaluations", "outside_runs", "outside_evaluations"), 0),
         "ranked": True,
         "purpose": "examination",
+        "agent": {},
     }
     return Resulted.model_validate(fields | changes)
 

@@ -70,13 +70,14 @@ def _print(divisions: "list[Division]") -> None:
         terms = f"{counted(len(division.tasks), 'task')}, {counted(len(division.seeds), 'seed')}"
         say("\n" * bool(at) + f"{division.track} track, protocol {division.protocol_sha256[:12]}; {terms}")
         print_table(
-            ("rank", "system", "team", "overall", "scored", "experiment"),
+            ("rank", "system", "team", "overall", "scored", "experiment", "agent"),
             (
                 (
                     *(line.rank, line.system, line.team),
                     None if line.overall is None else f"{line.overall:.2f}",
                     f"{line.coverage.scored} of {line.coverage.expected}",
                     line.experiment,
+                    line.agent_mode + ", mixed" * (len(line.agents) > 1),
                 )
                 for line in division.lines
             ),

@@ -85,7 +85,7 @@ def print_verified(result: "Verified") -> None:
 
 
 def _receipt_fields(found: dict[str, Any]) -> list[tuple[str, object]]:
-    from mlproctor_cli.output.feedback_text import model_name, runs_with
+    from mlproctor_cli.output.feedback_text import agent_name, model_name, runs_with
 
     rank, ours = found["rank"], found["task"] is not None
     others = f"{runs_with(found, 'other')} of this task by the team, when this one closed" if ours else None
@@ -111,6 +111,8 @@ def _receipt_fields(found: dict[str, Any]) -> list[tuple[str, object]]:
         ("rank", rank and f"{standing} ({rank['track']} track)"),
         ("score", f"none: {unscored}" if found["score"] is None else found["score"]),
         ("ranked", f"no: {found['not_ranked']}" if found["not_ranked"] else eligible),
+        ("agent", agent_name(found["agent"])),
+        ("flags", (", ".join(found["flags"]) or "none") if ours else None),
         ("entry", found["index"]),
         ("logged at", found["at"]),
         ("replaces entry", found["supersedes"]),
@@ -119,7 +121,8 @@ def _receipt_fields(found: dict[str, Any]) -> list[tuple[str, object]]:
 
 
 def _bundle_fields(found: dict[str, Any]) -> list[tuple[str, object]]:
-    from mlproctor_cli.output.feedback_text import feedback_lines, models_line
+    from mlproctor_cli.output.feedback_text import agents_line, feedback_lines, models_line
+    from mlproctor_scoring.wording import counted
 
     boardless = found["boardless_tasks"]
 
@@ -131,6 +134,7 @@ def _bundle_fields(found: dict[str, Any]) -> list[tuple[str, object]]:
         ("experiment", found["experiment"]),
         ("system", f"{found['system']}, of team {found['team']}"),
         ("model", models_line(found["models"])),
+        ("agent", agents_line(found["agent_mode"], found["agents"])),
         ("overall", f"{figure(found['overall'])} ({found['track']} track)"),
         *((f"  {tier}", figure(mean)) for tier, mean in found["tier_means"].items()),
     ]
@@ -150,9 +154,12 @@ def _bundle_fields(found: dict[str, Any]) -> list[tuple[str, object]]:
     else:
         fields += [("before closing", cause) for cause in found["history"][0]["causes"]]
     unisolated = ", ".join(found["unisolated_runs"])
-    fields.append(
-        ("isolation", f"NOT RANKED: no sandbox for {unisolated}" if unisolated else "no run lacked it")
+    sandboxed = "every job had a sandbox" + ", but the agent ran outside it" * (
+        found["agent_mode"] == "external"
     )
+    fields.append(("isolation", f"NOT RANKED: no sandbox for {unisolated}" if unisolated else sandboxed))
+    flags = ", ".join(f"{flag} ({counted(runs, 'run')})" for flag, runs in found["flags"].items())
+    fields.append(("flags", flags or "none"))
     for position, line in enumerate(feedback_lines(found["feedback"])):
         fields.append(("" if position else "test feedback", line))
     fields.append(("as of", "entry {index}, logged at {at}".format(**found)))

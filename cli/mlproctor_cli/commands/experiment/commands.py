@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperCommand
 
 from mlproctor_cli.commands.connection import connect
-from mlproctor_cli.commands.experiment import text
+from mlproctor_cli.commands.experiment import remembered_agent, text
 from mlproctor_cli.commands.run.agent_options import AgentOptions, takes_agent
 from mlproctor_cli.commands.run.supervising import supervising
 from mlproctor_cli.output.errors import CommandError
@@ -120,10 +120,12 @@ def run(
 
     with connect() as admin:
         declared = admin.experiments.read(experiment)
+        agent = remembered_agent.recall(declared, agent)
         argv, settings = agent.resolve(declared.system)
         if declared.state != "open":
             raise CommandError(f"{experiment} is {declared.state} and takes no more runs; declare a new one")
         planned = admin.experiments.plan_remainder(experiment)
+    remembered_agent.keep(declared, agent, argv, settings)
     if planned.blockers:
         raise CommandError(f"nothing was begun, because: {'; '.join(planned.blockers)}")
     for warning in planned.warnings:
@@ -198,7 +200,15 @@ def abandon(
 def release(experiment: ExperimentId, as_json: AsJson = False) -> None:
     """Make an experiment's report, bundle and receipts public. For operators."""
     with connect() as admin:
-        _show(admin.experiments.release(experiment), as_json)
+        released = admin.experiments.release(experiment)
+    address = f"{admin.url}/v1/experiments/{released.id}"
+    if as_json:
+        addresses = {"report_url": f"{address}/report", "bundle_url": f"{address}/bundle"}
+        print_json(released.model_dump(mode="json") | addresses)
+        return
+    text.print_experiment(released)
+    say(f"\nAnyone can now read {address}/report and {address}/bundle, or run, with no token:")
+    say(f"  PROCTOR_URL={admin.url} proctor experiment export {released.id} --out {released.id}.json")
 
 
 @app.command()
@@ -227,7 +237,7 @@ def export(
     """Write a closed experiment as one file that `proctor verify` checks offline."""
     from mlproctor_cli.commands.experiment.export import write_bundle
 
-    with connect() as admin:
+    with connect(public=True) as admin:
         bundle = admin.experiments.bundle(experiment)
     written = write_bundle(bundle, out, files)
     if as_json:

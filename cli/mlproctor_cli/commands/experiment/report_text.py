@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from mlproctor_cli.commands.experiment.stats import print_statistics
 from mlproctor_cli.commands.experiment.text import figure
-from mlproctor_cli.output.feedback_text import feedback_lines, models_line
+from mlproctor_cli.output.feedback_text import agents_line, feedback_lines, models_line
 from mlproctor_cli.output.terminal import print_fields, print_table, say
 from mlproctor_scoring.audit.comparison import Comparison, Conclusion
 from mlproctor_scoring.audit.intervals import Interval
@@ -97,6 +97,7 @@ def _scores(report: ExperimentReport) -> _Fields:
     yield "Experiment", f"{report.experiment} ({report.state})"
     yield "System", f"{report.system} (team {report.team})"
     yield "Model", models_line([use.model_dump() for use in report.models])
+    yield "Agent", agents_line(report.agent_mode, [use.model_dump() for use in report.agents])
     yield "Profile", report.profile_manifest_sha256
     yield "Protocol", f"{report.protocol_sha256} ({report.track})"
     yield "Ranked", "yes" if report.ranked else f"no: {'; '.join(report.unranked_because)}"

@@ -11,12 +11,12 @@ from mlproctor_scoring.stats.experiments import Observations
 
 
 def served_report(experiment: str, control: str | None = None) -> ExperimentReport:
-    with connect() as admin:
+    with connect(public=True) as admin:
         return admin.experiments.report(ExperimentReport, experiment, control)
 
 
 def served_observations(experiment: str) -> Observations:
-    with connect() as admin:
+    with connect(public=True) as admin:
         return admin.experiments.observations(Observations, experiment)
 
 

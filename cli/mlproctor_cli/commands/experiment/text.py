@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from mlproctor_cli.output.feedback_text import agent_name
 from mlproctor_cli.output.terminal import as_sent, print_fields, print_table, say
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ def print_experiment(experiment: "ExperimentDetail") -> None:
     fields = [
         ("Experiment", experiment.id),
         ("System", f"{experiment.system} (team {experiment.team})"),
+        ("Agent", experiment.agent and agent_name(experiment.agent.model_dump())),
         ("State", experiment.state + ", released" * experiment.released),
         ("Reason", experiment.reason),
         ("Protocol", f"{experiment.protocol_sha256} ({experiment.track})"),

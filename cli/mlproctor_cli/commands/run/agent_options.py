@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.output.terminal import complain
 
 if TYPE_CHECKING:
     from mlproctor.agents import Settings
 
 _FIRST_CALL_RETRY_SECONDS = 20
+_LIMITS = ("max_steps", "max_tokens", "max_cost")
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -63,6 +65,12 @@ class AgentOptions:
             agents.check(argv[-1], settings)
             if not self.asks_model:  # or a variable left in the shell would put a model on its record
                 settings = settings.model_copy(update={"model": None})
+        else:
+            for name in (name for name in _LIMITS if getattr(settings, name) is not None):
+                complain(
+                    f"Warning: --{name.replace('_', '-')} is not enforced with --agent-cmd. Your program gets it as "
+                    f"{settings.variables()[name]}, and must keep to it by itself."
+                )
         if settings.kit:
             kit = settings.kit.expanduser().absolute()
             if not kit.is_dir():

@@ -44,6 +44,9 @@ class Run(Table):
     promotion_id: Mapped[str | None] = mapped_column(ForeignKey("promotions.id"), default=None, index=True)
     kit_sha256: Mapped[str | None] = mapped_column(default=None)
     """In a promotion, the champion's or the challenger's."""
+    agent_id: Mapped[str | None] = mapped_column(default=None)
+    agent_sha256: Mapped[str | None] = mapped_column(default=None)
+    agent_files_sha256: Mapped[str | None] = mapped_column(default=None)
     state: Mapped[RunState] = mapped_column(default=RunState.ACTIVE)
     stop_reason: Mapped[StopReason | None] = mapped_column(default=None)
     closed_at: Mapped[datetime | None] = mapped_column(default=None)

@@ -44,7 +44,7 @@ if mode == "job" and not (here / "waiting").exists():
     job.wait()
     sys.exit()
 run.write("submission.csv", {submission(15.5)!r})
-if mode == "hang":
+if mode == "hang" and not (here / "waiting").exists():
     subprocess.Popen(["sh", "-c", "trap '' TERM; while :; do sleep 1; done", __file__])
     (here / "waiting").touch()
     time.sleep(300)
@@ -156,7 +156,7 @@ def test_an_interrupted_run_leaves_no_process_and_is_resumed(service, team, how)
     experiment = team.declare(service.new_task())
     with team.running(experiment, "hang") as runner:
         team.await_agent(runner)
-        assert "another command" in team.refusal("resume", experiment, *team.agent("fair"))
+        assert "another command" in team.refusal("resume", experiment, *team.agent("hang"))
         runner.send_signal(how)
         assert runner.wait(60) == (130 if how is signal.SIGINT else -how)
     until(lambda: not processes_with(str(team.script)))
@@ -168,7 +168,8 @@ def test_an_interrupted_run_leaves_no_process_and_is_resumed(service, team, how)
     assert team.token not in environment.values()
     assert "conflict" in team.refusal("close", experiment)
 
-    [cell] = team.json("resume", experiment, *team.agent("fair"))["cells"]
+    assert "another agent" in team.refusal("resume", experiment, *team.agent("fair"))
+    [cell] = team.json("resume", experiment)["cells"]
     assert [(run["run"], run["score"]) for run in cell["runs"]] == [(live["run"], 25)]
 
 
