@@ -10,6 +10,7 @@ from pathlib import Path
 
 from mlproctor_catalog.format.board import REFERENCE
 from mlproctor_catalog.format.grading import FOLDER, Grading, pack
+from mlproctor_catalog.format.text import read_text
 from mlproctor_grader.judges.grade import JudgeFailed, judge
 from mlproctor_sandbox.interface import Sandbox, SandboxError
 from mlproctor_sandbox.open import open_sandbox
@@ -19,13 +20,13 @@ PROGRAMS = "private/programs.py"
 
 def programs(task: Path) -> dict[str, str]:
     """Each public function of the task's programs file, as the source of a submission."""
-    source = (task / PROGRAMS).read_text(encoding="utf-8-sig")
+    source = read_text(task, PROGRAMS)
     names = [node.name for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)]
     return {name: f"{source}\nglobals()[ENTRY] = {name}\n" for name in names if not name.startswith("_")}
 
 
 def graded(sandbox: Sandbox, task: Path, sources: dict[str, str]) -> Iterator[tuple[str, float]]:
-    settings = tomllib.loads((task / "task.toml").read_text(encoding="utf-8-sig"))
+    settings = tomllib.loads(read_text(task, "task.toml"))
     grading = Grading.model_validate(settings["grading"])
     with tempfile.TemporaryDirectory() as scratch:
         bundle, artifact = Path(scratch, "bundle"), Path(scratch, "artifact")

@@ -27,13 +27,13 @@ def encoding_of(data: bytes) -> str:
 
 def decode(data: bytes, encoding: str | None = None) -> str:
     """Whole lines, in `encoding` if earlier ones settled it. A refusal reads on from the name of the file."""
-    encoding = encoding or encoding_of(data)
+    settled, encoding = encoding, encoding or encoding_of(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError:
         text = None
     # UTF-8 with one bad byte fits Windows-1252 too, but every other accent in it would be garbled.
-    garbled = encoding == WINDOWS and not data.decode(errors="ignore").isascii()
+    garbled = not settled and encoding == WINDOWS and not data.decode(errors="ignore").isascii()
     if text is None or garbled or encoding == "latin-1":
         raise ScoringError("is not text in one known encoding; save it as UTF-8")
     if "\0" in text:
@@ -41,9 +41,13 @@ def decode(data: bytes, encoding: str | None = None) -> str:
     return text
 
 
-def decode_start(data: bytes, *, whole: bool) -> str | None:
-    """For showing or searching, so damage is passed over. None if the file is not text."""
+def decode_start(data: bytes, *, whole: bool, windows: bool = True) -> str | None:
+    """For showing or searching, so damage is passed over. None if the file is not text.
+
+    Without `windows`, bytes that are not UTF-8 are escaped, so that one of them cannot garble the rest.
+    """
     encoding = encoding_of(data if whole else data.rstrip(_NOT_ASCII))  # The cut may have split a character.
+    encoding = encoding if windows or encoding.startswith("utf") else "utf-8"
     text = codecs.getincrementaldecoder(encoding)("backslashreplace").decode(data, whole)
     return None if "\0" in text else plain(text)
 

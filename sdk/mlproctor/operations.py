@@ -83,6 +83,8 @@ class Request(BaseModel, Generic[R]):
     long_polls: ClassVar[bool] = False
     """It may wait for a final state."""
     changes_the_run: ClassVar[bool] = False
+    is_work: ClassVar[bool] = False
+    """Whoever sends it acts as the run's agent."""
     closes_the_run: ClassVar[bool] = False
     folds: ClassVar[bool] = False
     """Where it changes nothing, its repeats are one entry of the trajectory."""
@@ -168,7 +170,7 @@ class Write(RunRequest[WriteReply]):
 
     op = "write"
     reply = WriteReply
-    changes_the_run = True
+    changes_the_run = is_work = True
     area: Area | None = Field(default=None, description="Only `work` can be written.")
     path: _Path
     base64: str = Field(description="The file's whole content.")
@@ -184,7 +186,7 @@ class StartJob(RunRequest[JobReply]):
 
     op = "job"
     reply = JobReply
-    long_polls = changes_the_run = True
+    long_polls = changes_the_run = is_work = True
     argv: list[Annotated[str, _NO_NUL]] = Field(
         min_length=1,
         fail_fast=True,
@@ -233,7 +235,7 @@ class Evaluate(RunRequest[EvaluationReply]):
 
     op = "evaluate"
     reply = EvaluationReply
-    long_polls = changes_the_run = True
+    long_polls = changes_the_run = is_work = True
     request_id: _RequestId = None
     wait: _Wait = 0
 

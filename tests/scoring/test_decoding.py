@@ -5,6 +5,7 @@ import pytest
 
 from mlproctor_scoring.decoding import decode, decode_start, encoding_of, plain
 from mlproctor_scoring.errors import ScoringError
+from mlproctor_scoring.table import read_table
 from tests.support.imports import loaded_by
 
 TEXT = "café \u2013 5 €\n"
@@ -47,3 +48,13 @@ def test_a_start_that_is_cut_inside_a_character_keeps_the_ones_before(encoding):
 
 def test_reading_tables_does_not_load_the_library_until_a_file_needs_it():
     assert "bs4" not in loaded_by("mlproctor_scoring.submission")
+
+
+def test_a_stray_byte_in_a_log_garbles_nothing_else():
+    assert decode_start("loss ↓ café".encode() + b"\xe9.", whole=True, windows=False) == "loss ↓ café\\xe9."
+
+
+def test_a_later_block_of_a_windows_table_may_happen_to_be_valid_utf_8(tmp_path):
+    rows = ["id,y", "0,café", *(f"{at},x" for at in range(1, 400_000)), "last,„Spaß“"]
+    (path := tmp_path / "table.csv").write_text("\n".join(rows), encoding="cp1252")
+    assert read_table(path).frame["y"].gather([0, -1]).to_list() == ["café", "„Spaß“"]

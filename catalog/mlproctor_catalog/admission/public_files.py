@@ -20,6 +20,7 @@ from mlproctor_catalog.format.tables import (
     is_named_as_test_labels,
     public_tables,
     tables_among,
+    unreadable_texts,
 )
 from mlproctor_catalog.format.task import SubmissionKind
 from mlproctor_catalog.format.text import MAX_TEXT_BYTES, peek_text
@@ -93,6 +94,7 @@ class Inspection:
     def source(self) -> Iterator[str]:
         task = self._folder.task
         yield from source_scan.findings(task)
+        yield from unreadable_texts(self._folder.root, task)
         yield from _document_findings(self._folder)
         columns = {f"data/{file.path}": list[str]() for file in delimited_files(task.data)}
         columns |= {f"starter/{file.path}": [] for file in delimited_files(task.starter)}

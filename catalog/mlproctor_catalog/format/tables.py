@@ -15,6 +15,7 @@ import polars as pl
 
 from mlproctor_catalog.format.task import Task, TaskFile
 from mlproctor_catalog.format.text import peek_text
+from mlproctor_scoring import decoding
 from mlproctor_scoring.table import read_table
 
 MAX_TABLES = 200
@@ -31,6 +32,7 @@ _TEST_LABELS = re.compile(
     re.I,
 )
 _PROSE_AND_CODE = (".md", ".rst", ".pdf", ".html", ".py", ".ipynb", ".r")
+_TEXTS = (".csv", ".tsv", ".tab", ".txt", ".json", ".jsonl", ".ndjson", ".md", ".rst", ".html", ".py", ".r")
 _CROWD = 50
 _LABEL_TYPES = (pl.String, pl.Boolean, pl.Categorical, pl.Enum, pl.Date)
 
@@ -64,6 +66,16 @@ def is_named_as_test_labels(name: str) -> bool:
 def public_files(task: Task) -> dict[str, TaskFile]:
     """By their paths in the task's folder."""
     return {f"data/{f.path}": f for f in task.data} | {f"starter/{f.path}": f for f in task.starter}
+
+
+def unreadable_texts(root: Path, task: Task) -> Iterator[str]:
+    """Public files named as text that are full of NULs, as UTF-16 with no mark is. No search could see into them."""
+    named = (name for name in public_files(task) if name.lower().endswith(_TEXTS))
+    for name in _in_order(named)[:MAX_TABLES]:
+        with (root / name).open("rb") as file:
+            start = file.read(4096)
+        if 4 * start.count(0) > len(start) and decoding.decode_start(start, whole=False) is None:
+            yield f"{name} {decoding.HOLDS_NUL}"
 
 
 def public_tables(root: Path, task: Task, warnings: list[str]) -> Iterator[PublicTable]:
@@ -145,8 +157,8 @@ def _read_frame(path: Path, name: str) -> pl.DataFrame:
             raise ValueError("it is not a list or a matrix")
         return pl.from_numpy(array.reshape(len(array), -1), orient="row")
     if name.endswith((".jsonl", ".ndjson")):
-        with path.open(encoding="utf-8-sig") as lines:
-            return _json_frame([json.loads(line) for line in lines if line.strip()])
+        lines = decoding.plain(decoding.decode(path.read_bytes())).split("\n")
+        return _json_frame([json.loads(line) for line in lines if line.strip()])
     if name.endswith(".json"):
         return _json_frame(json.loads(path.read_bytes()))
     if not name.endswith((*_DELIMITED, ".gz")) and peek_text(path, 4096) is None:

@@ -11,7 +11,7 @@ from mlproctor_controller.storage.tables.exchanges import Recording
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.trajectories import events
 
-_WORK = {kind.op for kind in (ops.Write, ops.StartJob, ops.Evaluate)}
+_WORK = {op for op, kind in ops.OPERATIONS.items() if kind.is_work}
 
 
 def pool_is_unwell(tx: Transaction, run: Run) -> bool:

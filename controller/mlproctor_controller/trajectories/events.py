@@ -28,7 +28,7 @@ from mlproctor_controller.trajectories import redaction
 from mlproctor_controller.trajectories.redaction import Excerpt
 from mlproctor_scoring.canonical import canonical_sha256
 
-_ACTS = {kind.op for kind in (ops.Write, ops.StartJob, ops.Evaluate, ops.Report)}
+_ACTS = {op for op, kind in ops.OPERATIONS.items() if kind.is_work} | {ops.Report.op}
 _FOLDABLE = 16
 _GAP = "gap"
 

@@ -87,4 +87,4 @@ def _preview(blobs: Blobs, entry: FileEntry) -> Preview | None:
         return None
     whole = entry.size <= _SHOWN_BYTES
     data = b"".join(blobs.stream(entry.sha256, 0, min(entry.size, _SHOWN_BYTES)))
-    return Preview(decode_start(data, whole=whole), whole)
+    return Preview(decode_start(data, whole=whole, windows=False), whole)

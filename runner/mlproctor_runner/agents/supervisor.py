@@ -146,13 +146,18 @@ class Supervisor:
         self._require_not_stopped()  # or our own signal would pass for the agent's crash
 
     def _watch(self, program: process.Program, run: Run, label: str, stop_at: float) -> AgentExit:
-        started, away = time.monotonic(), False
+        started = last_answer = time.monotonic()
+        away = False
         while (code := program.wait(min(limits.POLL_SECONDS, max(0, stop_at - time.monotonic())))) is None:
             if time.monotonic() >= stop_at:
                 self._tell(label, "the run is over, so the agent is being stopped")
                 break
             state = self._state(run)
             away = state is None
+            if not away:
+                last_answer = time.monotonic()
+            elif time.monotonic() - last_answer > limits.OUTAGE_SECONDS:
+                raise RunnerError(f"no answer from {self.url}. Once it is back, run this command again")
             if state not in (None, ops.RunState.ACTIVE):
                 stop_at = min(stop_at, time.monotonic() + limits.TIDY_SECONDS)
         seconds = time.monotonic() - started

@@ -93,11 +93,12 @@ def _as_utf8(blocks: Iterator[bytes], repairs: list[str]) -> Iterator[bytes]:
         if block.isascii():
             yield block
             continue
+        settled = encoding
         if encoding is None:
             encoding = decoding.encoding_of(block)
             if encoding == decoding.WINDOWS:
                 repairs.append("read the text as Windows-1252, since it is not UTF-8")
         try:
-            yield decoding.decode(block, encoding).encode()
+            yield decoding.decode(block, settled).encode()
         except ScoringError as error:
             raise ScoringError(f"the file {error}") from None

@@ -34,6 +34,13 @@ def test_a_sound_task_is_admitted_without_remark(toy):
     assert report.folder.task.id == "toy"
 
 
+@pytest.mark.parametrize("name", ["data/extra.csv", "starter/notes.txt"])
+def test_a_text_that_no_search_can_read_is_refused_and_not_passed_over(toy, name, checks_alone):
+    (toy.root / name).parent.mkdir(exist_ok=True)
+    (toy.root / name).write_text("id,y\n1,From Kaggle\n", encoding="utf-16-le")
+    assert f"{name} is binary, not text, or is UTF-16 with no byte-order mark" in problems(toy)
+
+
 def test_all_problems_are_reported_at_once(toy):
     toy.settings(top="tear = 1", direction="higher")
     toy.write("brief.md", "From Kaggle.")

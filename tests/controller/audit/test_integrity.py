@@ -33,7 +33,8 @@ from tests.support.training_rows import add_abandoned_promotion
 
 # The log says nothing of these: they are secrets, caches, scheduling, or notes for the operator.
 UNLOGGED = {
-    "attempts": "due_at give_up_at lease tries retries submission_id",
+    "attempts": "due_at give_up_at lease tries retries submission_id platform broker unanswered notes intent_at "
+    "uploaded_sha256 repairs platform_message settled_at",
     "checks": "key check",
     "counters": "name",
     "evaluation_requests": "run_id request_id evaluation_id",

@@ -95,6 +95,15 @@ def test_an_agent_that_fails_in_an_outage_starts_again_or_its_run_is_marked(
 
 
 @pytest.mark.system
+def test_an_agent_is_stopped_when_an_outage_goes_on_too_long(own_service, supervising, monkeypatch):
+    monkeypatch.setattr(limits, "OUTAGE_SECONDS", 0.3)
+    service = own_service()
+    supervisor = supervising(f"kill -9 {service.process.pid}; sleep 200")
+    with pytest.raises(RunnerError, match=r"no answer from .* Once it is back"):
+        supervisor.supervise(supervisor.client.begin(service.new_task()))
+
+
+@pytest.mark.system
 def test_an_outage_is_not_waited_out_for_ever(own_service, supervising, monkeypatch):
     monkeypatch.setattr(limits, "OUTAGE_SECONDS", 0.3)
     service = own_service()

@@ -112,7 +112,7 @@ def test_the_same_rows_give_the_same_predictions_however_they_were_saved(rearran
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
 def test_accented_labels_are_predicted_as_they_are_spelled(encoding, tmp_path):
     rows, _ = table()
-    names = ["thé", "café", "crème €"]
+    names = ["thé", "café", "„Spaß“"]
     write_data(tmp_path, rows, pd.DataFrame({"y": thirds(rows.a, names)}), sample="thé")
     for file in tmp_path.iterdir():
         file.write_text(file.read_text(encoding="utf-8"), encoding=encoding)

@@ -1,4 +1,4 @@
-"""A workspace's manifest in memory, changed by the same rule as the controller's `trees.apply`."""
+"""A workspace's manifest in memory, changed by the same rule as the controller's `manifests.apply`."""
 
 from collections import defaultdict
 

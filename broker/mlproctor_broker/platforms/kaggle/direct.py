@@ -15,7 +15,7 @@ def submit(
 ) -> ListedSubmission:
     """Spends one submission, or none if Kaggle already lists one with this tag. It never sends twice.
 
-    So derive the tag from the file's hash, and a repeated command is free. Raises a PlatformTrouble if there
+    So derive the tag from the file's hash, and a repeated command is free. Raises a PlatformError if there
     is no outcome within `seconds`.
     """
     require_score_field(score_field)

@@ -26,7 +26,7 @@ _Create = Callable[[], str]
 
 
 class Prober:
-    """The caller holds the folder's ledger. Raises a PlatformTrouble where a later call may get further."""
+    """The caller holds the folder's ledger. Raises a PlatformError where a later call may get further."""
 
     def __init__(self, connection: Connection, folder: TaskFolder, seconds: float) -> None:
         self._connection, self._seconds = connection, seconds

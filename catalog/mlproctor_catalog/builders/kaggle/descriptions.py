@@ -22,7 +22,7 @@ PROFILED_ROWS = 50_000
 _CROWD = 12
 """More like files or sibling folders than this are told of together."""
 _MAX_ENTRIES = 60
-_MAX_JSON_CHARACTERS = 32 * 2**20
+_MAX_JSON_BYTES = 32 * 2**20
 _MAX_CELLS = 5_000_000
 
 
@@ -149,9 +149,7 @@ def _typed(texts: pl.Series) -> pl.Series:
 
 def _inspect_json(path: Path) -> tuple[pl.DataFrame | None, str]:
     """A list of records, or one on each line. A file too large to hold is read as far as whole records go."""
-    with path.open(encoding="utf-8-sig") as file:
-        text = file.read(_MAX_JSON_CHARACTERS)
-        whole = not file.read(1)
+    text, whole = peek_text(path, _MAX_JSON_BYTES) or "", path.stat().st_size <= _MAX_JSON_BYTES
     records = list(islice(_records(text), PROFILED_ROWS))
     if not records or (len(records) == 1 and not text.lstrip().startswith("[")):
         return None, ""

@@ -19,7 +19,7 @@ import time
 
 FRAME = struct.Struct("!cI")
 READY, STDOUT, STDERR, USAGE, REPORT = b"R", b"1", b"2", b"U", b"E"
-# In the order of Usage and Report in link.py.
+# In the order of Usage and ExitReport in link.py.
 USAGE_FIELDS, REPORT_FIELDS = struct.Struct("!dQQ"), struct.Struct("!i??d")
 CUT_SHORT = -1
 """In place of an exit code, for a job that the keeper ended."""

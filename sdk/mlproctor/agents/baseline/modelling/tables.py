@@ -1,6 +1,5 @@
 """Find the training and test rows among a task's files. Every cell stays text until its use is known."""
 
-import codecs
 import gzip
 import io
 import json
@@ -14,15 +13,6 @@ import pandas as pd
 MAX_TABLES = 50
 _ENDINGS = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "none", "?")
-
-
-def _as_windows_1252(bad: UnicodeError) -> tuple[str, int]:
-    assert isinstance(bad, UnicodeDecodeError)
-    return bad.object[bad.start : bad.end].decode("cp1252"), bad.end
-
-
-# A job's runtime has no library for encodings. Python itself reads the marks, and leaves other bytes to this.
-codecs.register_error("windows-1252", _as_windows_1252)
 
 
 class NotUnderstood(Exception):
@@ -130,7 +120,7 @@ def _read_all(data: Path, sample: Path, known: Sequence[str]) -> tuple[dict[str,
 def _read(path: Path, known: Sequence[str]) -> pd.DataFrame:
     try:
         raw = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-        text = raw.decode(json.detect_encoding(raw), errors="windows-1252").lstrip("\r\n")
+        text = _decode(raw).lstrip("\r\n")
         separator = max(",\t;|", key=text.partition("\n")[0].count)
         # With a header row, pandas would take a surplus first field for an index and shift the rest.
         cells = pd.read_csv(io.StringIO(text), sep=separator, header=None, dtype=str, keep_default_na=False)
@@ -175,3 +165,11 @@ def _covering(tables: dict[str, pd.DataFrame], id_column: str, ids: list[str], h
 
 def _rows(table: pd.DataFrame, id_column: str, ids: list[str]) -> pd.DataFrame:
     return table.drop_duplicates(id_column).set_index(id_column).loc[ids].reset_index(drop=True)
+
+
+def _decode(raw: bytes) -> str:
+    """A job's runtime has no library for encodings, but Python itself reads byte-order marks."""
+    try:
+        return raw.decode(json.detect_encoding(raw))
+    except UnicodeDecodeError:
+        return raw.decode("cp1252")
