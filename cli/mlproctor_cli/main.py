@@ -16,6 +16,7 @@ from mlproctor_cli.commands.admin import (
     demo,
     doctor,
     kaggle,
+    retention,
     runtimes,
     serve,
     storage,
@@ -52,11 +53,12 @@ manage.app.add_typer(probe.app)
 manage.app.add_typer(derive.app)
 manage.app.add_typer(import_.app)
 runs.app.add_typer(trajectories.app)
+runs.app.command()(retention.prune)
 audit.app.command()(watch.watch)
 audit.app.command()(replay.lineage)
 app.add_typer(manage.app, name="task", help="Write, check, install, withdraw and correct tasks.")
 app.add_typer(tokens.app, name="token", help="Create, list and revoke tokens.")
-app.add_typer(runs.app, name="runs", help="List runs, read their results, cancel and retry.")
+app.add_typer(runs.app, name="runs", help="List runs, read their results, cancel, retry and prune.")
 app.add_typer(experiment.app, name="experiment", help="Declare, run, close and export experiments.")
 app.add_typer(audit.app, name="audit", help="Find results, fetch receipts, and check the log.")
 app.add_typer(workers.workers, name="workers", help="List, drain and resume workers.")
@@ -68,6 +70,7 @@ app.add_typer(training.app)
 app.add_typer(kaggle.app, name="kaggle", help="Check the adapter against your own account.")
 app.add_typer(cluster.app)
 app.command()(doctor.doctor)
+app.command()(retention.storage)
 app.command()(storage.gc)
 app.command()(storage.backup)
 app.command()(storage.restore)

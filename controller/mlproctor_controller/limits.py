@@ -20,6 +20,7 @@ OUTPUT_BYTES = 1 * MIB
 QUEUED_JOBS = 1000
 JOBS = 100_000
 ARTIFACT_BYTES = 4 * GIB
+LARGE_FILE_BYTES = 16 * MIB  # only a larger file is ever freed; two indexes of the schema have this figure
 HISTORY_FACTOR = 10  # every version of a file is kept, so a run may store this many workspaces' worth
 FILE_VERSIONS = 1_000_000  # however small: sealing a run holds them all in memory
 ARTIFACT_VERSIONS = 100_000  # that may be written past it

@@ -36,6 +36,8 @@ class Settings(BaseSettings):
     listed_files: PositiveInt = 250_000
     """The most files in a task, and the most that one job may change. Each takes up to 5 KiB of memory."""
     allow_small_nodes: bool = False
+    keep_superseded: bool = False
+    retention_days: Annotated[float, Field(ge=0, le=100_000)] | None = None
     lease_seconds: PositiveFloat = 30
     platform_patience_seconds: PositiveFloat | None = None
     """How long an evaluation stays `pending` through an outage before it is `blocked`, on every platform."""

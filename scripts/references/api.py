@@ -58,6 +58,7 @@ ERRORS = {
     Code.PLATFORM_UNAVAILABLE: "The task's platform or runtime is not available. No clock was started.",
     Code.LEASE_LOST: "A worker no longer holds the job.",
     Code.UNAVAILABLE: "The service is starting or stopping, or its storage or checker failed. Try again.",
+    Code.FREED: "The file was freed after its run finished. The message says when.",
     Code.STORAGE_FULL: "The service's own disk is full.",
 }
 

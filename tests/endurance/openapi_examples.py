@@ -124,6 +124,7 @@ EXAMPLES = {
     "POST /v1/runs/{run}/tokens": lambda s: {"run": s.live_run().id},
     "POST /v1/runs/{run}/cancel": lambda s: {"run": s.live_run().id},
     "POST /v1/runs/{run}/retry": lambda s: {"run": s.blocked_run()},
+    "POST /v1/storage/prune": lambda s: {"body": {"older_than_seconds": 60, "dry_run": False}},
     "POST /v1/tasks": lambda s: {"body": s.uploaded(s.ids["task"][3])},
     "POST /v1/task-uploads": lambda s: {"body": {"files": ["0" * 64], "answers_sha256": "1" * 64}},
     "POST /v1/task-uploads/files": lambda s: {"body": FRAMED},

@@ -143,6 +143,29 @@ def test_a_database_that_stays_full_past_the_deadline_gives_no_zero(small, disk)
     assert [outcome(small, run) for run in runs] == [("infra_failure", "service", None)] * 3
 
 
+@pytest.mark.parametrize("ending", ["stop", "kill", None])
+def test_a_full_disk_can_be_pruned_even_after_a_restart(small, disk, ending):
+    with small.begin() as run:
+        run.job(["sh", "-c", "yes | head -c 17000000 > model.pt"]).wait()
+    small.finished(run)
+    noting = begin(small, small.new_task())
+    if ending:
+        getattr(small, ending)()
+
+    with disk.full():
+        if ending:
+            small.start()
+        else:
+            with refused("storage_full"):
+                while True:
+                    disk.top_up()
+                    noting.report(reasoning="x" * 50_000)
+        pruned = small.proctor("runs", "prune")
+        assert "Freed: runs 1, files 1 (17000000 bytes)" in pruned.stdout, pruned.stderr
+        noting.write("notes", "x" * 5_000_000)
+        assert small.operator.post("/v1/audit/check", None)["problems"] == []
+
+
 def test_a_service_that_cannot_start_on_a_full_disk_says_so(disk):
     with disk.full():
         start = proctor("serve", "--home", disk.path / "home", "--port", 0)

@@ -17,6 +17,10 @@ ADDED = {
         "attempts": "platform broker unanswered notes intent_at uploaded_sha256 repairs platform_message settled_at"
     },
     "0005": {"runs": "agent_id agent_sha256 agent_files_sha256"},
+    "0006": {"runs": "retention", "jobs": "large_uploads"},
+}
+CREATED = {
+    "0006": ["TABLE freed_files", "INDEX ix_tree_entries_large_sha256", "INDEX ix_tree_entries_large_tree"]
 }
 
 
@@ -29,6 +33,7 @@ def go_back(rules, revision):
         for column in columns.split()
         if later > revision
     ]
+    statements += [f"DROP {each}" for later, made in CREATED.items() for each in made if later > revision]
     with rules.controller.write() as tx:
         for statement in (*statements, f"UPDATE alembic_version SET version_num = '{revision}'"):
             tx.session.execute(sa.text(statement))

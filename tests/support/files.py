@@ -55,3 +55,8 @@ def tarred(files, compression="", **fields):
                 setattr(member, field, value)
             archive.addfile(member, io.BytesIO(content))
     return packed.getvalue()
+
+
+def large(text):
+    """Just large enough to be freed."""
+    return text.encode().ljust(16 * 2**20 + 1, b".")

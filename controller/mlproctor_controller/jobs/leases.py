@@ -23,7 +23,7 @@ from mlproctor_controller.schemas.worker import (
     Orders,
     Output,
 )
-from mlproctor_controller.storage import manifests
+from mlproctor_controller.storage import freed, manifests
 from mlproctor_controller.storage.tables import Job, JobOutput, Run
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.tasks import registry
@@ -73,6 +73,14 @@ def files(tx: Transaction, caller: Caller, job_id: str, request: FetchRequest) -
             raise Refusal(Code.NOT_FOUND, f"{quoted(path)} is not one of the job's files")
         contents.append(Artifact(sha256=entry.sha256, size=entry.size))
     return contents
+
+
+def expect_uploads(tx: Transaction, caller: Caller, job_id: str, lease: str, hashes: list[str]) -> None:
+    """Before large blobs are kept. They then stay while the job runs, even if another run has freed the same bytes."""
+    _, job = _locked(tx, caller, job_id)
+    _require_lease(tx, job, lease)
+    freed.hold_blobs(tx)
+    job.large_uploads = sorted({*(job.large_uploads or ()), *hashes})
 
 
 def heartbeat(tx: Transaction, caller: Caller, job_id: str, beat: Heartbeat) -> Orders:

@@ -9,9 +9,9 @@ from mlproctor_controller.evaluations import submissions, validation
 from mlproctor_controller.jobs import state as job_state
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.results import compute, infra_failures
+from mlproctor_controller.runs import freeing, workspaces
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.runs import state as run_state
-from mlproctor_controller.runs import workspaces
 from mlproctor_controller.schemas.worker import Artifact, JobCode
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.tables import Run
@@ -64,6 +64,7 @@ def advance(controller: Controller, run_id: str) -> None:
                 submissions.spend_slot(tx, run, last_good, automatic=True)
         if run.state is RunState.FINALIZING and all(each.state.final for each in submissions.of_run(tx, run)):
             compute.fix(tx, run)
+            freeing.free_superseded(tx, run)
 
 
 def _seal(controller: Controller, run_id: str) -> sealing.Sealed:

@@ -13,7 +13,7 @@ from mlproctor_controller.experiments import attempts
 from mlproctor_controller.jobs import leases, scheduling
 from mlproctor_controller.jobs import state as job_state
 from mlproctor_controller.lifecycle import finish
-from mlproctor_controller.maintenance import gc
+from mlproctor_controller.maintenance import gc, retention
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.context import Change, Controller
 from mlproctor_controller.storage.tables import Evaluation, Job, Run
@@ -24,6 +24,7 @@ logger = structlog.get_logger()
 
 PERIOD_SECONDS = 0.5
 COLLECT_SECONDS = 600
+RETENTION_SECONDS = 30
 _OUTAGES = (OSError, sa.exc.OperationalError)  # storage is full or away, and may stay so
 _OUTAGE_SECONDS = 5
 _MOST = 200
@@ -92,6 +93,7 @@ class Sweeper:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self._wake = threading.Event()
+        self._finished = threading.Event()
         self._stopping = threading.Event()
         # A queue that does not answer must not hold up deadlines, so tickets have a thread of their own.
         self._threads = [
@@ -108,11 +110,13 @@ class Sweeper:
         self._controller.watchers.append(self._notice)
         # Not waited for at the stop: a collection can be cut short at any point.
         threading.Thread(target=self._collect, name="collector", daemon=True).start()
+        threading.Thread(target=self._free, name="retention", daemon=True).start()
         for thread in self._threads:
             thread.start()
 
     def stop(self) -> None:
         self._stopping.set()
+        self._finished.set()
         self._wake.set()
         for thread in self._threads:
             thread.join()
@@ -121,6 +125,8 @@ class Sweeper:
     def _notice(self, run: Change) -> None:
         if run.state is RunState.FINALIZING:
             self._wake.set()
+        elif run.state is RunState.FINISHED:
+            self._finished.set()
 
     def _loop(self) -> None:
         while not self._stopping.is_set():
@@ -146,6 +152,16 @@ class Sweeper:
                 gc.collect_if_due(self._controller)
             except Exception:  # the next period tries again
                 logger.exception("could not collect garbage")
+
+    def _free(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                retention.tend(self._controller)
+            except Exception as error:  # the next period tries again
+                logger.warning("could not free files", cause=repr(getattr(error, "orig", error)))
+            self._stopping.wait(1)  # runs may finish by the hundred
+            self._finished.wait(RETENTION_SECONDS)
+            self._finished.clear()
 
     def _advance(self, run_id: str) -> None:
         try:

@@ -1,1 +1,1 @@
-"""Backups, garbage collection and metrics."""
+"""Backups, retention, garbage collection and metrics."""

@@ -1,10 +1,11 @@
-"""Which blobs the database refers to. No row that names a blob is ever deleted, so this set only grows."""
+"""Which blobs the database refers to. This set shrinks only when a finished run frees a file."""
 
 import re
 from collections.abc import Iterator
 
 import sqlalchemy as sa
 
+from mlproctor_controller.storage import freed
 from mlproctor_controller.storage.tables import (
     ArtifactVersion,
     Evaluation,
@@ -17,7 +18,6 @@ from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.tasks import registry
 
 _COLUMNS = (
-    TreeEntry.sha256,  # every version of every workspace, which is all that a trajectory's steps name
     ArtifactVersion.sha256,  # any of them may yet be scored as an attempt
     Evaluation.artifact_sha256,
     Run.workspace_sha256,
@@ -32,8 +32,10 @@ def needed(tx: Transaction) -> set[str]:
     sealed = sa.select(Run.task_sha256).where(Run.trajectory_sha256.is_not(None))
     # The manifest of a task's data is first stored when one of its runs is sealed.
     queries = [sa.select(TaskVersion.data_sha256).where(TaskVersion.sha256.in_(sealed))]
+    # Every version of every workspace, which is all that a trajectory's steps name.
+    versions = sa.select(TreeEntry.sha256).where(~freed.IS_FREED).distinct()
     found: set[str] = set()
-    for query in (*queries, *(sa.select(column).distinct() for column in _COLUMNS)):
+    for query in (*queries, versions, *(sa.select(column).distinct() for column in _COLUMNS)):
         found.update(filter(None, tx.session.scalars(query, execution_options=_IN_PIECES)))
     for version in tx.session.scalars(sa.select(TaskVersion)).all():
         try:

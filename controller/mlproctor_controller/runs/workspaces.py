@@ -9,7 +9,7 @@ from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.schemas import paths, read_only
 from mlproctor_controller.schemas.worker import READ_ONLY, Artifact, Changes, FileEntry
-from mlproctor_controller.storage import manifests
+from mlproctor_controller.storage import freed, manifests
 from mlproctor_controller.storage.blobs import Blobs
 from mlproctor_controller.storage.tables import ArtifactVersion, Job, Run, WorkspaceVersion
 from mlproctor_controller.storage.transaction import Transaction
@@ -56,7 +56,7 @@ def file(tx: Transaction, run: Run, area: Area | None, text: str) -> Artifact:
     found = _existing(tx, run, area, path)
     if found.sha256 is None:
         raise Refusal(Code.BAD_REQUEST, _not_a_file(area, path, found))
-    return Artifact(sha256=found.sha256, size=found.size)
+    return _kept(tx, run, area, path, Artifact(sha256=found.sha256, size=found.size))
 
 
 def artifact(tx: Transaction, run: Run, text: str | None = None) -> Artifact:
@@ -70,7 +70,13 @@ def artifact(tx: Transaction, run: Run, text: str | None = None) -> Artifact:
         )
     if found.sha256 is None:
         raise Refusal(Code.NO_ARTIFACT, _not_a_file(area, path, found))
-    return Artifact(sha256=found.sha256, size=found.size)
+    return _kept(tx, run, area, path, Artifact(sha256=found.sha256, size=found.size))
+
+
+def _kept(tx: Transaction, run: Run, area: Area, path: str, content: Artifact) -> Artifact:
+    if area is Area.WORK and content.size > limits.LARGE_FILE_BYTES:
+        freed.require_kept(tx, run.id, content.sha256, _shown(area, path))
+    return content
 
 
 def room_for(tx: Transaction, run: Run, area: Area | None, text: str, size: int) -> tuple[str, int]:
@@ -153,6 +159,12 @@ def write(
             Code.CONFLICT,
             f"{_shown(Area.WORK, path)} has changed since it was read, so nothing was written; read it again",
         )
+    if content.size > limits.LARGE_FILE_BYTES and not freed.stored_sizes(
+        tx, [(content.sha256, content.size)]
+    ):
+        raise Refusal(
+            Code.UNAVAILABLE, "the service could not keep the file, so nothing was written; try again"
+        )
     mode = before.mode if before and before.type is EntryType.FILE else 0o644
     entry = FileEntry(type=EntryType.FILE, sha256=content.sha256, size=content.size, mode=mode)
     _advance(tx, run, Changes(put={path: entry}), path=path)
@@ -199,7 +211,7 @@ def require_stored(tx: Transaction, content: Artifact) -> None:
 
 
 def _require_all_stored(tx: Transaction, contents: list[tuple[str, int]]) -> None:
-    stored = tx.blobs.recent_sizes({sha256 for sha256, _ in contents})
+    stored = freed.stored_sizes(tx, contents)
     for sha256, size in contents:
         if stored.get(sha256) != size:
             raise Refusal(Code.BAD_REQUEST, f"the blob {sha256} has not been uploaded")

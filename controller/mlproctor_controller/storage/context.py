@@ -13,6 +13,7 @@ from mlproctor_catalog.format.task import Task
 from mlproctor_controller.settings import Settings
 from mlproctor_controller.storage.blobs import open_blobs
 from mlproctor_controller.storage.database import Database
+from mlproctor_controller.storage.reserve import Reserve
 from mlproctor_controller.storage.transaction import TaskContents, Transaction
 
 logger = structlog.get_logger()
@@ -43,6 +44,7 @@ class Controller:
         self.unrecorded: list[Callable[[str], bool]] = []
         """Each says whether this process holds a full disk's refusal, for a run, that it could not record yet."""
         self.queues = queues
+        self.reserve: Reserve | None = None
         self.definition = functools.lru_cache(maxsize=256)(self._read_definition)
         self.contents: dict[str, TaskContents] = {}
 

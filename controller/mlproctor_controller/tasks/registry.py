@@ -15,7 +15,7 @@ from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.schemas import paths
 from mlproctor_controller.schemas.worker import Changes, FileEntry
-from mlproctor_controller.storage import manifests
+from mlproctor_controller.storage import freed, manifests
 from mlproctor_controller.storage.tables import Amendment, OfficialGrant, Role, TaskVersion
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.tasks import admissions, snapshots
@@ -233,7 +233,7 @@ def _board_marks(tx: Transaction, sha256: str) -> list[object]:
 
 
 def _require_uploaded(tx: Transaction, task: Task, acknowledgement: str | None) -> None:
-    stored = tx.blobs.recent_sizes(blobs_of(task))
+    stored = freed.stored_sizes(tx, ((file.sha256, file.size) for file in (*task.data, *task.starter)))
     for file in (*task.data, *task.starter):
         if file.sha256 == task.answers_sha256:
             raise Refusal(Code.BAD_REQUEST, f"the public file {quoted(file.path)} is the answers; remove it")

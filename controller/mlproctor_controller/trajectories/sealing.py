@@ -32,8 +32,9 @@ from mlproctor_controller.schemas.trajectory import (
     contents,
 )
 from mlproctor_controller.schemas.worker import Artifact, FileEntry
-from mlproctor_controller.storage import manifests
+from mlproctor_controller.storage import freed, manifests
 from mlproctor_controller.storage.blobs import Blobs
+from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.tables import (
     ArtifactVersion,
     Evaluation,
@@ -139,13 +140,24 @@ def sealed(tx: Transaction, caller: Caller, run_id: str) -> Sealed:
     return Sealed(str(run.workspace_sha256), str(run.trajectory_sha256))
 
 
-def files(blobs: Blobs, record: Sealed, wanted: Sequence[str]) -> list[Artifact]:
+def files(controller: Controller, caller: Caller, run_id: str, wanted: Sequence[str]) -> list[Artifact]:
     """Knowing a hash is not enough to read a blob: the run's own record must refer to it."""
-    recorded = _recorded(blobs, record.trajectory_sha256)
+    with controller.read() as tx:
+        record = sealed(tx, caller, run_id)
+    recorded = _recorded(controller.blobs, record.trajectory_sha256)
     for sha256 in wanted:
         if sha256 not in recorded:
             raise Refusal(Code.NOT_FOUND, f"{quoted(sha256)} is not one of the run's recorded files")
-    sizes = blobs.sizes(wanted)
+    sizes = controller.blobs.sizes(wanted)
+    # After the store was asked, or a file that was freed meanwhile would be called lost.
+    with controller.read() as tx:
+        for sha256, at in freed.times(tx, run_id, wanted).items():
+            paths = sa.select(sa.func.min(TreeEntry.path)).where(
+                TreeEntry.tree == run_id, TreeEntry.sha256 == sha256
+            )
+            raise freed.refusal(
+                f"this version of {quoted(f'/work/{tx.session.scalar(paths)}', 200)}", sha256, at
+            )
     return [_present(sha256, sizes.get(sha256)) for sha256 in wanted]
 
 

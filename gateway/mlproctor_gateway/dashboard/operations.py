@@ -6,6 +6,7 @@ from mlproctor.operations import EvaluationState
 from mlproctor_controller.jobs import workers
 from mlproctor_controller.lifecycle import finish
 from mlproctor_controller.lifecycle.retry import retry_blocked
+from mlproctor_controller.maintenance import usage
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import Role
 from mlproctor_controller.views import lookup, operations
@@ -14,6 +15,8 @@ from mlproctor_gateway.dashboard.routing import OPERATORS, Pages
 from mlproctor_gateway.dashboard.visit import Visit, redirect
 
 pages = Pages()
+
+_LARGEST_RUNS = 50
 
 
 @pages.get("/operations", OPERATORS)
@@ -31,6 +34,13 @@ def overview(visit: Visit) -> Response:
             "live": lookup.listing(tx, visit.caller, visit.number("live"), live=True),
         }
     return visit.show("operations.html", **context)
+
+
+@pages.get("/operations/storage", OPERATORS, heavy=True)
+def storage(visit: Visit) -> Response:
+    with visit.controller.read() as tx:
+        found = usage.report(tx, visit.caller, None, _LARGEST_RUNS)
+    return visit.show("storage.html", usage=found, teams=sliced(found.teams, visit.number()))
 
 
 @pages.post("/operations/drain", OPERATORS)

@@ -9,7 +9,7 @@ from mlproctor_controller.reviews import claim_check
 from mlproctor_controller.runs import descriptions, workspaces
 from mlproctor_controller.schemas import paths
 from mlproctor_controller.schemas.worker import FileEntry
-from mlproctor_controller.storage import manifests
+from mlproctor_controller.storage import freed, manifests
 from mlproctor_controller.storage.blobs import Blobs
 from mlproctor_controller.views import activity
 from mlproctor_controller.views.paging import sliced
@@ -43,7 +43,10 @@ def browse(visit: Visit) -> Response:
         entry = activity.entry(tx, run, path)
         page = activity.folder(tx, run, path, visit.number()) if entry.type is EntryType.DIRECTORY else None
         context = heading(tx, run) | {"path": path, "entry": entry, "page": page}
-    return visit.show("run_files.html", **context, preview=_preview(visit.controller.blobs, entry))
+        shown = [file.entry for file in page.items] if page else [entry]
+        gone = freed.times(tx, run.id, [each.sha256 for each in shown if each.sha256])
+    preview = None if entry.sha256 in gone else _preview(visit.controller.blobs, entry)
+    return visit.show("run_files.html", **context, preview=preview, freed=gone)
 
 
 @pages.get("/runs/{run}/download", READERS)

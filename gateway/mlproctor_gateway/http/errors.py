@@ -31,6 +31,7 @@ STATUSES: dict[str, int] = {
     Code.NO_SUBMISSIONS_LEFT: 409,
     Code.GPU_UNAVAILABLE: 409,
     Code.LEASE_LOST: 409,
+    Code.FREED: 410,
     Code.TOO_LARGE: 413,
     Code.RATE_LIMITED: 429,
     Code.NO_CAPACITY: 503,

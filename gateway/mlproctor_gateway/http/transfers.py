@@ -2,12 +2,13 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from fastapi import Request
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
+from mlproctor_controller import limits
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.schemas import frames
 from mlproctor_controller.schemas.worker import Artifact
@@ -44,8 +45,10 @@ def _begun(chunks: Iterator[bytes]) -> Iterator[bytes]:
     return itertools.chain([next(chunks, b"")], chunks)
 
 
-async def receive_many(http: Request, blobs: Blobs, most_bytes: int) -> list[str]:
-    """Store each file of a framed body, and give their hashes."""
+async def receive_many(
+    http: Request, blobs: Blobs, most_bytes: int, expect: Callable[[list[str]], None] | None = None
+) -> list[str]:
+    """Store each file of a framed body, and give their hashes. `expect` is told the large ones before they are kept."""
     unpacker = frames.Unpacker()
     hashes: list[str] = []
     writer: BlobWriter | None = None
@@ -53,6 +56,8 @@ async def receive_many(http: Request, blobs: Blobs, most_bytes: int) -> list[str
     total = 0
 
     def keep() -> None:
+        if expect and (large := [each.sha256 for each in whole if each.size > limits.LARGE_FILE_BYTES]):
+            expect(large)
         hashes.extend(blobs.keep_many(whole))
         while whole:
             whole.pop().close()

@@ -36,9 +36,7 @@ def read_recorded_files(
     run: str, wanted: RecordedFiles, controller: TheController, caller: TheCaller
 ) -> Response:
     """Download files that the run's trajectory refers to, in the order asked, each after its 8-byte length."""
-    with controller.read() as tx:
-        record = sealing.sealed(tx, caller, run)
-    return transfers.download_many(controller.blobs, sealing.files(controller.blobs, record, wanted.sha256s))
+    return transfers.download_many(controller.blobs, sealing.files(controller, caller, run, wanted.sha256s))
 
 
 @router.get("/v1/audit/artifacts/{sha256}/lineage")

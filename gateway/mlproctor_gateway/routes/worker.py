@@ -75,7 +75,11 @@ async def upload(
             # A job and its agent can each fill the workspace at the same time.
             return 2 * tx.task(run).budget.disk_mib * limits.MIB
 
-    return await transfers.receive_many(http, controller.blobs, await run_in_threadpool(quota))
+    def expect(hashes: list[str]) -> None:
+        with controller.write() as tx:
+            leases.expect_uploads(tx, caller, job, lease, hashes)
+
+    return await transfers.receive_many(http, controller.blobs, await run_in_threadpool(quota), expect)
 
 
 @router.post("/v1/worker/jobs/{job}/heartbeat")

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from mlproctor._admin.pools import Pools
     from mlproctor._admin.reviews import Reviews
     from mlproctor._admin.runs import Runs
+    from mlproctor._admin.storage import Storage
     from mlproctor._admin.tasks import Tasks
     from mlproctor._admin.tokens import Tokens
     from mlproctor._admin.training import DecisionT, Kits, RuleT, Training
@@ -68,6 +69,12 @@ class AdminClient(Client):
         from mlproctor._admin.runs import Runs
 
         return Runs(self)
+
+    @property
+    def storage(self) -> Storage:
+        from mlproctor._admin.storage import Storage
+
+        return Storage(self)
 
     @property
     def experiments(self) -> Experiments:

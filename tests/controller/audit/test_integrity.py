@@ -26,6 +26,7 @@ from mlproctor_controller.tasks import registry
 from mlproctor_controller.trajectories import usage
 from mlproctor_scoring.audit import merkle
 from mlproctor_scoring.manuscripts.records import Intervention, Ruling
+from tests.support.files import large
 from tests.support.reviewing import enrol, research_task, review, submitted
 from tests.support.rules import MovableClock, Noted, Rules
 from tests.support.tasks import submission
@@ -40,12 +41,13 @@ UNLOGGED = {
     "evaluation_requests": "run_id request_id evaluation_id",
     "evaluations": "give_up_at due_at lease broker unanswered tries intent_at platform_message retries notes",
     "exchanges": "request_id",
+    "freed_files": "pending",
     "recordings": "entries foldable acting_role operation_bytes report_bytes reports "
     "prompt_tokens completion_tokens cached_tokens cost_usd",
-    "jobs": "request_id due_at lease node cancel_requested team queue gpu_uuid gpu_memory_mib runtime",
+    "jobs": "request_id due_at lease node cancel_requested team queue gpu_uuid gpu_memory_mib runtime large_uploads",
     "nodes": "name report seen_at draining",
     "teams": "turn",
-    "runs": "request_id revision workspace_bytes workspace_files stored_bytes stored_files",
+    "runs": "request_id revision workspace_bytes workspace_files stored_bytes stored_files retention",
     "sign_ins": "secret_sha256 token_id is_link expires_at",
     "tokens": "secret_sha256 parent_id created_at",
     "tree_entries": "id",
@@ -72,9 +74,12 @@ def world(tmp_path_factory):
     rules.do(registry.grant, rules.operator, rules.new_task(official=True), "red", allowed=True)
     experiment = rules.declare(task, leaking)
     run = rules.begin(task, experiment=experiment)
+    rules.commit(rules.start_job(run), put={"model": rules.file(large("a checkpoint"))})
     job = rules.start_job(run)
     rules.heartbeat(job, output=Output(stdout="out", stderr="err"))
-    rules.commit(job, put={"submission.csv": rules.file(submission(3))}, deleted=["lib/a.py"], wall_seconds=1)
+    rules.commit(
+        job, put={"submission.csv": rules.file(submission(3))}, deleted=["lib/a.py", "model"], wall_seconds=1
+    )
     rules.judge(rules.evaluate(run, "first"), "3.0")
     rules.write(run, "a draft")
     rules.write(run, submission(2))

@@ -12,24 +12,15 @@ from mlproctor_controller.maintenance import gc
 from mlproctor_controller.runs import workspaces
 from mlproctor_controller.storage.tables import Role, Run
 from mlproctor_controller.trajectories import sealing
-from tests.support.environment import export
 from tests.support.rules import Rules
 from tests.support.tasks import submission
 
 DAY = 86400
 
 
-@pytest.fixture(params=["embedded", "cluster"])
-def rules(request, tmp_path, monkeypatch):
-    storage = {}
-    if request.param == "cluster":
-        s3 = request.getfixturevalue("s3")
-        export(monkeypatch, s3.env)
-        storage = {"url": request.getfixturevalue("postgres").new_database(), "blob_url": s3.new_bucket()}
-    made = Rules(tmp_path, **storage)
-    made.report_node()
-    yield made
-    made.controller.database.close()
+@pytest.fixture
+def rules(stored_rules):
+    return stored_rules
 
 
 def stored(rules, **options):

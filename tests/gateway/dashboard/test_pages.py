@@ -11,6 +11,7 @@ from mlproctor_controller.views import paging
 from mlproctor_scoring.audit.entries import Resulted
 from tests.gateway.dashboard.visiting import Document, Site, crawl
 from tests.gateway.dashboard.world import FILE, HOSTILE, blocked_run, closed, populate
+from tests.support.checkpoints import finish, prune, train
 from tests.support.tasks import write_boardless_task
 
 DASH = "\N{EN DASH}"
@@ -281,3 +282,19 @@ def test_each_empty_page_says_what_to_do_next(new_rules):
 def test_a_bad_address_gets_a_page_that_says_why(operator, address, status):
     page = Document(operator.get(address))
     assert (page.status, any(each.get("role") == "alert" for _, each in page.elements)) == (status, True)
+
+
+def test_a_freed_file_says_when_it_was_freed_and_storage_is_shown(own_site):
+    rules, operator = own_site.rules, own_site.visitor("operator")
+    assert "No run has begun" in operator.page("/operations/storage").text
+    (sha256,) = train(rules, run := rules.begin(), "last")
+    finish(rules, run)
+    prune(rules)
+    when = r"reed on \d{4}-\d\d-\d\d"
+    assert re.search(when, operator.page(f"/runs/{run}/files").row("model.pt")[0])
+    page = operator.page(f"/runs/{run}/files", path="model.pt")
+    assert re.search(f"{when}.*{sha256}", page.text)
+    assert page.links("download") == []
+    download = Document(operator.get(f"/runs/{run}/download", params={"path": "model.pt"}))
+    assert (download.status, bool(re.search(when, download.text))) == (410, True)
+    assert operator.page("/operations/storage").row(run[:12])[3:] == ["0 B", "16 MiB"]

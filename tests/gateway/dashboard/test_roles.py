@@ -29,6 +29,7 @@ MATRIX = {
     **{f"GET /receipts/{{run}}{tail}": OWN for tail in ("", "/download")},
     **{f"GET {path}": AUDITORS for path in ("/tasks/{task}", "/catalog", "/audit/log")},
     "GET /operations": OPERATORS,
+    "GET /operations/storage": OPERATORS,
     **{
         f"POST {path}": "Y3333111"
         for path in ("/operations/drain", "/operations/resume", "/runs/{run}/retry")

@@ -97,6 +97,8 @@ ROUTES = {
     "GET /v1/task-ids": OPERATORS,
     "GET /v1/workers": OPERATORS,
     "POST /v1/workers/{worker}/drain": OPERATORS,
+    "GET /v1/storage": OPERATORS,
+    "POST /v1/storage/prune": OPERATORS,
     "GET /v1/teams": OPERATORS,
     "PUT /v1/teams/{team}/quota": OPERATORS,
     "POST /v1/worker/report": WORKERS,

@@ -53,6 +53,10 @@ class Replay:
         self._jobs: dict[str, JobReport] = {}
         self._seen: dict[str, set[str]] = defaultdict(set)
         self._sought: dict[str, set[str]] = defaultdict(set)
+        self._lacked: list[str] = []
+        """A sentence for each freed file that a job had to go without."""
+        self._lacked_by: dict[int, int] = {}
+        """How many of those there were after each step, by the step's `id`."""
         self._originals: dict[int | None, str | None] = {}
         """By slot, what the replay made of the file that the agent copied."""
         for target in record.targets:
@@ -67,7 +71,10 @@ class Replay:
         found = self._follow_steps(starting)
         self._stage(None)
         artifacts = [
-            verdict.judge(self._trajectory, target, self._outcome(target, found), self._jobs, self._seen)
+            verdict.allowing_for(
+                self._lacked[: self._lacked_by[id(target.after or target.maker)]],
+                verdict.judge(self._trajectory, target, self._outcome(target, found), self._jobs, self._seen),
+            )
             for target in self._record.targets
         ]
         jobs = sorted(self._jobs.values(), key=lambda job: job.number)
@@ -80,7 +87,7 @@ class Replay:
                 (job.number for job in jobs if job.finding is JobFinding.DIFFERENT), None
             ),
             jobs=jobs,
-            notes=machine.differences(self._sandbox, self._trajectory.conditions),
+            notes=[*machine.differences(self._sandbox, self._trajectory.conditions), *self._lacked],
         )
 
     def _outcome(self, target: Target, found: dict[int, str | None]) -> str | None:
@@ -112,6 +119,7 @@ class Replay:
             if isinstance(step, Edit):
                 version = step.version or version
             found[id(step)] = self._replayed.sha256(self._trajectory.artifact_path)
+            self._lacked_by[id(step)] = len(self._lacked)
         return found
 
     def _reason_not_to_run(self, job: JobStep) -> JobFinding | None:
@@ -148,6 +156,7 @@ class Replay:
     def _stage(self, job: JobStep | None) -> Assignment:
         """With no job, this only brings the folder up to date."""
         trajectory = self._trajectory
+        self._drop_freed(job)
         self._stagings += 1
         self._source.assignment = Assignment(
             job=job.job if job else "",
@@ -166,6 +175,15 @@ class Replay:
         )
         self._checkout.stage(self._source, self._never)
         return self._source.assignment
+
+    def _drop_freed(self, job: JobStep | None) -> None:
+        """A file that was taken from the record may have been freed. The job is tried without it."""
+        for path, entry in list(self._replayed.entries.items()):
+            is_large = entry.size > limits.LARGE_FILE_BYTES
+            if entry.sha256 and is_large and (why := self._store.why_freed(entry.sha256, entry.size)):
+                self._replayed.apply(Changes(deleted=[path]))
+                lacking = f"Job {job.number} ran without" if job else "The last workspace lacks"
+                self._lacked.append(f"{lacking} {path!r}: {why}.")
 
     def _merge(self, job: JobStep, rerun: _Rerun | None) -> JobReport:
         report = JobReport(

@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from mlproctor._atomic import atomic_write
+from mlproctor._errors import Refused
 from mlproctor._terms import FILES_PER_REQUEST
 from mlproctor.operations import Area
 from mlproctor_controller import limits
+from mlproctor_controller.errors import Code
 from mlproctor_controller.schemas import frames
 from mlproctor_controller.schemas.worker import Assignment, Changes, FileEntry
 from mlproctor_workers.replay.workspace import Unreplayable
@@ -47,6 +49,16 @@ class Store:
                     file.write(piece)
                     if not left:
                         break
+
+    def why_freed(self, sha256: str, size: int) -> str | None:
+        """The service's words, if it has freed the file and the replay has not made it. Otherwise it is here now."""
+        try:
+            self.require([(sha256, size)])
+        except Refused as refusal:
+            if refusal.code != Code.FREED:
+                raise
+            return refusal.message
+        return None
 
     def read(self, hashes: Iterable[str]) -> Pieces:
         unpacker = frames.Unpacker()

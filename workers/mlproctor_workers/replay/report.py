@@ -69,4 +69,4 @@ class ReplayReport(BaseModel):
     """A job's number. It need not be the cause of a different artifact, nor have led to one."""
     jobs: list[JobReport]
     notes: list[str]
-    """How this machine differs from those of the run."""
+    """How this machine differs from those of the run, and which freed files the replay lacked."""

@@ -1,6 +1,6 @@
 """Whether a replay came to an artifact, and what that does not show."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 
 from mlproctor_controller.schemas.trajectory import JobStep, Trajectory, WriteStep
 from mlproctor_workers.replay.record import Target
@@ -54,6 +54,15 @@ def judge(
         job_number=maker.number if isinstance(maker, JobStep) else None,
         copied_from=target.copied_from,
         caveats=caveats,
+    )
+
+
+def allowing_for(lacked: Sequence[str], report: ArtifactReport) -> ArtifactReport:
+    """A difference says nothing if a job before it had to go without a freed file."""
+    if not lacked or report.verdict is not ReplayVerdict.DIFFERENT:
+        return report
+    return report.model_copy(
+        update={"verdict": ReplayVerdict.UNDECIDED, "caveats": [*report.caveats, *lacked]}
     )
 
 

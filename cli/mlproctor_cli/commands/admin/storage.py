@@ -1,21 +1,17 @@
 """Commands that work on the service's storage itself: an embedded home, or a cluster's database and blob store."""
 
-import re
-from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from mlproctor_cli.output.errors import CommandError
-from mlproctor_cli.output.options import AsJson
+from mlproctor_cli.output.options import AsJson, duration
 from mlproctor_cli.output.terminal import complain, print_json, say
 
 _Home = Annotated[
     Path | None,
     typer.Option(help="An embedded service's folder. Without it: PROCTOR_DATABASE_URL and PROCTOR_BLOB_URL."),
 ]
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def gc(
@@ -30,7 +26,7 @@ def gc(
     from mlproctor_cli.services import storage
     from mlproctor_controller.maintenance import gc as garbage
 
-    age = _duration(older_than)
+    age = duration(older_than)
     with storage.existing(storage.chosen_home(home)) as controller:
         done = garbage.collect(controller, age, dry_run=dry_run)
     if as_json:
@@ -46,7 +42,12 @@ def gc(
 
 
 def backup(
-    destination: Annotated[Path, typer.Argument(metavar="DEST", help="A new or empty folder.")],
+    destination: Annotated[
+        Path,
+        typer.Argument(
+            metavar="DEST", help="A new or empty folder, or an earlier backup to bring up to date."
+        ),
+    ],
     home: _Home = None,
     grader: Annotated[
         Path | None, typer.Option(help="Also take this grader's folder, which holds the answers.")
@@ -59,11 +60,11 @@ def backup(
 
     embedded = storage.chosen_home(home)
     with storage.existing(embedded) as controller:
-        made = backups.make(controller, destination, storage.extras_to_take(embedded, grader))
+        made, copied = backups.make(controller, destination, storage.extras_to_take(embedded, grader))
     if as_json:
-        print_json(made.summary())
+        print_json(made.summary() | {"copied_bytes": copied})
     else:
-        say(f"Backed up to {destination}: {made.describe()}.")
+        say(f"Backed up to {destination}: {made.describe()}. Copied {copied} bytes of blobs.")
     if grader is None:
         complain("note: the grader's answers are not in it; to take them too, name its folder with --grader")
 
@@ -81,7 +82,7 @@ def restore(
     from mlproctor_controller.maintenance import backups
 
     embedded = storage.chosen_home(home)
-    manifest = backups.read_manifest(source)
+    manifest = backups.open_backup(source)
     extras = storage.extras_to_place(manifest, embedded, grader)
     with storage.empty(embedded, grader) as controller:
         backups.restore(controller, source, manifest, extras)
@@ -92,10 +93,3 @@ def restore(
         say(f"Restored the backup of {manifest.made_at:%Y-%m-%d %H:%M:%S} UTC: {manifest.describe()}.")
     for note in notes:
         complain(f"note: {note}")
-
-
-def _duration(text: str) -> timedelta:
-    found = re.fullmatch(r"([0-9]{1,5}(?:\.[0-9]+)?) ?([smhd])|0", text.strip())
-    if found is None:
-        raise CommandError(f"--older-than takes a number and s, m, h or d, such as 12h; not {text!r}")
-    return timedelta(seconds=float(found[1]) * _UNITS[found[2]] if found[1] else 0)

@@ -64,7 +64,7 @@ def _headline(report: ReplayReport) -> str:
     if report.verdict is ReplayVerdict.DIFFERENT:
         return f"an artifact of {report.run} did not come out the same."
     if report.verdict is ReplayVerdict.UNDECIDED:
-        return f"this machine cannot run every job that led to the artifacts of {report.run}."
+        return f"not every job that led to the artifacts of {report.run} could be run as it was."
     if all(each.job_number is None for each in report.artifacts):
         return f"but no job made an artifact of {report.run}, so this proves nothing about how one was made."
     return f"every artifact of {report.run} came out byte for byte the same."

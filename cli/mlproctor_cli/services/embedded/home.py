@@ -11,6 +11,7 @@ from mlproctor_cli.services.process import exclusive
 from mlproctor_controller.auth import tokens
 from mlproctor_controller.errors import Refusal
 from mlproctor_controller.storage.context import Controller
+from mlproctor_controller.storage.reserve import Reserve
 from mlproctor_controller.storage.tables import Role
 
 _OPERATOR = "(operator.token)"
@@ -23,6 +24,7 @@ class Home:
         self.grader = root / "grader"
         self.worker = root / "worker"
         self.token_file = root / "operator.token"
+        self.reserve = Reserve(self.controller / "reserve")
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:

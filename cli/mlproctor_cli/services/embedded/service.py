@@ -52,6 +52,7 @@ class Service:
 
 
 def isolation(name: str, home: Path) -> Sandbox:
+    Home(home).reserve.draw()  # A start writes from here on, and must come far enough to prune a full disk.
     return _node_settings(home, sandbox=name).open_sandbox(home)
 
 
@@ -92,6 +93,7 @@ def running(root: Path, port: int, sandbox: Sandbox, slots: int | None = None) -
         queues = Queues(IN_PROCESS)
         controller = Controller(_settings(home, url_of(back), grant_key, set(external)), queues)
         stack.enter_context(database.using(controller))
+        controller.reserve = home.reserve
         _open_storage(controller, home)
         token = home.operator_token(controller)
         with controller.write() as tx:
@@ -169,3 +171,4 @@ def _open_storage(controller: Controller, home: Home) -> None:
             f"cannot open the database in {home.root}: {getattr(error, 'orig', error)}"
         ) from error
     controller.blobs.discard_unfinished()
+    home.reserve.fill()

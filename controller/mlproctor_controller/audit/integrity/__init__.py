@@ -25,5 +25,5 @@ def check(controller: Controller) -> Findings:
         run_checks.check(tx, findings, blobs)
         training_checks.check(tx, findings)
         review_checks.check(tx, findings)
-    blob_checks.check(controller.blobs, blobs, findings)
+    blob_checks.check(controller, blobs, findings)
     return findings

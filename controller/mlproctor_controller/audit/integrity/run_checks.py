@@ -1,5 +1,6 @@
 """Works each run's entries out again from its rows, and compares them with those that were logged."""
 
+from collections import defaultdict
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,9 +11,9 @@ from mlproctor_controller.evaluations import log_fields, submissions
 from mlproctor_controller.experiments import attempts
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.results import compute
-from mlproctor_controller.runs import descriptions, workspaces
+from mlproctor_controller.runs import descriptions, freeing, workspaces
 from mlproctor_controller.storage import manifests
-from mlproctor_controller.storage.tables import Experiment, LogEntry, Run, RunResult
+from mlproctor_controller.storage.tables import Experiment, FreedFile, LogEntry, Run, RunResult
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.trajectories import sealing
 from mlproctor_scoring.audit.entries import Kind
@@ -38,7 +39,7 @@ def check(tx: Transaction, findings: Findings, blobs: dict[str, str]) -> None:
             _check_evaluations(tx, findings, subject, run, list(entries.values()))
             _check_results(tx, findings, subject, run, entries)
             _check_attempts(tx, findings, subject, run, entries)
-            _gather_blobs(tx, run, blobs)
+            _gather_blobs(tx, run, blobs, _check_freed(tx, findings, subject, run, entries))
 
 
 def _check_begin(
@@ -139,9 +140,29 @@ def _check_results(
         findings.compare(f"{subject}, jobs and files", sealed, results[standing])
 
 
-def _gather_blobs(tx: Transaction, run: Run, blobs: dict[str, str]) -> None:
+def _check_freed(
+    tx: Transaction, findings: Findings, subject: str, run: Run, entries: dict[int, Any]
+) -> set[str]:
+    """Gives the freed hashes. A row that the log lacks would pass a lost file off as freed."""
+    batches: dict[str, dict[str, int]] = defaultdict(dict)
+    for row in tx.session.scalars(sa.select(FreedFile).where(FreedFile.run_id == run.id)):
+        batches[log_entries.timestamp(row.at)][row.sha256] = row.size
+    names = freeing.log_fields({}).keys()
+    findings.compare_rows(
+        f"{subject}, freed files",
+        {(at, *freeing.log_fields(files).values()) for at, files in batches.items()},
+        {
+            (entry["at"], *(entry[name] for name in names))
+            for entry in entries.values()
+            if entry.get("action") == freeing.ACTION
+        },
+    )
+    return {sha256 for files in batches.values() for sha256 in files}
+
+
+def _gather_blobs(tx: Transaction, run: Run, blobs: dict[str, str], freed: set[str]) -> None:
     for path, entry in manifests.manifest(tx, run.id).items():
-        if entry.sha256:
+        if entry.sha256 and entry.sha256 not in freed:
             blobs[entry.sha256] = f"{path} of the run {run.id}"
     artifacts = [each.sha256 for each in workspaces.artifact_history(tx, run)]
     artifacts += [each.artifact_sha256 for each in submissions.of_run(tx, run)]
@@ -149,4 +170,5 @@ def _gather_blobs(tx: Transaction, run: Run, blobs: dict[str, str]) -> None:
     if run.trajectory_sha256:
         blobs[run.trajectory_sha256] = f"the trajectory of the run {run.id}"
         for sha256, _ in sealing.blobs_of(tx.blobs, run.trajectory_sha256):
-            blobs.setdefault(sha256, f"a recorded file of the run {run.id}")
+            if sha256 not in freed:
+                blobs.setdefault(sha256, f"a recorded file of the run {run.id}")

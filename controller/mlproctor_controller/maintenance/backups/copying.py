@@ -15,6 +15,10 @@ class BadBlob(Error):
     pass
 
 
+class MissingBlob(BadBlob):
+    pass
+
+
 def copy_blobs(source: Blobs, target: Blobs, hashes: Collection[str]) -> int:
     """Each is hashed before it is kept. Gives their size in all."""
 
@@ -24,7 +28,7 @@ def copy_blobs(source: Blobs, target: Blobs, hashes: Collection[str]) -> int:
                 for chunk in source.stream(sha256):
                     writer.write(chunk)
             except FileNotFoundError:
-                raise BadBlob(f"the blob {sha256} is missing") from None
+                raise MissingBlob(f"the blob {sha256} is missing") from None
             if writer.sha256 != sha256:
                 raise BadBlob(f"the blob {sha256} has changed")
             writer.keep()

@@ -68,6 +68,13 @@ def read_manifest(folder: Path) -> Manifest:
         raise damaged(folder, f"{NAME} cannot be read") from None
 
 
+def require_intact(folder: Path, manifest: Manifest, name: str) -> None:
+    if not (folder / name).is_file():
+        raise damaged(folder, f"{name} is missing")
+    if file_sha256(folder / name) != manifest.files[name]:
+        raise damaged(folder, f"{name} has changed")
+
+
 def damaged(folder: Path, fault: str) -> BackupError:
     return BackupError(f"the backup in {folder} is damaged: {fault}; use another copy")
 

@@ -8,15 +8,15 @@ from alembic import command
 from alembic.script import ScriptDirectory
 
 import mlproctor_migrations
-from mlproctor_controller.maintenance.backups import rows
+from mlproctor_controller.maintenance.backups import rows, updating
 from mlproctor_controller.maintenance.backups.copying import BadBlob, copy_blobs, copy_file
 from mlproctor_controller.maintenance.backups.manifest import (
     BLOB_LIST,
     BackupError,
     Manifest,
     damaged,
-    file_sha256,
     later_release,
+    require_intact,
     table_file,
 )
 from mlproctor_controller.storage.blobs import Blobs, FolderBlobs
@@ -30,18 +30,16 @@ def restore(controller: Controller, folder: Path, manifest: Manifest, extras: Ma
         if manifest.revision not in {script.revision for script in scripts.walk_revisions()}:
             raise later_release(folder, manifest.release)
         _require_no_tables(tx.session.connection())
-    for name, sha256 in manifest.files.items():
-        if not (folder / name).is_file():
-            raise damaged(folder, f"{name} is missing")
-        if file_sha256(folder / name) != sha256:
-            raise damaged(folder, f"{name} has changed")
-    _restore_blobs(controller.blobs, folder)
-    for name in manifest.files:
-        extra, _, below = name.partition("/")
-        if extra in extras:
-            copy_file(folder / name, extras[extra] / below)
-    with controller.database.session(write=True, patient=True) as session:
-        _restore_rows(session.connection(), folder, manifest)
+    with updating.locked(folder, shared=True):
+        for name in manifest.files:
+            require_intact(folder, manifest, name)
+        _restore_blobs(controller.blobs, folder)
+        for name in manifest.files:
+            extra, _, below = name.partition("/")
+            if extra in extras:
+                copy_file(folder / name, extras[extra] / below)
+        with controller.database.session(write=True, patient=True) as session:
+            _restore_rows(session.connection(), folder, manifest)
 
 
 def _require_no_tables(connection: sa.Connection) -> None:

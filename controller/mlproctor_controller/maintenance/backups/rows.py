@@ -13,6 +13,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from mlproctor_controller.maintenance.backups.manifest import Manifest, require_intact, table_file
+
 _BATCH = 200  # a job's output can take megabytes
 
 
@@ -58,6 +60,16 @@ def load(connection: sa.Connection, table: sa.Table, path: Path) -> None:
         sequence = sa.func.pg_get_serial_sequence(table.name, serial.name)
         following = sa.func.coalesce(sa.func.max(serial), 0) + 1
         connection.execute(sa.select(sa.func.setval(sequence, following, False)))
+
+
+def last_log_entry(folder: Path, manifest: Manifest) -> tuple[int, bytes] | None:
+    """The position and the bytes of a backup's latest one."""
+    require_intact(folder, manifest, name := table_file("log_entries"))
+    with gzip.open(folder / name, "rt", encoding="ascii") as file:
+        columns = json.loads(file.readline())
+        entries = (dict(zip(columns, json.loads(line), strict=True)) for line in file)
+        last = max(entries, key=lambda entry: entry["position"], default=None)
+    return None if last is None else (last["position"], base64.b64decode(last["entry"]))
 
 
 def _as_text(value: bytes | datetime) -> str:

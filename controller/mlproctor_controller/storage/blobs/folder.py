@@ -66,6 +66,10 @@ class FolderBlobs(Blobs):
                 with contextlib.suppress(FileNotFoundError):
                     yield Listed(path.name, path.stat().st_size, _modified(path))
 
+    def remove(self, sha256: str) -> None:
+        for path in (self._aside / sha256, self.path(sha256)):
+            path.unlink(missing_ok=True)
+
     def set_aside(self, sha256: str) -> None:
         self._aside.mkdir(exist_ok=True)
         if not (self._aside / sha256).exists():

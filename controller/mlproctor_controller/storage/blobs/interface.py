@@ -58,7 +58,7 @@ class BlobWriter(ABC):
 class Blobs(Protocol):
     """Every failure is an OSError: FileNotFoundError for a missing blob and nothing else, ENOSPC for a full store.
 
-    A blob is never removed in one step. It is first set aside, and whoever asks for it then brings it back. So a
+    The collector removes no blob in one step. It is first set aside, and whoever asks for it then brings it back. So a
     blob that was kept or seen a moment ago can be referred to, without a lock against the collector.
     """
 
@@ -110,6 +110,9 @@ class Blobs(Protocol):
 
     def listing(self, *, aside: bool = False) -> Iterator[Listed]:
         """The blobs in use, or those set aside. Files that are not blobs are passed over."""
+
+    def remove(self, sha256: str) -> None:
+        """At once, with any copy that was set aside. Only for a freed blob, under the lock of `storage/freed.py`."""
 
     def set_aside(self, sha256: str) -> None: ...
 

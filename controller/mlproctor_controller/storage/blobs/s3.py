@@ -96,6 +96,11 @@ class S3Blobs(Blobs):
             page, after = self._page(after, aside=aside)
             yield from page
 
+    def remove(self, sha256: str) -> None:
+        for key in (self._key(sha256, aside=True), self._key(sha256)):
+            with contextlib.suppress(FileNotFoundError), self._bucket.client(key) as s3:
+                s3.delete_object(**self._at(key))
+
     def set_aside(self, sha256: str) -> None:
         # A copy that is already there may be about to be purged, and so could not stand in for this one.
         if self._head(sha256, aside=True) is None:

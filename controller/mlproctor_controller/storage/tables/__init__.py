@@ -7,10 +7,10 @@ from mlproctor_controller.storage.tables.access import OfficialGrant, SignIn, Te
 from mlproctor_controller.storage.tables.columns import Moment, Table
 from mlproctor_controller.storage.tables.evaluations import Evaluation, EvaluationRequest
 from mlproctor_controller.storage.tables.experiments import Experiment, ExperimentTask
-from mlproctor_controller.storage.tables.files import ArtifactVersion, TreeEntry, WorkspaceVersion
+from mlproctor_controller.storage.tables.files import ArtifactVersion, FreedFile, TreeEntry, WorkspaceVersion
 from mlproctor_controller.storage.tables.jobs import Job, JobOutput, Node
 from mlproctor_controller.storage.tables.log import Counter, LogEntry, LogKey, LogNode, SignedCheckpoint
-from mlproctor_controller.storage.tables.runs import Run, RunResult
+from mlproctor_controller.storage.tables.runs import Retention, Run, RunResult
 from mlproctor_controller.storage.tables.tasks import Amendment, CachedCheck, Snapshot, TaskVersion
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "Experiment",
     "ExperimentState",
     "ExperimentTask",
+    "FreedFile",
     "Job",
     "JobOutput",
     "LogEntry",
@@ -31,6 +32,7 @@ __all__ = [
     "Moment",
     "Node",
     "OfficialGrant",
+    "Retention",
     "Role",
     "Run",
     "RunResult",

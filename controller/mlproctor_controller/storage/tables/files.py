@@ -7,10 +7,12 @@ from sqlalchemy import ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column
 
 from mlproctor.operations import EntryType
+from mlproctor_controller import limits
 from mlproctor_controller.storage.tables.columns import PATH, SERIAL, Table
 
 _GONE = sa.text("removed IS NOT NULL")
 _LIVE = sa.text("removed IS NULL")
+_LARGE = sa.text(f"size > {limits.LARGE_FILE_BYTES}")
 
 
 class TreeEntry(Table):
@@ -28,6 +30,8 @@ class TreeEntry(Table):
         Index(None, "tree", "added"),
         # Partial, or SQLite would take it for "removed IS NULL" and walk the whole tree.
         Index("ix_tree_entries_removed", "tree", "removed", sqlite_where=_GONE, postgresql_where=_GONE),
+        Index("ix_tree_entries_large_sha256", "sha256", sqlite_where=_LARGE, postgresql_where=_LARGE),
+        Index("ix_tree_entries_large_tree", "tree", sqlite_where=_LARGE, postgresql_where=_LARGE),
     )
 
     id: Mapped[int] = mapped_column(SERIAL, primary_key=True, init=False)
@@ -42,6 +46,23 @@ class TreeEntry(Table):
     target: Mapped[str | None]
     added: Mapped[int]
     removed: Mapped[int | None]
+
+
+# With a parameter in the place of the figure, a database could not tell that the partial indexes serve.
+IS_LARGE = TreeEntry.size > sa.literal_column(str(limits.LARGE_FILE_BYTES))
+
+
+class FreedFile(Table):
+    """Bytes that a finished run no longer keeps, under any path or in any version."""
+
+    __tablename__ = "freed_files"
+
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"), primary_key=True)
+    sha256: Mapped[str] = mapped_column(primary_key=True, index=True)
+    size: Mapped[int]
+    at: Mapped[datetime]
+    pending: Mapped[bool] = mapped_column(default=True, index=True)
+    """The blob has yet to be removed, or to be found needed by something else."""
 
 
 class WorkspaceVersion(Table):

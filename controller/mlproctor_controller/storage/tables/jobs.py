@@ -56,6 +56,8 @@ class Job(Table):
     ended_at: Mapped[datetime | None] = mapped_column(default=None)
     code: Mapped[JobCode | None] = mapped_column(default=None)
     exit_code: Mapped[int | None] = mapped_column(default=None)
+    large_uploads: Mapped[list[str] | None] = mapped_column(default=None)
+    """Their hashes. While the job runs these blobs stay, even if another run has freed the same bytes."""
     skipped: Mapped[list[str]] = mapped_column(default_factory=list)
     wall_seconds: Mapped[float] = mapped_column(default=0)
     cpu_seconds: Mapped[float] = mapped_column(default=0)

@@ -1,6 +1,7 @@
 """Runs, and the index of their results."""
 
 from datetime import datetime
+from enum import StrEnum
 
 from sqlalchemy import ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
@@ -8,6 +9,13 @@ from sqlalchemy.orm import Mapped, mapped_column
 from mlproctor.operations import Purpose, RunState, StopReason
 from mlproctor_controller.storage.tables.columns import Table
 from mlproctor_scoring.spec import Tier
+
+
+class Retention(StrEnum):
+    AUTOMATIC = "automatic"
+    MANUAL = "manual"
+    """The run began under a release that freed nothing, so only an operator's request frees its files."""
+    PRUNED = "pruned"
 
 
 class Run(Table):
@@ -57,6 +65,7 @@ class Run(Table):
     workspace_files: Mapped[int] = mapped_column(default=0)
     stored_bytes: Mapped[int] = mapped_column(default=0)
     stored_files: Mapped[int] = mapped_column(default=0)
+    retention: Mapped[Retention] = mapped_column(default=Retention.AUTOMATIC)
     job_count: Mapped[int] = mapped_column(default=0)
     gpu_seconds: Mapped[float] = mapped_column(default=0)
     overrun: Mapped[str | None] = mapped_column(default=None)

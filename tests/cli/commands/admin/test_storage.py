@@ -225,7 +225,7 @@ def test_a_restore_that_failed_can_be_run_again(backup, tmp_path, cluster, monke
 def test_nothing_is_overwritten(home, backup):
     before = sorted([*home.rglob("*"), *backup.rglob("*")])
     with pytest.raises(backups.BackupError, match="not an empty folder"):
-        storage.backup(backup, home)
+        storage.backup(backup / "tables", home)
     refused = proctor("restore", backup, "--home", home)
     assert (refused.returncode, refused.stderr) == (
         2,

@@ -1,0 +1,49 @@
+"""`proctor storage` and `proctor runs prune`."""
+
+from typing import Annotated
+
+import typer
+
+from mlproctor_cli.commands.connection import connect
+from mlproctor_cli.output.options import AsJson, duration
+from mlproctor_cli.output.terminal import print_columns, print_json, say
+
+
+def storage(
+    team: Annotated[str | None, typer.Option(metavar="NAME", help="Only this team and its runs.")] = None,
+    limit: Annotated[int, typer.Option(help="How many runs, up to 1000.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Show the bytes that each team has stored, and the largest runs."""
+    with connect() as admin:
+        usage = admin.storage.usage(team, limit)
+    if as_json:
+        print_json(usage)
+        return
+    print_columns(("team", "runs", "stored_bytes", "freed_bytes"), usage.teams)
+    say()
+    print_columns(("run", "team", "task", "state", "stored_bytes", "freed_bytes"), usage.runs)
+
+
+def prune(
+    run: Annotated[
+        str | None,
+        typer.Argument(metavar="[RUN]", help="A finished run's id. Without it, every finished run."),
+    ] = None,
+    older_than: Annotated[
+        str, typer.Option(metavar="AGE", help="Spare runs that closed more recently, such as 12h or 30d.")
+    ] = "0",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and free nothing.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Free finished runs' large files, and keep their hashes. This cannot be undone."""
+    age = duration(older_than)
+    with connect() as admin:
+        done = admin.storage.prune(run, age.total_seconds(), dry_run=dry_run)
+    if as_json:
+        print_json(done)
+        return
+    if done.runs:
+        print_columns(("run", "team", "files", "bytes"), done.runs)
+    files, size = sum(each.files for each in done.runs), sum(each.bytes for each in done.runs)
+    say(f"{'Would free' if dry_run else 'Freed'}: runs {len(done.runs)}, files {files} ({size} bytes).")
