@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import re
+import shutil
 import sqlite3
 import subprocess
 
@@ -164,6 +165,23 @@ def test_a_full_disk_can_be_pruned_even_after_a_restart(small, disk, ending):
         assert "Freed: runs 1, files 1 (17000000 bytes)" in pruned.stdout, pruned.stderr
         noting.write("notes", "x" * 5_000_000)
         assert small.operator.post("/v1/audit/check", None)["problems"] == []
+
+
+def test_a_disk_that_a_live_run_has_filled_is_freed_by_cancelling_it(small, disk, monkeypatch):
+    run = small.begin()
+    for word in ("old", "new"):
+        run.job(["sh", "-c", f"yes {word} | head -c 16800000 > model.pt"]).wait()
+    small.stop()
+    (scratch := disk.path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+
+    with disk.full():
+        small.start()
+        disk.top_up()
+        assert "Freed: runs 0" in small.proctor("runs", "prune").stdout
+        assert small.proctor("runs", "cancel", run.id).returncode == 0
+        until(lambda: shutil.disk_usage(disk.path).free > 16_000_000)
+        assert run.read("model.pt").startswith(b"new")
 
 
 def test_a_service_that_cannot_start_on_a_full_disk_says_so(disk):
