@@ -12,6 +12,7 @@ class Code(StrEnum):
     NOT_FOUND = "not_found"
     FREED = "freed"
     CONFLICT = "conflict"
+    REQUEST_TIMEOUT = "request_timeout"
     TOO_LARGE = "too_large"
     RATE_LIMITED = "rate_limited"
     NO_CAPACITY = "no_capacity"

@@ -1,9 +1,30 @@
 """The limits that do not depend on a task. `docs/reference/limits.md` lists them with the rest."""
 
+from typing import NamedTuple
+
 from mlproctor import _terms
 
 MIB = 2**20
 GIB = 2**30
+
+
+class Allowance(NamedTuple):
+    """What one caller may use of one gateway."""
+
+    open_requests: int
+    held_bytes: int
+    rate: int
+    """Requests a second."""
+
+
+RUN_ALLOWANCE = Allowance(256, 128 * MIB, 200)
+TOKEN_ALLOWANCE = Allowance(10_000, 256 * MIB, 1000)
+ALL_RUNS_ALLOWANCE = Allowance(10_000, 384 * MIB, 2000)
+WORKER_ALLOWANCE = Allowance(50_000, 8 * GIB, 20_000)  # a whole cluster's workers may share one token
+BURST_SECONDS = 10  # worth of requests may come at once
+BODY_SILENCE_SECONDS = 30
+BODY_BYTES_PER_SECOND = 8 * 1024
+UNREAD_ANSWER_SECONDS = 300
 
 REQUEST_BYTES = 64 * MIB
 REQUEST_VALUES = 250_000

@@ -8,15 +8,17 @@ from typing import Any, cast
 import anyio
 from fastapi import FastAPI, Request
 from fastapi.routing import APIRoute
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from mlproctor import __version__
 from mlproctor_controller.auth import tokens
 from mlproctor_controller.errors import Code, Refusal
-from mlproctor_controller.storage.context import Controller
+from mlproctor_controller.storage.context import Controller, caller_check
 from mlproctor_gateway import dashboard as pages
 from mlproctor_gateway.http import errors
+from mlproctor_gateway.http.allowances import Accounts, Usage
 from mlproctor_gateway.http.batched_reads import SharedReads
+from mlproctor_gateway.http.turns import Turns
 from mlproctor_gateway.operations.long_poll import Waiters
 from mlproctor_gateway.operations.recorder import Recorder
 from mlproctor_gateway.routes import (
@@ -58,12 +60,32 @@ _RESOURCES = (
 )
 _OPERATIONS = cast(APIRoute, operations.router.routes[0])
 _operate = _OPERATIONS.get_route_handler()
+_BUFFERED_BYTES = 64 * 1024
 
 
 class _Gateway(FastAPI):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await super().__call__(scope, receive, send)
+            return
+
+        async def draining(message: Message) -> None:
+            """A large answer stays its caller's to account for until it has left."""
+            if len(message.get("body", b"")) > _BUFFERED_BYTES and not message.get("more_body"):
+                await send({**message, "more_body": True})
+                message = {"type": "http.response.body"}
+            await send(message)
+
+        caller_check.set(None)  # a connection's next request may inherit the context of its last
+        usage = scope["usage"] = Usage(self.state.accounts)
+        try:
+            await self._route(scope, receive, draining)
+        finally:
+            usage.release()
+
+    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Agents' operations skip FastAPI's routing and middleware, which are a tenth of a poll's cost."""
-        if scope.get("method") != "POST" or scope["path"] != _OPERATIONS.path:
+        if scope["method"] != "POST" or scope["path"] != _OPERATIONS.path:
             await super().__call__(scope, receive, send)
             return
         scope.update(app=self, route=_OPERATIONS)
@@ -97,7 +119,10 @@ class _Gateway(FastAPI):
 def create_app(controller: Controller, is_ready: Callable[[], bool]) -> FastAPI:
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        app.state.checkers = anyio.CapacityLimiter(max(2, min(8, os.cpu_count() or 2)))
+        # Checks start child processes, so they queue apart and leave the other threads free.
+        checkers = max(2, min(8, os.cpu_count() or 2))
+        app.state.checkers = Turns(anyio.CapacityLimiter(checkers), each_run=1, each_token=checkers)
+        app.state.threads = Turns(anyio.to_thread.current_default_thread_limiter(), each_run=8, each_token=24)
         async with app.state.waiters.running(), app.state.recorder.running():
             yield
 
@@ -111,6 +136,7 @@ def create_app(controller: Controller, is_ready: Callable[[], bool]) -> FastAPI:
         redirect_slashes=False,
     )
     app.state.controller = controller
+    app.state.accounts = Accounts()
     app.state.credentials = SharedReads(controller, tokens.by_secret)
     app.state.waiters = Waiters(controller)
     app.state.recorder = Recorder(controller)

@@ -24,11 +24,13 @@ class BadArgument(ProctorError, ValueError):
 
 
 class Refused(ProctorError):
-    def __init__(self, message: str, code: str, status: int) -> None:
+    def __init__(self, message: str, code: str, status: int, retry_after: float = 0) -> None:
         super().__init__(message, code, status)
         self.message = message
         self.code = code
         self.status = status
+        self.retry_after = retry_after
+        """The seconds for which the service asked to be left alone."""
 
     def __str__(self) -> str:
         return f"{self.message} [{self.code}]"

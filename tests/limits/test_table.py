@@ -15,6 +15,7 @@ from mlproctor_catalog.builders.importers import conversion, preparing, proving
 from mlproctor_catalog.builders.importers.mlgym import convert as mlgym
 from mlproctor_catalog.format.grants import GRANT_SECONDS
 from mlproctor_catalog.format.protocol import HOUR, TIER_BUDGETS
+from mlproctor_controller import limits
 from mlproctor_controller.limits import GIB
 from mlproctor_controller.settings import Settings
 from mlproctor_scoring import isolated
@@ -23,10 +24,13 @@ from mlproctor_workers.settings import NodeSettings
 
 HERE = Path(__file__).parent
 KAGGLE, NODE = KaggleSettings.model_construct(), NodeSettings.model_construct()
+WORKER = limits.WORKER_ALLOWANCE
 GB_A_SECOND = 0.1
 
 # No test under a cap of 1 GiB could reach these: they are times, rates, or sizes far above it.
 FIGURES = {
+    "Silence in a body; its slowest pace": [limits.BODY_SILENCE_SECONDS, limits.BODY_BYTES_PER_SECOND / 1024],
+    "A worker's token": [WORKER.open_requests, WORKER.held_bytes / limits.MIB, WORKER.rate],
     "`wait`": [MAX_WAIT_SECONDS],
     "Wall clock": [budget.wall_seconds / HOUR for budget in TIER_BUDGETS.values()],
     "Cores": [budget.cores for budget in TIER_BUDGETS.values()],
@@ -76,4 +80,4 @@ def test_each_row_has_a_test_and_each_test_a_row():
 
 @pytest.mark.parametrize("subject", FIGURES)
 def test_a_limit_that_no_test_reaches_has_the_figures_of_the_code(subject):
-    assert list(map(int, re.findall(r"\d+", stated()[subject]))) == pytest.approx(FIGURES[subject])
+    assert list(map(int, re.findall(r"\d+", stated()[subject].replace(",", "")))) == pytest.approx(FIGURES[subject])

@@ -127,6 +127,7 @@ def test_a_refusal_is_not_retried(proxy, call):
         (503, "platform_unavailable", 1),
         (503, "unavailable", 2),
         (429, "rate_limited", 2),
+        (408, "request_timeout", 2),
     ],
 )
 def test_only_a_passing_trouble_is_waited_out(proxy, call, status, code, requests):

@@ -96,7 +96,7 @@ def checked(response: httpx.Response) -> httpx.Response:
         ours = {"code", "error"} <= refusal.keys()
     except (ValueError, AttributeError):
         ours = False  # a proxy's own page
-    if response.status_code in (502, 503, 504) or not ours:
+    if response.status_code in (408, 429, 502, 503, 504) or not ours:
         raise GatewayAway(f"the gateway answered {response.status_code}")
     if refusal["code"] == Code.LEASE_LOST:
         raise LeaseLost(refusal["error"])

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import socket
+import sys
 import threading
 from collections.abc import Iterator
 
@@ -11,6 +12,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from mlproctor_cli.output.errors import CommandError
+from mlproctor_controller import limits
 
 LOOPBACK = "127.0.0.1"
 
@@ -24,6 +26,8 @@ def listen(port: int, host: str = LOOPBACK) -> socket.socket:
             f"cannot listen on {host}:{port} ({error.strerror}); choose another port"
         ) from error
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if sys.platform == "linux":  # Otherwise an answer that is never read is held for ever.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * limits.UNREAD_ANSWER_SECONDS)
     return listener
 
 

@@ -1,5 +1,6 @@
 """Bearer tokens: who is calling, and what they may reach. Only a token's hash is stored."""
 
+import functools
 import hashlib
 import secrets
 from collections.abc import Collection
@@ -11,6 +12,7 @@ import sqlalchemy as sa
 
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.storage.context import caller_check
 from mlproctor_controller.storage.lookups import among
 from mlproctor_controller.storage.tables import Role, Run, Token
 from mlproctor_controller.storage.transaction import Transaction, new_id
@@ -28,10 +30,15 @@ class Credential(NamedTuple):
     scope: list[str] | None
     expires_at: datetime | None
     revoked_at: datetime | None
+    parent_id: str | None
 
 
 _BY_HASH = sa.select(Token.secret_sha256, *(getattr(Token, name) for name in Credential._fields)).where(
     among(Token.secret_sha256, "hashes")
+)
+_ENDS = sa.select(Token.expires_at, Token.revoked_at).where(Token.id == sa.bindparam("id"))
+_LAPSED = sa.select(Token.id).where(
+    among(Token.id, "ids"), sa.or_(Token.revoked_at.is_not(None), Token.expires_at <= sa.bindparam("now"))
 )
 
 
@@ -41,6 +48,12 @@ class Caller:
     role: Role
     name: str
     scope: tuple[str, ...] | None
+    parent_id: str | None = None
+
+    @property
+    def root_id(self) -> str:
+        """The token that began a run token's run, or else the caller's own."""
+        return self.parent_id or self.token_id
 
     @property
     def team(self) -> str:
@@ -136,11 +149,32 @@ def by_secret(tx: Transaction, shown: Collection[str]) -> dict[str, Credential]:
 def caller_of(tx: Transaction, token: Credential | None) -> Caller:
     if token is None:
         raise Refusal(Code.UNAUTHORIZED, "this service does not know the token; ask its operator for one")
-    if token.revoked_at:
+    _require_live(token.expires_at, token.revoked_at, token.expires_at and tx.now)
+    scope = None if token.scope is None else tuple(token.scope)
+    return Caller(token.id, token.role, token.name, scope, token.parent_id)
+
+
+def require_good(caller: Caller, tx: Transaction, now: datetime) -> None:
+    """The token was good when its request began. It may have been revoked, or have expired, since."""
+    expires_at, revoked_at = tx.session.connection().execute(_ENDS, {"id": caller.token_id}).one()
+    _require_live(expires_at, revoked_at, now)
+
+
+def check_at_commit(caller: Caller) -> None:
+    """For every change that the rest of this request makes."""
+    caller_check.set(functools.partial(require_good, caller))
+
+
+def lapsed(tx: Transaction, token_ids: Collection[str]) -> set[str]:
+    """Those that were revoked or have expired."""
+    return set(tx.session.connection().scalars(_LAPSED, {"ids": list(token_ids), "now": tx.now}))
+
+
+def _require_live(expires_at: datetime | None, revoked_at: datetime | None, now: datetime | None) -> None:
+    if revoked_at:
         raise Refusal(Code.UNAUTHORIZED, "the token was revoked; ask the operator for a new one")
-    if token.expires_at and token.expires_at <= tx.now:
+    if expires_at and now and expires_at <= now:
         raise Refusal(Code.UNAUTHORIZED, "the token has expired; ask the operator for a new one")
-    return Caller(token.id, token.role, token.name, None if token.scope is None else tuple(token.scope))
 
 
 def revoke(tx: Transaction, caller: Caller, token_id: str) -> Token:

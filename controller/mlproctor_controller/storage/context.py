@@ -4,6 +4,8 @@ import contextlib
 import functools
 import json
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from datetime import datetime
 from typing import NamedTuple, Protocol
 
 import structlog
@@ -17,6 +19,9 @@ from mlproctor_controller.storage.reserve import Reserve
 from mlproctor_controller.storage.transaction import TaskContents, Transaction
 
 logger = structlog.get_logger()
+
+caller_check: ContextVar[Callable[[Transaction, datetime], None] | None] = ContextVar("caller_check", default=None)
+"""Set for the length of a request. Every change that is made for it must pass this just before its commit."""
 
 
 class Change(NamedTuple):
@@ -59,8 +64,12 @@ class Controller:
             tx = Transaction(self, session)
             yield tx
             session.flush()
-            for check in tx.commit_checks:
-                check(self.database.now(session))
+            if check_caller := caller_check.get():
+                tx.commit_checks.append(functools.partial(check_caller, tx))
+            if tx.commit_checks:
+                now = self.database.now(session)
+                for check in tx.commit_checks:
+                    check(now)
         for run in tx.changed:
             for watcher in self.watchers:
                 watcher(Change(run.id, run.revision, run.state))

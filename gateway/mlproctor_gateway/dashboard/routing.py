@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlencode
 
-import anyio
 import structlog
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
@@ -58,12 +57,15 @@ class Page:
         held = visit.secret
         try:
             auth.require_text(request)
-            await run_in_threadpool(self._admit, visit)
+            await run_in_threadpool(self._identify, visit)
+            auth.admit(request, visit.signed_in)
+            if self.roles is not None:
+                visit.caller.require(*self.roles)
             if self.method == "POST":
                 await _read_form(visit, self.body_bytes)
                 cookies.require_own_form(request, visit.secret, visit.form.get("proof", ""))
-            limiter = request.app.state.checkers if self.heavy else None
-            response = await anyio.to_thread.run_sync(self.handler, visit, limiter=limiter)
+            turns = request.app.state.checkers if self.heavy else request.app.state.threads
+            response: Response = await turns.take(visit.signed_in, lambda: self.handler(visit))
         except (Refusal, *errors.OUTAGES) as error:
             response = _refused(visit, error)
         response.headers.update(HEADERS)
@@ -71,12 +73,10 @@ class Page:
             cookies.write(request, response, visit.secret)
         return response
 
-    def _admit(self, visit: Visit) -> None:
+    def _identify(self, visit: Visit) -> None:
         if visit.secret:
             with visit.controller.read() as tx:
                 visit.signed_in = sessions.caller_of(tx, visit.secret)
-        if self.roles is not None:
-            visit.caller.require(*self.roles)
 
 
 class Pages(list[Page]):
@@ -124,17 +124,15 @@ def _refused(visit: Visit, error: Exception) -> Response:
         message = (
             "you are not signed in, so nothing was done; sign in in another tab, then go back and reload"
         )
-    return visit.show("refused.html", errors.STATUSES.get(code, 500), code=code, message=message)
+    page = visit.show("refused.html", errors.STATUSES.get(code, 500), code=code, message=message)
+    page.headers.update(errors.HEADERS.get(code, {}))
+    return page
 
 
 async def _read_form(visit: Visit, most: int) -> None:
     request = visit.request
-    try:
-        body = await auth.read_body(request, most)
-    except Refusal:
-        raise Refusal(
-            Code.TOO_LARGE, f"a form may be {most // limits.MIB} MiB; `proctor verify` checks larger files"
-        ) from None
+    too_large = f"a form may be {most // limits.MIB} MiB; `proctor verify` checks larger files"
+    body = await auth.read_body(request, most, Refusal(Code.TOO_LARGE, too_large))
 
     async def replay() -> Message:
         return {"type": "http.request", "body": body}

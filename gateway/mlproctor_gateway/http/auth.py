@@ -1,5 +1,7 @@
-"""What stands before every route: the token, the role, and only then a body of bounded size."""
+"""What stands before every route: the token, its allowance, the role, and only then a body of bounded size and time."""
 
+import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Annotated, Any, TypeVar
 from urllib.parse import unquote_to_bytes
@@ -7,6 +9,7 @@ from urllib.parse import unquote_to_bytes
 import pydantic_core
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.routing import APIRoute
+from starlette.requests import ClientDisconnect
 
 from mlproctor_controller import limits
 from mlproctor_controller.auth import tokens
@@ -14,10 +17,12 @@ from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.tables import Role
-from mlproctor_gateway.http import file_list_limits, json_limits
+from mlproctor_gateway.http import allowances, file_list_limits, json_limits
 from mlproctor_gateway.http.batched_reads import SharedReads
 
 _BATCH_BYTES = 4 * limits.MIB
+# Less than any revocation takes.
+_AT_ONCE_SECONDS = 0.001
 _Endpoint = TypeVar("_Endpoint")
 _LISTING: set[object] = set()
 
@@ -60,6 +65,7 @@ def router(*roles: Role, direct: bool = False) -> APIRouter:
 
             async def guarded(request: Request) -> Response:
                 caller = await _authenticate(request)
+                admit(request, caller)
                 caller.require(*roles)
                 require_text(request)
                 request.state.caller = caller
@@ -92,6 +98,7 @@ def public_router() -> APIRouter:
             async def identified(request: Request) -> Response:
                 shown = "authorization" in request.headers
                 caller = await _authenticate(request) if shown else None
+                admit(request, caller)
                 # A reviewer is shown no more than a stranger is.
                 request.state.caller = None if caller and caller.role is Role.REVIEWER else caller
                 require_text(request)
@@ -102,6 +109,14 @@ def public_router() -> APIRouter:
     return APIRouter(route_class=Public)
 
 
+def admit(request: Request, caller: Caller | None) -> None:
+    """Count the request against its caller's allowance, and hold what it changes to the caller's token."""
+    client = request.scope.get("client")
+    allowances.of(request).admit(caller, client[0] if client else "")
+    if caller:
+        tokens.check_at_commit(caller)
+
+
 def declared_length(request: Request) -> int:
     return int(request.headers.get("content-length", 0))
 
@@ -110,7 +125,8 @@ async def batches(request: Request) -> AsyncIterator[bytes]:
     """The body in pieces that are worth handing to a thread."""
     pending: list[bytes] = []
     size = 0
-    async for chunk in request.stream():
+    allowances.of(request).hold(min(declared_length(request) or _BATCH_BYTES, _BATCH_BYTES))
+    async for chunk in _chunks(request):
         pending.append(chunk)
         size += len(chunk)
         if size >= _BATCH_BYTES:
@@ -126,12 +142,46 @@ async def read_body(request: Request, most: int, too_large: Refusal | None = Non
     )
     if declared_length(request) > most:
         raise too_large
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > most:
-            raise too_large
-    return bytes(body)
+    body, usage = bytearray(), allowances.of(request)
+    usage.hold(declared_length(request))
+    try:
+        async for chunk in _chunks(request):
+            body += chunk
+            if len(body) > most:
+                raise too_large
+            usage.hold(len(body))
+        return bytes(body)
+    finally:
+        body.clear()  # a refusal's traceback would keep it until the next collection
+
+
+async def _chunks(request: Request) -> AsyncIterator[bytes]:
+    """Waiting spends the sender's time, and its bytes earn some back. A token must outlast the wait."""
+    patience: float = limits.BODY_SILENCE_SECONDS
+    waited, more = 0.0, True
+    while more and patience > 0:
+        asked = time.monotonic()
+        try:
+            async with asyncio.timeout(patience):
+                message = await request.receive()
+        except TimeoutError:
+            break
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunk, more = message.get("body", b""), message.get("more_body", False)
+        took = time.monotonic() - asked
+        waited += took
+        patience += len(chunk) / limits.BODY_BYTES_PER_SECOND - took
+        patience = min(patience, limits.BODY_SILENCE_SECONDS)
+        yield chunk
+    if (more or waited > _AT_ONCE_SECONDS) and "caller" in request.scope["state"]:
+        await _authenticate(request)
+    if more:
+        raise Refusal(
+            Code.REQUEST_TIMEOUT,
+            f"the body stopped for {limits.BODY_SILENCE_SECONDS} s, or came at under "
+            f"{limits.BODY_BYTES_PER_SECOND // 1024} KiB a second; nothing changed, so send it again",
+        )
 
 
 def parse_json(body: bytes) -> Any:

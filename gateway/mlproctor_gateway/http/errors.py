@@ -25,6 +25,7 @@ STATUSES: dict[str, int] = {
     Code.UNAUTHORIZED: 401,
     Code.FORBIDDEN: 403,
     Code.NOT_FOUND: 404,
+    Code.REQUEST_TIMEOUT: 408,
     Code.CONFLICT: 409,
     Code.RUN_CLOSED: 409,
     Code.NO_ARTIFACT: 409,
@@ -39,8 +40,9 @@ STATUSES: dict[str, int] = {
     Code.UNAVAILABLE: 503,
     Code.STORAGE_FULL: 507,
 }
-_HEADERS: dict[str, dict[str, str]] = {
+HEADERS: dict[str, dict[str, str]] = {
     Code.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+    Code.REQUEST_TIMEOUT: {"Connection": "close"},
     Code.RATE_LIMITED: {"Retry-After": "1"},
 }
 OPENAPI_RESPONSE = {
@@ -102,7 +104,7 @@ async def answer(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, OUTAGES):
         logger.error("storage failed", route=request.scope["path"], cause=repr(getattr(error, "orig", error)))
     code, message = explained(error)
-    return _envelope(message, code, STATUSES.get(code, 500), _HEADERS.get(code))
+    return _envelope(message, code, STATUSES.get(code, 500), HEADERS.get(code))
 
 
 def _is_disk_full(error: Exception) -> bool:

@@ -1,18 +1,19 @@
 """The one path of every agent operation, whichever way it came: perform it, wait if asked to, and record it."""
 
 import asyncio
+import functools
 from typing import Any
 
-import anyio
-from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import State
 
 from mlproctor import operations as ops
+from mlproctor_controller.auth import tokens
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.tables import Role, Run
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.trajectories import events
+from mlproctor_gateway.http.turns import Turns
 from mlproctor_gateway.operations.call_record import CallRecord, observation
 from mlproctor_gateway.operations.handlers import HANDLERS, LONG_POLLS, Poll
 from mlproctor_gateway.operations.long_poll import Waiters
@@ -35,16 +36,13 @@ async def _answer(gateway: State, record: CallRecord, request: ops.Request[Any])
     if request.closes_the_run or request.is_an_entry():
         await record.catch_up()
     if request.long_polls:
-        return await _long_poll(gateway.controller, gateway.waiters, record, request)
-    # Checks start child processes, so they queue apart and leave the other threads free.
-    limiter = gateway.checkers if request.starts_a_checker else None
-    handler = HANDLERS[type(request)]
-    return await anyio.to_thread.run_sync(
-        handler, gateway.controller, record.caller, request, limiter=limiter
-    )
+        return await _long_poll(gateway.controller, gateway.waiters, gateway.threads, record, request)
+    turns: Turns = gateway.checkers if request.starts_a_checker else gateway.threads
+    handle = functools.partial(HANDLERS[type(request)], gateway.controller, record.caller, request)
+    return await turns.take(record.caller, handle, record.run_id)
 
 
-async def _long_poll(controller: Controller, waiters: Waiters, record: CallRecord, request: Any) -> ops.Reply:
+async def _long_poll(controller: Controller, waiters: Waiters, threads: Turns, record: CallRecord, request: Any) -> ops.Reply:
     poll: Poll | None = None
 
     def see(tx: Transaction, found: Run | None) -> tuple[ops.Reply, bool]:
@@ -53,6 +51,10 @@ async def _long_poll(controller: Controller, waiters: Waiters, record: CallRecor
         poll = poll or LONG_POLLS[type(request)](tx, run, request)
         waiter.revision, record.run = run.revision, run
         return poll(tx, run)
+
+    def see_again(tx: Transaction, found: Run | None) -> tuple[ops.Reply, bool]:
+        tokens.require_good(record.caller, tx, tx.now)
+        return see(tx, found)
 
     def change() -> tuple[ops.Reply, bool]:
         recorded_reply = None
@@ -70,9 +72,11 @@ async def _long_poll(controller: Controller, waiters: Waiters, record: CallRecor
     clock = asyncio.get_running_loop().time
     end = clock() + min(request.wait, ops.MAX_WAIT_SECONDS)
     # Listen before looking, or a change between the two would be missed.
-    with waiters.on(request.run) as waiter:
-        first = run_in_threadpool(change) if request.changes_the_run else waiters.polls.read(request.run, see)
-        reply, final = await first
+    with waiters.on(request.run, record.caller) as waiter:
+        if request.changes_the_run:
+            reply, final = await threads.take(record.caller, change, request.run)
+        else:
+            reply, final = await waiters.polls.read(request.run, see)
         while not final and clock() < end and not waiters.closing:
             try:
                 async with asyncio.timeout_at(end):
@@ -80,5 +84,5 @@ async def _long_poll(controller: Controller, waiters: Waiters, record: CallRecor
             except TimeoutError:
                 end = 0  # the loop's clock is coarse, and may not have reached it
             waiter.changed.clear()
-            reply, final = await waiters.polls.read(request.run, see)
+            reply, final = await waiters.polls.read(request.run, see_again)
     return reply

@@ -10,6 +10,7 @@ import structlog
 from mlproctor import __version__
 from mlproctor import operations as ops
 from mlproctor_controller import limits
+from mlproctor_controller.auth import tokens
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.evaluations import submissions, validation
@@ -80,6 +81,7 @@ def _write(controller: Controller, caller: Caller, request: ops.Write) -> ops.Re
 
 def _validate(controller: Controller, caller: Caller, request: ops.Validate) -> ops.Reply:
     with controller.read() as tx:
+        tokens.require_good(caller, tx, tx.now)  # its turn may have been long in coming
         run = run_lookup.find(tx, caller, request.run)
         task = tx.task(run)
         try:

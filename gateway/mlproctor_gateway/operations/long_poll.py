@@ -1,7 +1,7 @@
 """Long-polls. A waiter holds no thread and no connection.
 
 A change made in this process wakes its run's waiters at once. One shared poll finds the changes
-that other processes made.
+that other processes made, and the tokens that have been revoked or have expired.
 """
 
 import asyncio
@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 import structlog
 from starlette.concurrency import run_in_threadpool
 
+from mlproctor_controller.auth import tokens
+from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.context import Change, Controller
 from mlproctor_gateway.http.batched_reads import SharedReads
@@ -24,6 +26,7 @@ _BATCH = 500
 
 @dataclass(eq=False)
 class Waiter:
+    token_id: str
     revision: int | None = None
     """The run's revision when it was last looked at."""
     changed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -50,8 +53,8 @@ class Waiters:
             poll.cancel()
 
     @contextlib.contextmanager
-    def on(self, run_id: str) -> Iterator[Waiter]:
-        waiter = Waiter()
+    def on(self, run_id: str, caller: Caller) -> Iterator[Waiter]:
+        waiter = Waiter(caller.token_id)
         self._by_run.setdefault(run_id, set()).add(waiter)
         try:
             yield waiter
@@ -83,13 +86,19 @@ class Waiters:
         while True:
             await asyncio.sleep(POLL_SECONDS)
             if seen := self._oldest_seen():
+                waiters = [waiter for waiters in self._by_run.values() for waiter in waiters]
                 try:
-                    revisions = await run_in_threadpool(self._revised, seen)
+                    revisions, lapsed = await run_in_threadpool(
+                        self._look, seen, {waiter.token_id for waiter in waiters}
+                    )
                 except Exception:  # the database may be away for a while
                     logger.exception("could not poll for changes")
                     continue
                 for run_id, revision in revisions.items():
                     self._wake(run_id, revision)
+                for waiter in waiters:
+                    if waiter.token_id in lapsed:
+                        waiter.changed.set()
 
     def _oldest_seen(self) -> list[tuple[str, int]]:
         """A waiter that has not looked yet has nothing to miss."""
@@ -104,9 +113,9 @@ class Waiters:
             oldest[run_id] = min(revision, oldest.get(run_id, revision))
         return list(oldest.items())
 
-    def _revised(self, seen: list[tuple[str, int]]) -> dict[str, int]:
+    def _look(self, seen: list[tuple[str, int]], token_ids: set[str]) -> tuple[dict[str, int], set[str]]:
         revisions: dict[str, int] = {}
         with self._controller.read() as tx:
             for start in range(0, len(seen), _BATCH):
                 revisions |= run_lookup.revised(tx, dict(seen[start : start + _BATCH]))
-        return revisions
+            return revisions, tokens.lapsed(tx, token_ids)

@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-import anyio
 from fastapi import Request, Response
 
 from mlproctor._admin.dashboard import SignInLink
@@ -37,7 +36,7 @@ async def read_leaderboard(
     write, kind = (exports.csv_of, "text/csv") if format == "csv" else (exports.json_of, "application/json")
     divisions = leaderboard.whole(controller, caller)
     return Response(
-        await anyio.to_thread.run_sync(write, divisions, limiter=http.app.state.checkers), media_type=kind
+        await http.app.state.checkers.take(caller, lambda: write(divisions)), media_type=kind
     )
 
 

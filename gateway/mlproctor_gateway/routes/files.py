@@ -8,11 +8,12 @@ from starlette.concurrency import run_in_threadpool
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from mlproctor.operations import Area, Read, Write, WriteReply
+from mlproctor_controller import limits
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.runs import workspaces
 from mlproctor_controller.schemas.worker import Artifact
 from mlproctor_controller.storage.tables import Role
-from mlproctor_gateway.http import auth
+from mlproctor_gateway.http import allowances, auth
 from mlproctor_gateway.http.auth import TheCaller, TheController
 from mlproctor_gateway.http.transfers import download
 from mlproctor_gateway.operations import call_record
@@ -59,9 +60,12 @@ async def write_file(
 ) -> dict[str, Any]:
     """Create or replace a file with the body. Nothing changes unless the whole body arrives."""
 
-    def room_for(size: int) -> int:
+    def room_for(size: int) -> tuple[int, int]:
+        """For this file, and in the whole workspace."""
         with controller.read() as tx:
-            return workspaces.room_for(tx, run_lookup.find(tx, caller, run), area, path, size)[1]
+            found = run_lookup.find(tx, caller, run)
+            room = workspaces.room_for(tx, found, area, path, size)[1]
+            return room, tx.task(found).budget.disk_mib * limits.MIB
 
     def commit() -> WriteReply:
         stored = Artifact(sha256=writer.keep(), size=writer.size)
@@ -71,11 +75,12 @@ async def write_file(
     seen = call_record.of(http, caller)
     seen.set_request(Write.op, {"run": run, "area": area.value, "path": path, "stream": True})
     async with seen.refusals():
-        room = await run_in_threadpool(room_for, auth.declared_length(http))
+        room, quota = await run_in_threadpool(room_for, auth.declared_length(http))
         with controller.blobs.writer() as writer:
             async for batch in auth.batches(http):
                 if writer.size + len(batch) > room:
-                    room = await run_in_threadpool(room_for, writer.size + len(batch))
+                    room, quota = await run_in_threadpool(room_for, writer.size + len(batch))
+                allowances.of(http).upload(run, writer.size + len(batch), quota)
                 await run_in_threadpool(writer.write, batch)
             written = await run_in_threadpool(commit)
     await seen.record_reply(call_record.observation(written))

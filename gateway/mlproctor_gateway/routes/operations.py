@@ -12,7 +12,7 @@ from mlproctor import operations as ops
 from mlproctor_controller import limits
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.storage.tables import Role
-from mlproctor_gateway.http import auth, errors, json_limits
+from mlproctor_gateway.http import allowances, auth, errors, json_limits
 from mlproctor_gateway.operations import call_record, dispatch
 
 router = auth.router(*Role, direct=True)
@@ -36,6 +36,8 @@ async def operate(http: Request) -> Response:
         )
     http.state.op = request.op
     reply = await dispatch.perform(http.app.state, seen, request)
+    if isinstance(reply, ops.ReadReply):  # the one large answer, which a caller might never take
+        allowances.of(http).hold(len(reply.base64))
     answer: dict[str, Any] = {"ok": True, "result": reply}
     if unknown:
         answer["warnings"] = [

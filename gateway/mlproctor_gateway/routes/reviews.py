@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Annotated, TypeVar
 
-import anyio
 from fastapi import Path, Request, Response
 
 from mlproctor._admin.reviews import Assignment, Enrolled, Selected
@@ -15,6 +14,7 @@ from mlproctor_controller.storage.tables import Role
 from mlproctor_gateway.dashboard.papers import readable
 from mlproctor_gateway.http import auth
 from mlproctor_gateway.http.auth import TheCaller, TheController
+from mlproctor_gateway.http.turns import Turns
 from mlproctor_scoring.manuscripts.claims import Claims
 from mlproctor_scoring.manuscripts.records import (
     AutomatedReview,
@@ -141,4 +141,5 @@ def list_interventions(run: str, controller: TheController, caller: TheCaller) -
 
 async def _apart(http: Request, work: Callable[[], T]) -> T:
     """Reading a paper starts a child process, so it queues with the other checks and leaves threads free."""
-    return await anyio.to_thread.run_sync(readable, work, limiter=http.app.state.checkers)
+    checkers: Turns = http.app.state.checkers
+    return await checkers.take(http.state.caller, partial(readable, work))

@@ -2,6 +2,8 @@
 
 from mlproctor._admin.tokens import NewToken, TokenRequest, TokenSummary
 from mlproctor_controller.auth import tokens
+from mlproctor_controller.runs import lookup as run_lookup
+from mlproctor_controller.storage.context import caller_check
 from mlproctor_gateway.http import auth
 from mlproctor_gateway.http.auth import TheCaller, TheController
 
@@ -28,4 +30,8 @@ def list_tokens(controller: TheController, run: str | None = None) -> list[Token
 def revoke_token(token: str, controller: TheController, caller: TheCaller) -> TokenSummary:
     """Revoke the token with this id, and the tokens of the runs that it began."""
     with controller.write() as tx:
+        run_lookup.hold_beginnings(tx)  # or a run that is being begun would keep its token
+        # A token may revoke itself, so it is checked now. Other revocations wait for the same lock.
+        tokens.require_good(caller, tx, tx.now)
+        caller_check.set(None)
         return TokenSummary.model_validate(tokens.revoke(tx, caller, token))

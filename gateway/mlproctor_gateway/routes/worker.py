@@ -6,6 +6,7 @@ from starlette.concurrency import run_in_threadpool
 
 from mlproctor.operations import MAX_WAIT_SECONDS
 from mlproctor_controller import limits
+from mlproctor_controller.auth import tokens
 from mlproctor_controller.jobs import leases, scheduling, workers
 from mlproctor_controller.runs import workspaces
 from mlproctor_controller.schemas.worker import (
@@ -102,12 +103,13 @@ async def orders(
 
     def look() -> tuple[Run, Orders]:
         with controller.read() as tx:
+            tokens.require_good(caller, tx, tx.now)
             run, held = leases.held(tx, caller, job, request.lease)
             return run, leases.orders(tx, run, held)
 
     run, answer = await run_in_threadpool(look)
     # A change since that look is not missed: the shared poll compares revisions.
-    with waiters.on(run.id) as waiter, anyio.move_on_after(min(request.wait, MAX_WAIT_SECONDS)):
+    with waiters.on(run.id, caller) as waiter, anyio.move_on_after(min(request.wait, MAX_WAIT_SECONDS)):
         while not answer.stop and not waiters.closing:
             waiter.revision = run.revision
             await waiter.changed.wait()

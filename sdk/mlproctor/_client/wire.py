@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 DEFAULT_URL = "http://127.0.0.1:8750"
 CHUNK = 2**20
-PASSING_STATUSES = {429, 502, 503, 504}
+PASSING_STATUSES = {408, 429, 502, 503, 504}
 # These say "not now" too, but waiting a few seconds will not help.
 _LASTING_CODES = {"no_capacity", "platform_unavailable"}
 _PASSING_FAULTS = (httpx.NetworkError, httpx.TimeoutException, httpx.RemoteProtocolError)
@@ -129,13 +129,18 @@ def body(response: httpx.Response) -> Any:
     if response.is_success and answer is not None:
         return answer
     if isinstance(answer, dict) and "code" in answer and "error" in answer:
-        raise Refused(str(answer["error"]), str(answer["code"]), response.status_code)
+        raise Refused(str(answer["error"]), str(answer["code"]), response.status_code, _retry_after(response))
     raise _foreign(response)
 
 
 def _foreign(response: httpx.Response) -> Refused:
     message = f"{response.url} answered {response.status_code}, but not as mlproctor does; check the URL"
-    return Refused(message, "bad_reply", response.status_code)
+    return Refused(message, "bad_reply", response.status_code, _retry_after(response))
+
+
+def _retry_after(response: httpx.Response) -> float:
+    seconds = response.headers.get("retry-after", "")
+    return float(seconds) if seconds.isdecimal() else 0
 
 
 def file_sha256(response: httpx.Response) -> str:
@@ -235,9 +240,10 @@ class Retries:
             passing = isinstance(error, _PASSING_FAULTS)
         now = time.monotonic()
         self._give_up = self._give_up or now + self._seconds
-        if passing and now < self._give_up:
+        asked = error.retry_after if isinstance(error, Refused) else 0
+        if passing and now + asked < self._give_up:
             self._pause = min(2 * self._pause, 2.0)
-            return min(random.uniform(self._pause / 2, self._pause), self._give_up - now)
+            return min(asked + random.uniform(self._pause / 2, self._pause), self._give_up - now)
         if isinstance(error, Refused):
             raise error
         cause = str(error) or type(error).__name__
