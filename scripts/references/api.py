@@ -38,7 +38,8 @@ FILES = """\
 ### Files
 
 `area` is `data` or `work`, and `path` is percent-encoded UTF-8. `PUT` takes the content as its body, with a length
-or chunked, and replies as `write` does. A length over the quota is refused before the body is read. `GET` gives the
+or chunked, and replies as `write` does. A length over the quota is refused before the body is read. If you send a large
+file's hash in `X-Content-SHA256`, with its length, it is stored as it comes, and refused if the hash is wrong. `GET` gives the
 whole file's hash in `X-Content-SHA256`. A `Range` that is not one span of the file is ignored: the status is then 200,
 not 206."""
 

@@ -64,3 +64,5 @@ class EvaluationState(StrEnum):
     @property
     def final(self) -> bool:
         return self is not EvaluationState.PENDING
+STREAMED_BYTES = 32 * 2**20
+"""From this size a file is sent with its hash, so that the gateway need not hold all of it before it stores it."""

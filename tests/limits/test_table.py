@@ -1,13 +1,11 @@
 """Each row of docs/reference/limits.md is met by a test here, or has its figures compared with the code."""
 
 import ast
-import inspect
 import re
 from pathlib import Path
 
 import pytest
 
-from mlproctor import Client
 from mlproctor.operations import MAX_WAIT_SECONDS
 from mlproctor_broker.platforms.kaggle import notebooks
 from mlproctor_broker.platforms.kaggle.settings import KaggleSettings
@@ -19,13 +17,11 @@ from mlproctor_controller import limits
 from mlproctor_controller.limits import GIB
 from mlproctor_controller.settings import Settings
 from mlproctor_scoring import isolated
-from mlproctor_workers import client as worker_client
 from mlproctor_workers.settings import NodeSettings
 
 HERE = Path(__file__).parent
 KAGGLE, NODE = KaggleSettings.model_construct(), NodeSettings.model_construct()
 WORKER = limits.WORKER_ALLOWANCE
-GB_A_SECOND = 0.1
 
 # No test under a cap of 1 GiB could reach these: they are times, rates, or sizes far above it.
 FIGURES = {
@@ -47,10 +43,6 @@ FIGURES = {
     "A worker's cache of task data, and of workspaces": [
         NODE.data_cache_mib / 1024,
         NODE.checkout_cache_mib / 1024,
-    ],
-    "One file to S3, at 100 MB/s": [
-        inspect.signature(Client).parameters["timeout"].default * GB_A_SECOND,
-        worker_client._TRANSFER_TIMEOUT_SECONDS * GB_A_SECOND,
     ],
 }
 

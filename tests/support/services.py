@@ -61,6 +61,17 @@ def free_port():
             return probe.getsockname()[1]
 
 
+def certificate(folder, name="IP:127.0.0.1"):
+    """Writes a self-signed `public.crt` and its `private.key` there, and gives both."""
+    folder.mkdir(parents=True, exist_ok=True)
+    public, private = folder / "public.crt", folder / "private.key"
+    kind = ["-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes"]
+    names = ["-subj", "/CN=test", "-addext", f"subjectAltName={name}"]
+    command = [program("openssl"), "req", *kind, *names, "-out", public, "-keyout", private]
+    subprocess.run(command, capture_output=True, check=True)
+    return public, private
+
+
 class _Server:
     stop_signal = signal.SIGTERM
 
@@ -208,11 +219,11 @@ class Redis(_Server):
 class S3(_Server):
     stop_signal = signal.SIGKILL  # MinIO lingers on idle connections, and has nothing to flush
 
-    def __init__(self, folder):
+    def __init__(self, folder, *, tls=False):
         super().__init__(folder)
         self._program = program("minio", TOOLS / "minio/bin")
         self._names = (f"test-{number}" for number in itertools.count())
-        self.endpoint = f"http://127.0.0.1:{self.port}"
+        self.endpoint = f"http{'s' * tls}://127.0.0.1:{self.port}"
         self.env = {
             "PROCTOR_S3_ENDPOINT": self.endpoint,
             "AWS_ACCESS_KEY_ID": secrets.token_hex(10),
@@ -220,6 +231,10 @@ class S3(_Server):
             "AWS_DEFAULT_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
         }
+        self._trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if tls:
+            self.env["AWS_CA_BUNDLE"] = str(certificate(self.folder / "certs")[0])
+            self._trust.load_verify_locations(self.env["AWS_CA_BUNDLE"])
 
     def client(self):
         return _boto().client(
@@ -245,9 +260,10 @@ class S3(_Server):
             "MINIO_BROWSER": "off",
         }
         command = [self._program, "server", "--quiet", "--address", f"127.0.0.1:{self.port}"]
+        command += ["--certs-dir", self.folder / "certs"]
         return subprocess.Popen([*command, self.folder / "minio"], env=env, **streams)
 
     def _answers(self):
         with contextlib.suppress(httpx.TransportError):
-            return plain_get(f"{self.endpoint}/minio/health/cluster").is_success
+            return httpx.get(f"{self.endpoint}/minio/health/cluster", trust_env=False, verify=self._trust).is_success
         return False

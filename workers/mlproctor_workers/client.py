@@ -168,12 +168,16 @@ class Lease:
         except httpx.HTTPError as error:
             raise GatewayAway(str(error)) from error
 
-    def upload(self, files: Sequence[Path]) -> list[str]:
+    def upload(self, files: Sequence[Path], hashes: Sequence[str] = ()) -> list[str]:
+        """Gives the hashes that were stored. With `hashes`, a file's size does not lengthen the wait for the answer."""
         route, lease = f"{self._route}/upload", {"lease": self._secret}
-        hashes: list[str] = self.persistently(
-            lambda: self._gateway.post(route, content=frames.pack_files(files), params=lease)
-        )
-        return hashes
+
+        def send(some: list[Path], headers: dict[str, str]) -> Any:
+            return self.persistently(
+                lambda: self._gateway.post(route, content=frames.pack_files(some), params=lease, headers=headers)
+            )
+
+        return [sha256 for request in frames.in_requests(files, hashes) for sha256 in send(*request)]
 
     def commit(self, **outcome: Any) -> None:
         report = Commit(lease=self._secret, **outcome)

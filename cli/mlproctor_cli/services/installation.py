@@ -23,7 +23,8 @@ def upload(admin: AdminClient, folder: TaskFolder) -> str | None:
     """Gives the grader's acknowledgement, if the task has anything for it."""
     wanted = unchecked(UploadRequest, files=list(folder.files), answers_sha256=folder.task.answers_sha256)
     plan = admin.tasks.plan_upload(wanted)
-    admin.tasks.send_files(frames.pack_files(folder.files[sha256] for sha256 in plan.missing))
+    for files, headers in frames.in_requests([folder.files[sha256] for sha256 in plan.missing], plan.missing):
+        admin.tasks.send_files(frames.pack_files(files), headers)
     with folder.for_the_grader() as private:
         inside = os.environ.get("PROCTOR_GRADER_URL")  # within a cluster, the grader has another address
         return admin.tasks.send_answers(private, plan, inside) if private else None

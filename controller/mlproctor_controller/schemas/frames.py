@@ -4,8 +4,10 @@ Each file follows its length, a big-endian integer of eight bytes.
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+
+from mlproctor_controller import limits
 
 HEADER_BYTES = 8
 CHUNK = 2**20
@@ -31,6 +33,19 @@ def pack_files(files: Iterable[Path]) -> Iterator[bytes]:
                 yield os.fstat(file.fileno()).st_size, iter(lambda: file.read(CHUNK), b"")
 
     return pack(opened())
+
+
+def in_requests(files: Sequence[Path], hashes: Sequence[str]) -> Iterator[tuple[list[Path], dict[str, str]]]:
+    """The files and the headers of each request. A large file goes alone, under its hash if that is known."""
+    large = {
+        file: sha256
+        for file, sha256 in zip(files, hashes, strict=False)
+        if file.stat().st_size >= limits.STREAMED_BYTES
+    }
+    if small := [file for file in files if file not in large]:
+        yield small, {}
+    for file, sha256 in large.items():
+        yield [file], {"X-Content-SHA256": sha256}
 
 
 class Unpacker:

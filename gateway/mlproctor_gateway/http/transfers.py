@@ -12,7 +12,7 @@ from mlproctor_controller import limits
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.schemas import frames
 from mlproctor_controller.schemas.worker import Artifact
-from mlproctor_controller.storage.blobs import Blobs, BlobWriter
+from mlproctor_controller.storage.blobs import Blobs, BlobWriter, Expected
 from mlproctor_gateway.http import auth
 
 BINARY = "application/octet-stream"
@@ -45,6 +45,18 @@ def _begun(chunks: Iterator[bytes]) -> Iterator[bytes]:
     return itertools.chain([next(chunks, b"")], chunks)
 
 
+def expected(http: Request, size: int) -> Expected | None:
+    """A sender that gives its file's hash first lets the store pass the file on as it comes."""
+    sha256 = http.headers.get("x-content-sha256")
+    if sha256 is None:
+        return None
+    if not (size and re.fullmatch("[0-9a-f]{64}", sha256)):
+        raise Refusal(
+            Code.BAD_REQUEST, "X-Content-SHA256 must be 64 lower-case hex digits, and needs a Content-Length above 0"
+        )
+    return Expected(sha256, size)
+
+
 async def receive_many(
     http: Request, blobs: Blobs, most_bytes: int, expect: Callable[[list[str]], None] | None = None
 ) -> list[str]:
@@ -68,7 +80,7 @@ async def receive_many(
             total += len(piece)
             if total + left > most_bytes:
                 raise Refusal(Code.TOO_LARGE, f"the files are over {most_bytes} bytes in all")
-            writer = writer or blobs.writer()
+            writer = writer or blobs.writer(expected(http, len(piece) + left))
             writer.write(piece)
             if not left:
                 whole.append(writer)

@@ -15,7 +15,7 @@ from mlproctor_controller.schemas.worker import Artifact
 from mlproctor_controller.storage.tables import Role
 from mlproctor_gateway.http import allowances, auth
 from mlproctor_gateway.http.auth import TheCaller, TheController
-from mlproctor_gateway.http.transfers import download
+from mlproctor_gateway.http.transfers import download, expected
 from mlproctor_gateway.operations import call_record
 
 router = auth.router(Role.TEAM, Role.RUN)
@@ -76,7 +76,7 @@ async def write_file(
     seen.set_request(Write.op, {"run": run, "area": area.value, "path": path, "stream": True})
     async with seen.refusals():
         room, quota = await run_in_threadpool(room_for, auth.declared_length(http))
-        with controller.blobs.writer() as writer:
+        with controller.blobs.writer(expected(http, auth.declared_length(http))) as writer:
             async for batch in auth.batches(http):
                 if writer.size + len(batch) > room:
                     room, quota = await run_in_threadpool(room_for, writer.size + len(batch))

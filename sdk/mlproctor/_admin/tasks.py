@@ -100,8 +100,8 @@ class Tasks(Resource):
     def plan_upload(self, request: UploadRequest) -> UploadPlan:
         return self._post(UploadPlan, "/v1/task-uploads", request)
 
-    def send_files(self, framed: Iterable[bytes]) -> list[str]:
-        return self._send(list[str], "POST", "/v1/task-uploads/files", content=framed)
+    def send_files(self, framed: Iterable[bytes], headers: dict[str, str]) -> list[str]:
+        return self._send(list[str], "POST", "/v1/task-uploads/files", content=framed, headers=headers)
 
     def send_answers(self, answers: Path, plan: UploadPlan, grader_url: str | None = None) -> str:
         """Straight to the grader, which may have another address than the gateway knows. Gives its acknowledgement."""

@@ -228,7 +228,8 @@ class AsyncRun:
 
     async def _put(self, path: str, content: bytes | Path) -> ops.WriteReply:
         async def attempt() -> Any:
-            route, headers = wire.file_route(self.id, path), transfers.length_header(content)
+            route = wire.file_route(self.id, path)
+            headers = await asyncio.to_thread(transfers.upload_headers, content)
             return wire.body(
                 await self._client._http.put(
                     route, content=transfers.async_chunks(content, headers), headers=headers

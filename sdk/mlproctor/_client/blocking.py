@@ -243,7 +243,7 @@ class Run:
 
     def _put(self, path: str, content: bytes | Path) -> ops.WriteReply:
         def attempt() -> Any:
-            route, headers = wire.file_route(self.id, path), transfers.length_header(content)
+            route, headers = wire.file_route(self.id, path), transfers.upload_headers(content)
             return wire.body(
                 self._client._http.put(route, content=transfers.chunks(content, headers), headers=headers)
             )

@@ -12,6 +12,7 @@ import httpx
 from mlproctor._atomic import atomic_write
 from mlproctor._client.wire import CHUNK, file_sha256, require_intact, utf8
 from mlproctor._errors import BadArgument
+from mlproctor._terms import STREAMED_BYTES
 
 
 def as_bytes(content: str | bytes) -> bytes:
@@ -64,6 +65,17 @@ def length_header(content: bytes | Path) -> dict[str, str]:
         if not content.is_file():
             raise BadArgument(f"{content} is not a file, so it cannot be uploaded")
         return {"Content-Length": str(content.stat().st_size)}
+
+
+def upload_headers(content: bytes | Path) -> dict[str, str]:
+    """With its hash, the service stores a large file as it comes, and can answer soon after the last byte."""
+    headers = length_header(content)
+    if int(headers["Content-Length"]) < STREAMED_BYTES:
+        return headers
+    digest = hashlib.sha256()
+    for chunk in chunks(content, headers):
+        digest.update(chunk)
+    return headers | {"X-Content-SHA256": digest.hexdigest()}
 
 
 @contextlib.contextmanager

@@ -16,16 +16,18 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from mlproctor_controller.audit.integrity import check
+from mlproctor_controller.errors import Refusal
 from mlproctor_controller.evaluations import validation
 from mlproctor_controller.runs import workspaces
 from mlproctor_controller.schemas.worker import Changes
-from mlproctor_controller.storage.blobs import concurrently, open_blobs
+from mlproctor_controller.storage.blobs import Expected, concurrently, multipart, open_blobs
 from mlproctor_controller.storage.tables import Run
 from tests.support.environment import export
 from tests.support.files import sha256
 from tests.support.rules import Rules
 from tests.support.services import S3
 from tests.support.tasks import submission
+from tests.support.waiting import until
 
 MIB = 2**20
 ABSENT = "0" * 64
@@ -65,8 +67,9 @@ def listed(blobs, **options):
 
 def requests_of(blobs):
     made = Counter()
-    with blobs._bucket.client() as client:
-        client.meta.events.register("before-call.s3", lambda model, **_: made.update([model.name]))
+    for patient in (False, True):
+        with blobs._bucket.client(patient=patient) as client:
+            client.meta.events.register("before-call.s3", lambda model, **_: made.update([model.name]))
     return made
 
 
@@ -93,6 +96,48 @@ def test_a_writer_that_is_not_kept_leaves_nothing(blobs):
     with blobs.writer() as writer:
         writer.write(bytes(2 * MIB))
     assert (listed(blobs), blobs.discard_unfinished()) == (set(), 0)
+
+
+def keep_expected(blobs, content, name):
+    with blobs.writer(Expected(name, len(content))) as writer:
+        for start in range(0, len(content), 3 * MIB + 1):
+            writer.write(content[start : start + 3 * MIB + 1])
+        return writer.keep()
+
+
+@pytest.mark.parametrize("size", [10, 16 * MIB, 41 * MIB])
+def test_a_blob_is_kept_under_the_expected_hash_only_if_it_has_it(blobs, size):
+    content = random.Random(size).randbytes(size)
+    name = keep_expected(blobs, content, sha256(content))
+    with pytest.raises(Refusal, match="does not have the hash"):
+        keep_expected(blobs, bytes(size), name)
+    assert (blobs.read(name) == content, listed(blobs)) == (True, {name})
+    until(lambda: blobs.discard_unfinished(dry_run=True) == 0)
+
+
+def test_parts_grow_so_that_any_size_fits_in_those_that_s3_allows(s3, monkeypatch):
+    monkeypatch.setattr(multipart, "MOST_PARTS", 2)
+    blobs, content = open_blobs(s3.new_bucket(), s3.endpoint), bytes(25 * MIB + 1)
+    made = requests_of(blobs)
+    keep_expected(blobs, content, sha256(content))
+    assert made == {"CreateMultipartUpload": 1, "UploadPart": 2, "CompleteMultipartUpload": 1}
+
+
+@pytest.mark.system
+def test_no_checksum_is_sent_over_https(tmp_path, monkeypatch):
+    with S3(tmp_path, tls=True) as own:
+        export(monkeypatch, own.env)
+        blobs, sent = open_blobs(own.new_bucket(), own.endpoint), []
+        for patient in (False, True):
+            with blobs._bucket.client(patient=patient) as client:
+                client.meta.events.register("before-send.s3", lambda request, **_: sent.append(request.headers))
+        large = bytes(9 * MIB)
+        names = [blobs.put(b"small"), blobs.put(large), keep_expected(blobs, large, sha256(large))]
+        blobs.set_aside(names[1])
+        assert list(map(blobs.read, names)) == [b"small", large, large]
+    said = {f"{name}: {value}".lower() for headers in sent for name, value in headers.items()}
+    assert any(header.startswith("x-amz-content-sha256") for header in said)
+    assert not [header for header in said if "checksum" in header or "trailer" in header]
 
 
 def test_a_large_file_is_never_in_memory(blobs):

@@ -1,13 +1,21 @@
 import hashlib
+import random
+import tempfile
+import time
 
 import httpx
 import pytest
 
+from mlproctor import Client
+from mlproctor_controller.limits import MIB
 from mlproctor_controller.schemas import frames
+from mlproctor_workers import client as worker_client
 from tests.support.environment import export
 from tests.support.gateway import gateway, operator_token
 from tests.support.rules import Rules
 from tests.support.services import S3
+
+TIMEOUT_SECONDS = 3
 
 
 @pytest.mark.system
@@ -39,3 +47,35 @@ def test_files_pass_through_to_s3_and_its_absence_is_a_refusal(tmp_path, monkeyp
                 assert (refused.status_code, refused.json()["code"]) == (503, "unavailable")
             s3.start()
             assert http.get(file, headers={"Range": "bytes=2-4"}).content == b"234"
+
+
+@pytest.mark.parametrize("sender", ["worker", "sdk"])
+def test_a_file_that_takes_s3_longer_than_any_timeout_arrives_and_is_never_on_disk(s3, tmp_path, monkeypatch, sender):
+    export(monkeypatch, s3.env)
+    rules = Rules(tmp_path, blob_url=s3.new_bucket())
+    rules.report_node()
+    run, token, blobs = rules.begin(), operator_token(rules), rules.controller.blobs
+    (file := tmp_path / "checkpoint").write_bytes(random.Random(1).randbytes(MIB) * 8 * 24)
+    name = hashlib.sha256(file.read_bytes()).hexdigest()
+    with blobs._bucket.client(patient=True) as client:  # 24 parts, three at a time
+        client.meta.events.register("before-send.s3.UploadPart", lambda **_: time.sleep(TIMEOUT_SECONDS / 6))
+    monkeypatch.setattr(worker_client, "_TRANSFER_TIMEOUT_SECONDS", TIMEOUT_SECONDS)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "no such folder"))
+    with gateway(rules) as url, Client(url, token, timeout=TIMEOUT_SECONDS, retry_seconds=0) as client:
+        if sender == "sdk":
+            assert client.run(run).upload("checkpoint", file).sha256 == name
+        else:
+            lease = worker_client.GatewayClient(url, token).claim(rules.queue_job(run), "node")
+            (small := tmp_path / "small").write_bytes(b"small")
+            hashes = [hashlib.sha256(b"small").hexdigest(), name]
+            assert lease.upload([small, file], hashes) == hashes
+    assert blobs.size(name) == file.stat().st_size
+    file.unlink()
+    blobs._delete(blobs._key(name))
+
+
+@pytest.mark.parametrize("claimed", ["0" * 64, "../elsewhere"])
+def test_a_file_with_a_false_hash_is_refused(service, run, claimed):
+    route, headers = f"/v1/runs/{run.id}/files/work/file", {"X-Content-SHA256": claimed}
+    assert service.request("PUT", route, content=b"content", headers=headers).json()["code"] == "bad_request"
+    assert service.request("GET", route).status_code == 404

@@ -186,8 +186,8 @@ class Checkout:
         fresh = {entry.sha256: path for path, entry in put.items() if entry.sha256}
         if fresh:
             stored = {entry.sha256 for entry in self._wanted.values()}
-            if files := [self.root / path for sha256, path in fresh.items() if sha256 not in stored]:
-                source.upload(files)
+            if hashes := [sha256 for sha256 in fresh if sha256 not in stored]:
+                source.upload([self.root / fresh[sha256] for sha256 in hashes], hashes)
 
     def _remove(self, path: str) -> None:
         staging.remove(self.root / path)

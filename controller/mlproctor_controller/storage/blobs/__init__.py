@@ -5,9 +5,9 @@ from pathlib import Path
 
 from mlproctor._errors import Error
 from mlproctor_controller.storage.blobs.folder import FolderBlobs
-from mlproctor_controller.storage.blobs.interface import Blobs, BlobWriter, Listed
+from mlproctor_controller.storage.blobs.interface import Blobs, BlobWriter, Expected, Listed
 
-__all__ = ["BadBlobUrl", "BlobWriter", "Blobs", "FolderBlobs", "Listed", "open_blobs"]
+__all__ = ["BadBlobUrl", "BlobWriter", "Blobs", "Expected", "FolderBlobs", "Listed", "open_blobs"]
 
 
 class BadBlobUrl(Error, OSError):

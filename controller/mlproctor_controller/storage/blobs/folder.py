@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from mlproctor._disk import write_sparse
-from mlproctor_controller.storage.blobs.interface import ASIDE, CHUNK, Blobs, BlobWriter, Listed
+from mlproctor_controller.storage.blobs.interface import ASIDE, CHUNK, Blobs, BlobWriter, Expected, Listed
 
 T = TypeVar("T")
 
@@ -56,9 +56,9 @@ class FolderBlobs(Blobs):
             self._use(sha256, Path.stat)
         yield [self.path(sha256) for sha256 in hashes]
 
-    def writer(self) -> BlobWriter:
+    def writer(self, expected: Expected | None = None) -> BlobWriter:
         self.prepare()
-        return _Writer(self, self._incoming)
+        return _Writer(self, self._incoming, expected)
 
     def listing(self, *, aside: bool = False) -> Iterator[Listed]:
         for path in self._aside.glob("*") if aside else self._folder.glob("[0-9a-f][0-9a-f]/*"):
@@ -104,9 +104,9 @@ class FolderBlobs(Blobs):
 
 
 class _Writer(BlobWriter):
-    def __init__(self, blobs: FolderBlobs, incoming: Path) -> None:
+    def __init__(self, blobs: FolderBlobs, incoming: Path, expected: Expected | None) -> None:
         descriptor, name = tempfile.mkstemp(dir=incoming)
-        super().__init__(os.fdopen(descriptor, "wb"))
+        super().__init__(os.fdopen(descriptor, "wb"), expected)
         self._blobs = blobs
         self._temporary = Path(name)
 
@@ -117,7 +117,7 @@ class _Writer(BlobWriter):
         self._temporary.unlink(missing_ok=True)
         super().close()
 
-    def keep(self) -> str:
+    def _keep(self) -> None:
         path = self._blobs.path(self.sha256)
         if not path.parent.is_dir():
             path.parent.mkdir(exist_ok=True)
@@ -132,7 +132,6 @@ class _Writer(BlobWriter):
             os.fsync(self._file.fileno())
             os.replace(self._temporary, path)
         sync(path.parent)
-        return self.sha256
 
 
 def _modified(path: Path) -> datetime:

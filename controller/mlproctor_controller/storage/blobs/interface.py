@@ -8,6 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import IO, NamedTuple, Protocol, Self
 
+from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.storage.blobs import concurrently
 
 CHUNK = 2**20
@@ -21,11 +22,19 @@ class Listed(NamedTuple):
     """When it was last kept, or when it was set aside."""
 
 
-class BlobWriter(ABC):
-    """Leaves nothing behind unless `keep` is called. Only `keep` uses the network."""
+class Expected(NamedTuple):
+    """What the sender says of a blob before its first byte."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    sha256: str
+    size: int
+
+
+class BlobWriter(ABC):
+    """Leaves nothing behind unless `keep` is called. `write` and `keep` may wait for the network."""
+
+    def __init__(self, file: IO[bytes], expected: Expected | None) -> None:
         self._file = file
+        self._expected = expected
         self._digest = hashlib.sha256()
         self.size = 0
 
@@ -50,9 +59,15 @@ class BlobWriter(ABC):
     def _append(self, chunk: bytes | bytearray | memoryview) -> None:
         self._file.write(chunk)
 
-    @abstractmethod
     def keep(self) -> str:
         """The blob is durable before its hash is given."""
+        if self._expected not in (None, (self.sha256, self.size)):
+            raise Refusal(Code.BAD_REQUEST, "the file does not have the hash that was sent with it; send it again")
+        self._keep()
+        return self.sha256
+
+    @abstractmethod
+    def _keep(self) -> None: ...
 
 
 class Blobs(Protocol):
@@ -96,7 +111,8 @@ class Blobs(Protocol):
     def local(self, hashes: Sequence[str]) -> AbstractContextManager[list[Path]]:
         """The blobs as files of this machine, to be read while the block lasts."""
 
-    def writer(self) -> BlobWriter: ...
+    def writer(self, expected: Expected | None = None) -> BlobWriter:
+        """Other bytes than those expected are refused."""
 
     def put(self, content: bytes) -> str:
         with self.writer() as writer:

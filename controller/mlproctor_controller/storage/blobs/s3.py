@@ -14,7 +14,8 @@ from botocore.exceptions import ClientError
 
 from mlproctor_controller.storage.blobs import concurrently
 from mlproctor_controller.storage.blobs.bucket import IN_PARTS, PART_BYTES, Bucket, code
-from mlproctor_controller.storage.blobs.interface import ASIDE, CHUNK, Blobs, BlobWriter, Listed
+from mlproctor_controller.storage.blobs.interface import ASIDE, CHUNK, Blobs, BlobWriter, Expected, Listed
+from mlproctor_controller.storage.blobs.multipart import MultipartWriter
 from mlproctor_controller.storage.blobs.recent import Recent
 
 # A page of a listing costs about as much as asking after this many blobs one by one.
@@ -87,8 +88,11 @@ class S3Blobs(Blobs):
                     file.writelines(chunks)
             yield paths
 
-    def writer(self) -> BlobWriter:
-        return _Writer(self._upload)
+    def writer(self, expected: Expected | None = None) -> BlobWriter:
+        if expected is None or expected.size < PART_BYTES:
+            return _Writer(self._upload, expected)
+        sha256, size = expected
+        return MultipartWriter(self._bucket, self._key(sha256), expected, lambda: self._recent.note({sha256: size}))
 
     def listing(self, *, aside: bool = False) -> Iterator[Listed]:
         after: str | None = ""
@@ -191,7 +195,7 @@ class S3Blobs(Blobs):
 
     def _upload(self, file: IO[bytes], sha256: str, size: int) -> None:
         """Even if it is there already: that restarts its age, and mends a damaged copy."""
-        with self._bucket.client() as s3:
+        with self._bucket.client(patient=size >= PART_BYTES) as s3:
             if size < PART_BYTES:
                 s3.put_object(**self._at(self._key(sha256)), Body=file.read())
             else:
@@ -203,7 +207,7 @@ class S3Blobs(Blobs):
             self._copy(self._key(sha256, aside=True), self._key(sha256))
 
     def _copy(self, source: str, target: str) -> None:
-        with self._bucket.client(source) as s3:
+        with self._bucket.client(source, patient=True) as s3:
             s3.copy(self._at(source), **self._at(target), Config=IN_PARTS)
 
     def _delete(self, key: str) -> None:
@@ -212,13 +216,12 @@ class S3Blobs(Blobs):
 
 
 class _Writer(BlobWriter):
-    """A blob's key is not known until its last byte, so a large one waits in a temporary file."""
+    """Unless the sender gave it, a blob's key is not known until its last byte, so it waits in a temporary file."""
 
-    def __init__(self, upload: Callable[[IO[bytes], str, int], None]) -> None:
-        super().__init__(tempfile.SpooledTemporaryFile(CHUNK))  # noqa: SIM115
+    def __init__(self, upload: Callable[[IO[bytes], str, int], None], expected: Expected | None) -> None:
+        super().__init__(tempfile.SpooledTemporaryFile(CHUNK), expected)  # noqa: SIM115
         self._upload = upload
 
-    def keep(self) -> str:
+    def _keep(self) -> None:
         self._file.seek(0)
         self._upload(self._file, self.sha256, self.size)
-        return self.sha256
