@@ -1,12 +1,29 @@
 """What an operator can set for the controller, as `PROCTOR_*` variables."""
 
 import contextlib
+import re
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from pydantic import Field, InstanceOf, PositiveFloat, PositiveInt, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
+
+_AROUND_HOSTS = re.compile(r"(postgres[\w+]*://(?:[^:/]*(?::[^@]*)?@)?)([^/?]*)(.*)")
+
+
+def database_address(url: URL | str) -> URL:
+    """SQLAlchemy takes PostgreSQL's list of hosts only as a query. The first that accepts writes is used."""
+    if not (isinstance(url, str) and (parts := _AROUND_HOSTS.fullmatch(url)) and "," in parts[2]):
+        return make_url(url)
+    address = make_url(parts[1] + parts[3])
+    hosts = [urlsplit(f"//{host}") for host in parts[2].split(",")]
+    listed = {
+        "host": ",".join(host.hostname or "" for host in hosts),
+        "port": ",".join(str(host.port or 5432) for host in hosts),
+    }
+    return address.set(query={"target_session_attrs": "read-write", **address.query, **listed})
 
 
 class Settings(BaseSettings):
@@ -54,6 +71,6 @@ class Settings(BaseSettings):
     @classmethod
     def _names_a_database(cls, url: URL | str) -> URL | str:
         with contextlib.suppress(ArgumentError, ValueError):
-            if make_url(url).get_backend_name() in ("postgresql", "postgres", "sqlite"):
+            if database_address(url).get_backend_name() in ("postgresql", "postgres", "sqlite"):
                 return url
         raise ValueError("must be like postgresql://user:password@host:5432/database")

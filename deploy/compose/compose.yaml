@@ -112,10 +112,11 @@ services:
 
   s3:
     <<: *confined
-    image: ${S3_IMAGE:-pgsty/minio:RELEASE.2026-08-04T00-00-00Z}
+    image: ${S3_IMAGE:-pgsty/silo:RELEASE.2026-08-06T00-00-00Z}
     restart: unless-stopped
     user: "10001:10001"
-    entrypoint: [minio, server, /data/objects, --quiet]
+    # Through the image's own entry point, since Silo and MinIO name their program differently.
+    command: [server, /data/objects, --quiet]
     environment:
       HOME: /tmp
       MINIO_ROOT_USER: proctor

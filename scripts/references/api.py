@@ -39,9 +39,9 @@ FILES = """\
 
 `area` is `data` or `work`, and `path` is percent-encoded UTF-8. `PUT` takes the content as its body, with a length
 or chunked, and replies as `write` does. A length over the quota is refused before the body is read. If you send a large
-file's hash in `X-Content-SHA256`, with its length, it is stored as it comes, and refused if the hash is wrong. `GET` gives the
-whole file's hash in `X-Content-SHA256`. A `Range` that is not one span of the file is ignored: the status is then 200,
-not 206."""
+file's hash in `X-Content-SHA256`, with its length, it is stored as it comes, and refused if the hash is wrong.
+`GET` gives the whole file's hash in `X-Content-SHA256`. A `Range` that is not one span of the file is ignored: the
+status is then 200, not 206."""
 
 ERRORS = {
     Code.BAD_REQUEST: "The JSON, a field or a path is wrong. A wrong HTTP method has this code with status 405.",
@@ -51,7 +51,7 @@ ERRORS = {
     Code.REQUEST_TIMEOUT: "The body stopped, or came too slowly. Nothing changed.",
     Code.CONFLICT: "The `request_id` or id was used for a different request, or the state does not allow this.",
     Code.TOO_LARGE: "A body, an `argv`, the workspace or the count of jobs would pass its limit.",
-    Code.RATE_LIMITED: "The caller is over its allowance, or the run has too many jobs queued. `Retry-After` says when to try again.",
+    Code.RATE_LIMITED: "The caller is over its allowance, or the run has too many jobs queued. See `Retry-After`.",
     Code.NO_CAPACITY: "The pool is at its limit of live runs. No clock was started.",
     Code.RUN_CLOSED: "The run was finished or cancelled, or its deadline has passed. It can still be read.",
     Code.NO_ARTIFACT: "The artifact is missing, or is not a regular file. No slot was used.",

@@ -7,6 +7,8 @@ EXPERIMENT_RUNS = 10_000
 FILES_PER_REQUEST = 10_000
 DEFAULT_SEED = 17
 MAX_WAIT_SECONDS = 20.0
+STREAMED_BYTES = 32 * 2**20
+"""From this size a file is sent with its hash, so that the gateway need not hold all of it before it stores it."""
 
 
 class Area(StrEnum):
@@ -64,5 +66,3 @@ class EvaluationState(StrEnum):
     @property
     def final(self) -> bool:
         return self is not EvaluationState.PENDING
-STREAMED_BYTES = 32 * 2**20
-"""From this size a file is sent with its hash, so that the gateway need not hold all of it before it stores it."""

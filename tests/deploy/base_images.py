@@ -82,6 +82,8 @@ def make_stores(engine):
             for name, at in programs.items()
         ),
         _entry("usr/local/bin/start-postgres", _START_POSTGRES),
+        # What the entry point of the public S3 image makes of this word.
+        _entry("usr/local/bin/server", '#!/bin/sh\nexec minio server "$@"\n'),
         _entry("etc/passwd", "root:x:0:0::/:/bin/sh\npostgres:x:999:999::/tmp:/bin/sh\n"),
         _entry("var/lib/postgresql/data", type=tarfile.DIRTYPE, uid=999, gid=999),
     ]

@@ -106,5 +106,9 @@ def test_uploads_that_each_fit_may_not_pass_the_quota_together(capped, stall):
 
 @limit("An answer that is not read")
 def test_the_kernel_is_told_to_drop_a_connection_that_takes_nothing():
-    with listen(0) as listener, socket.create_connection(listener.getsockname()), listener.accept()[0] as ours:
+    with (
+        listen(0) as listener,
+        socket.create_connection(listener.getsockname()),
+        listener.accept()[0] as ours,
+    ):
         assert ours.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT) == 300_000

@@ -72,4 +72,6 @@ def test_each_row_has_a_test_and_each_test_a_row():
 
 @pytest.mark.parametrize("subject", FIGURES)
 def test_a_limit_that_no_test_reaches_has_the_figures_of_the_code(subject):
-    assert list(map(int, re.findall(r"\d+", stated()[subject].replace(",", "")))) == pytest.approx(FIGURES[subject])
+    assert list(map(int, re.findall(r"\d+", stated()[subject].replace(",", "")))) == pytest.approx(
+        FIGURES[subject]
+    )

@@ -194,6 +194,38 @@ class Postgres(_Server):
         return False
 
 
+class PgBouncer(_Server):
+    """In transaction mode, with fewer connections to the server than its clients have to it."""
+
+    def __init__(self, folder, postgres):
+        super().__init__(folder)
+        self._program = program("pgbouncer", "/usr/sbin")
+        self._postgres = postgres
+
+    def url(self, direct):
+        return direct.replace(f":{self._postgres.port}/", f":{self.port}/")
+
+    def _launch(self, **streams):
+        home = self._postgres._home  # it will not run as root either
+        users, settings = home / f"users-{self.port}", home / f"pgbouncer-{self.port}.ini"
+        users.write_text(f'"proctor" "{self._postgres._password}"\n')
+        settings.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._postgres.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            f"auth_type = scram-sha-256\nauth_file = {users}\n"
+            "pool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+        )
+        for file in (users, settings):
+            file.chmod(0o644)
+        return subprocess.Popen([self._program, settings], **self._postgres._user, **streams)
+
+    def _answers(self):
+        url = self.url(self._postgres.url())
+        with contextlib.suppress(psycopg.OperationalError), psycopg.connect(url, connect_timeout=5):
+            return True
+        return False
+
+
 class Redis(_Server):
     def __init__(self, folder, *arguments):
         super().__init__(folder)
@@ -265,5 +297,7 @@ class S3(_Server):
 
     def _answers(self):
         with contextlib.suppress(httpx.TransportError):
-            return httpx.get(f"{self.endpoint}/minio/health/cluster", trust_env=False, verify=self._trust).is_success
+            return httpx.get(
+                f"{self.endpoint}/minio/health/cluster", trust_env=False, verify=self._trust
+            ).is_success
         return False

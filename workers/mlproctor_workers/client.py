@@ -174,7 +174,9 @@ class Lease:
 
         def send(some: list[Path], headers: dict[str, str]) -> Any:
             return self.persistently(
-                lambda: self._gateway.post(route, content=frames.pack_files(some), params=lease, headers=headers)
+                lambda: self._gateway.post(
+                    route, content=frames.pack_files(some), params=lease, headers=headers
+                )
             )
 
         return [sha256 for request in frames.in_requests(files, hashes) for sha256 in send(*request)]

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import queue as queueing
+import ssl
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -69,6 +70,9 @@ class Queues:
             self._app.conf.broker_transport = "mlproctor_controller.queue.memory_transport:Transport"
         else:
             self._use_redis()
+        if url.startswith("rediss://"):
+            # Kombu would check no certificate. `ssl_*` options in the URL replace this, over defaults that check too.
+            self._app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
 
     def publish(self, queue: str, subject: str) -> None:
         """It neither waits nor fails. The sweeper makes up for whatever is lost."""

@@ -20,7 +20,9 @@ from mlproctor_controller.storage.transaction import TaskContents, Transaction
 
 logger = structlog.get_logger()
 
-caller_check: ContextVar[Callable[[Transaction, datetime], None] | None] = ContextVar("caller_check", default=None)
+caller_check: ContextVar[Callable[[Transaction, datetime], None] | None] = ContextVar(
+    "caller_check", default=None
+)
 """Set for the length of a request. Every change that is made for it must pass this just before its commit."""
 
 

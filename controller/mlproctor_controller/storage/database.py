@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 import mlproctor_migrations
+from mlproctor_controller.settings import database_address
 
 # A server that has vanished must fail a call, not hang it.
 _PATIENCE = {
@@ -29,7 +30,7 @@ _UPGRADE_LOCK = 0x6D6C70726F63  # any number that no other program locks
 
 class Database:
     def __init__(self, url: str | sa.URL) -> None:
-        address = sa.make_url(url)
+        address = database_address(url)
         self._one_writer = address.get_backend_name() == "sqlite"
         if self._one_writer:
             # Threads are the limit on connections: a pool smaller than them would only add a second queue.
@@ -42,7 +43,11 @@ class Database:
                 pool_timeout=10,
                 pool_pre_ping=True,
                 hide_parameters=True,
-                connect_args={name: value for name, value in _PATIENCE.items() if name not in address.query},
+                connect_args={
+                    **{name: value for name, value in _PATIENCE.items() if name not in address.query},
+                    # Behind a transaction pooler, the next transaction's server has not seen a prepared statement.
+                    "prepare_threshold": None,
+                },
             )
         self._write_lock = threading.Lock() if self._one_writer else contextlib.nullcontext()
         if self._one_writer:

@@ -1,30 +1,54 @@
 """Tells a cluster's other processes of each change to a run, so that a long-poll need not wait to find it.
 
-News is a hint that makes a watcher read the database sooner. Some is lost, and whoever has the queue can make some up.
+News is a hint that makes a watcher read the database sooner, and some is lost. Workers share the queue's server, so
+news is encrypted under a key from the database, which they cannot reach.
 """
 
+import base64
+import contextlib
+import functools
+import hmac
 import secrets
+import time
 from collections.abc import Callable
+from typing import cast
 
-from pydantic import TypeAdapter, ValidationError
+import sqlalchemy as sa
+from cryptography.fernet import Fernet, InvalidToken
+from pydantic import TypeAdapter
+from sqlalchemy.exc import SQLAlchemyError
 
 from mlproctor_controller.queue.celery import Queues
 from mlproctor_controller.storage.context import Change, Controller
+from mlproctor_controller.storage.tables import LogKey
 
 _NEWS = TypeAdapter(tuple[str, Change])
+_KEY_SECONDS = 60  # after which a rotation of the log's key is noticed
 
 
 def share(controller: Controller, queues: Queues) -> Callable[[], None]:
     """Join the controller's watchers to those of other processes. Returns what parts them again."""
     me = secrets.token_hex(8)
 
+    @functools.lru_cache(maxsize=1)
+    def cipher_for(period: float) -> Fernet:
+        with controller.read() as tx:
+            salt = tx.session.scalars(sa.select(LogKey.salt).where(LogKey.salt.is_not(None))).one()
+        return Fernet(base64.urlsafe_b64encode(hmac.digest(cast(bytes, salt), b"mlproctor news", "sha256")))
+
+    def cipher() -> Fernet:
+        return cipher_for(time.monotonic() // _KEY_SECONDS)
+
     def tell(change: Change) -> None:
-        queues.broadcast(_NEWS.dump_json((me, change)))
+        with contextlib.suppress(
+            SQLAlchemyError
+        ):  # the change is committed, and must not seem to have failed
+            queues.broadcast(cipher().encrypt(_NEWS.dump_json((me, change))))
 
     def hear(text: bytes) -> None:
         try:
-            sender, change = _NEWS.validate_json(text)
-        except ValidationError:
+            sender, change = _NEWS.validate_json(cipher().decrypt(text))
+        except InvalidToken:
             return
         if sender != me:
             for watcher in list(controller.watchers):

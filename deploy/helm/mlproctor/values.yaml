@@ -154,7 +154,7 @@ blobs:
     port: 443
     peers: []
   builtIn:
-    image: pgsty/minio:RELEASE.2026-08-04T00-00-00Z  # a community build; MinIO publishes no images
+    image: pgsty/silo:RELEASE.2026-08-06T00-00-00Z  # a community fork of MinIO, which publishes no images
     volume: {size: 200Gi, storageClass: ""}
     resources:
       requests: {cpu: 250m, memory: 512Mi}

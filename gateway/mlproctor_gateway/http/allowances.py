@@ -100,7 +100,9 @@ class Usage:
         for account in self._accounts:
             others = account.held_bytes - self._held
             if others and others + size > account.allowance.held_bytes:
-                raise account.refusal(f"hold {account.allowance.held_bytes // limits.MIB} MiB in open requests")
+                raise account.refusal(
+                    f"hold {account.allowance.held_bytes // limits.MIB} MiB in open requests"
+                )
         for account in self._accounts:
             account.held_bytes += size - self._held
         self._held = size

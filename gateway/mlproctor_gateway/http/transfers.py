@@ -50,10 +50,8 @@ def expected(http: Request, size: int) -> Expected | None:
     sha256 = http.headers.get("x-content-sha256")
     if sha256 is None:
         return None
-    if not (size and re.fullmatch("[0-9a-f]{64}", sha256)):
-        raise Refusal(
-            Code.BAD_REQUEST, "X-Content-SHA256 must be 64 lower-case hex digits, and needs a Content-Length above 0"
-        )
+    if not re.fullmatch("[0-9a-f]{64}", sha256):
+        raise Refusal(Code.BAD_REQUEST, "X-Content-SHA256 must be 64 lower-case hex digits")
     return Expected(sha256, size)
 
 

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Turns:
-    """Work queues behind its own run's, then behind that of its token and the token's runs, and only then for a thread."""
+    """Work queues behind its run's, then behind its token's and that token's runs', and only then for a thread."""
 
     def __init__(self, threads: anyio.CapacityLimiter, *, each_run: int, each_token: int) -> None:
         self._threads = threads
@@ -24,7 +24,7 @@ class Turns:
 
     async def take(self, caller: Caller | None, work: Callable[[], T], run_id: str | None = None) -> T:
         """Strangers share one line, and so does a token's work for no run."""
-        token = caller and caller.root_id
+        token = caller.root_id if caller else None
         run_id = caller.name if caller and caller.role is Role.RUN else run_id
         own = self._lines.setdefault((token, run_id), asyncio.Semaphore(self._each_run))
         shared = self._lines.setdefault((token,), asyncio.Semaphore(self._each_token))

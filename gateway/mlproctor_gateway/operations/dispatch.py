@@ -42,7 +42,9 @@ async def _answer(gateway: State, record: CallRecord, request: ops.Request[Any])
     return await turns.take(record.caller, handle, record.run_id)
 
 
-async def _long_poll(controller: Controller, waiters: Waiters, threads: Turns, record: CallRecord, request: Any) -> ops.Reply:
+async def _long_poll(
+    controller: Controller, waiters: Waiters, threads: Turns, record: CallRecord, request: Any
+) -> ops.Reply:
     poll: Poll | None = None
 
     def see(tx: Transaction, found: Run | None) -> tuple[ops.Reply, bool]:

@@ -76,7 +76,9 @@ class Recorder:
     def _start_flush(self) -> asyncio.Task[None]:
         # A task of its own, so that a caller who leaves cannot stop it between a commit and its count.
         # A context of its own, so that the commit does not depend on that caller's token.
-        task = asyncio.create_task(self._flush(self._done + len(self._pending)), context=contextvars.Context())
+        task = asyncio.create_task(
+            self._flush(self._done + len(self._pending)), context=contextvars.Context()
+        )
         self._flushes.add(task)
         task.add_done_callback(self._flushes.discard)
         return task

@@ -35,9 +35,7 @@ async def read_leaderboard(
         caller.require(Role.TEAM, Role.AUDITOR)
     write, kind = (exports.csv_of, "text/csv") if format == "csv" else (exports.json_of, "application/json")
     divisions = leaderboard.whole(controller, caller)
-    return Response(
-        await http.app.state.checkers.take(caller, lambda: write(divisions)), media_type=kind
-    )
+    return Response(await http.app.state.checkers.take(caller, lambda: write(divisions)), media_type=kind)
 
 
 @operators.get("/v1/leaderboard/site", response_class=Response)

@@ -130,7 +130,9 @@ def test_no_checksum_is_sent_over_https(tmp_path, monkeypatch):
         blobs, sent = open_blobs(own.new_bucket(), own.endpoint), []
         for patient in (False, True):
             with blobs._bucket.client(patient=patient) as client:
-                client.meta.events.register("before-send.s3", lambda request, **_: sent.append(request.headers))
+                client.meta.events.register(
+                    "before-send.s3", lambda request, **_: sent.append(request.headers)
+                )
         large = bytes(9 * MIB)
         names = [blobs.put(b"small"), blobs.put(large), keep_expected(blobs, large, sha256(large))]
         blobs.set_aside(names[1])

@@ -1,3 +1,4 @@
+import base64
 import contextlib
 from types import SimpleNamespace
 
@@ -12,11 +13,15 @@ from tests.support.services import Redis
 from tests.support.waiting import until
 
 
+def process(rules, heard):
+    return SimpleNamespace(watchers=[heard.append], read=rules.controller.read)
+
+
 @pytest.mark.system
-def test_a_change_reaches_another_process_once_through_nonsense_and_a_restart_of_redis(tmp_path):
+def test_a_change_reaches_another_process_once_through_nonsense_and_a_restart_of_redis(rules, tmp_path):
     with Redis(tmp_path) as redis, contextlib.ExitStack() as stack:
         queues, heard_here, heard_there = Queues(redis.url), [], []
-        here, there = (SimpleNamespace(watchers=[heard.append]) for heard in (heard_here, heard_there))
+        here, there = (process(rules, heard) for heard in (heard_here, heard_there))
         for controller in (here, there):
             stack.callback(notifications.share(controller, queues))
         told = []
@@ -46,3 +51,22 @@ def test_news_that_redis_refuses_costs_no_message(tmp_path):
         queues.publish("pool.cpu", "job_1")
         until(lambda: client.llen("pool.cpu") == 1)
         assert [entry["reason"] for entry in client.acl_log()] == ["channel"]
+
+
+@pytest.mark.system
+def test_whoever_has_only_the_queue_can_neither_read_nor_forge_news(rules, new_rules, tmp_path):
+    with Redis(tmp_path) as redis, Client.from_url(redis.url) as worker, contextlib.ExitStack() as stack:
+        queues, heard, heard_without_the_database = Queues(redis.url), [], []
+        here = process(rules, [])
+        for each in (here, process(rules, heard), process(new_rules(), heard_without_the_database)):
+            stack.callback(notifications.share(each, queues))
+        until(lambda: worker.publish("mlproctor.news", '["other", ["run_forged", 1, "finished"]]') == 3)
+        channel = stack.enter_context(worker.pubsub(ignore_subscribe_messages=True))
+        channel.psubscribe("*")
+        until(worker.pubsub_numpat)
+        change = Change("run_secret", 1, RunState.ACTIVE)
+        here.watchers[-1](change)
+        text = until(channel.get_message)["data"]
+        assert until(lambda: heard) == [change]
+    assert b"run_secret" not in text + base64.urlsafe_b64decode(text)
+    assert not heard_without_the_database

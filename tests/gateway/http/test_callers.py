@@ -40,7 +40,7 @@ class Scene:
         self.task = rules.new_task()
 
     def token(self, role=Role.TEAM, name="ada"):
-        return self.rules.do(tokens.create, self.rules.operator, role, name, None, 20)[1]
+        return self.rules.do(tokens.create, self.rules.operator, role, name, None, 3600)[1]
 
     def begin(self, team, request_id=None):
         request = ops.Begin(task=self.task, request_id=request_id)
@@ -48,7 +48,8 @@ class Scene:
 
     def lapse(self, token, how):
         if how == "expired":
-            return self.rules.pass_time(21)
+            self.rules.pass_time(3601)
+            return
         self.rules.do(tokens.revoke, self.rules.operator, self.rules.do(tokens.authenticate, token).token_id)
 
     def op(self, token, op, **fields):
@@ -146,7 +147,7 @@ def test_a_long_poll_ends_when_its_token_lapses(scene, how):
         scene.open(team if how == "expired" else run.token, status),
         scene.open(worker, {"lease": LEASE, "wait": 20}, route=f"/v1/worker/jobs/{job}/orders"),
     ]
-    others = scene.open(operator_token(scene.rules), status)
+    others = scene.open(operator := operator_token(scene.rules), status)
     scene.settle()
     assert not answered(polls)
     scene.lapse(team, how)
@@ -154,8 +155,7 @@ def test_a_long_poll_ends_when_its_token_lapses(scene, how):
         scene.lapse(worker, how)
     assert [refusal_of(poll) for poll in polls] == [(401, "unauthorized")] * 2
     assert not answered([others])
-    scene.rules.commit(job)
-    scene.rules.finish(run.run)
+    scene.lapse(operator, "revoked")
 
 
 @pytest.mark.parametrize(

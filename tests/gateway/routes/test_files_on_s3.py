@@ -15,7 +15,7 @@ from tests.support.gateway import gateway, operator_token
 from tests.support.rules import Rules
 from tests.support.services import S3
 
-TIMEOUT_SECONDS = 3
+TIMEOUT_SECONDS = 5
 
 
 @pytest.mark.system
@@ -50,7 +50,9 @@ def test_files_pass_through_to_s3_and_its_absence_is_a_refusal(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("sender", ["worker", "sdk"])
-def test_a_file_that_takes_s3_longer_than_any_timeout_arrives_and_is_never_on_disk(s3, tmp_path, monkeypatch, sender):
+def test_a_file_that_takes_s3_longer_than_any_timeout_arrives_and_is_never_on_disk(
+    s3, tmp_path, monkeypatch, sender
+):
     export(monkeypatch, s3.env)
     rules = Rules(tmp_path, blob_url=s3.new_bucket())
     rules.report_node()

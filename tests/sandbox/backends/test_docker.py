@@ -250,3 +250,10 @@ def test_an_engine_that_goes_away_is_no_jobs_failure_and_is_used_again_when_back
     contained.sandbox.reap()
     assert containers(engine, "suite") == []
     assert contained.output("echo back") == "back"
+
+
+def test_a_job_may_open_many_files_under_the_default_limit_of_docker_29(contained, tmp_path, monkeypatch):
+    with docker.engine(tmp_path / "engine", ["--default-ulimit=nofile=1024:4096"]) as strict:
+        monkeypatch.setenv("DOCKER_HOST", strict.host)
+        contained.sandbox = open_sandbox("docker", docker=DockerOptions("files", strict.image))
+        assert contained.output("ulimit -n") == "4096"

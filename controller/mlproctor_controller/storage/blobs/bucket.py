@@ -58,7 +58,9 @@ class Bucket:
             if patient not in self._clients:
                 config = _CONFIG.merge(_PATIENT) if patient else _CONFIG
                 try:
-                    self._clients[patient] = boto3.Session().client("s3", endpoint_url=self._endpoint, config=config)
+                    self._clients[patient] = boto3.Session().client(
+                        "s3", endpoint_url=self._endpoint, config=config
+                    )
                 except ValueError as error:
                     raise OSError(errno.EINVAL, f"the S3 settings cannot be used: {error}") from error
             return self._clients[patient]

@@ -27,6 +27,7 @@ class Expected(NamedTuple):
 
     sha256: str
     size: int
+    """0 if the sender does not say."""
 
 
 class BlobWriter(ABC):
@@ -61,8 +62,10 @@ class BlobWriter(ABC):
 
     def keep(self) -> str:
         """The blob is durable before its hash is given."""
-        if self._expected not in (None, (self.sha256, self.size)):
-            raise Refusal(Code.BAD_REQUEST, "the file does not have the hash that was sent with it; send it again")
+        if self._expected and self._expected.sha256 != self.sha256:
+            raise Refusal(
+                Code.BAD_REQUEST, "the file does not have the hash that was sent with it; send it again"
+            )
         self._keep()
         return self.sha256
 

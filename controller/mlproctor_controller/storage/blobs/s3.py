@@ -92,7 +92,9 @@ class S3Blobs(Blobs):
         if expected is None or expected.size < PART_BYTES:
             return _Writer(self._upload, expected)
         sha256, size = expected
-        return MultipartWriter(self._bucket, self._key(sha256), expected, lambda: self._recent.note({sha256: size}))
+        return MultipartWriter(
+            self._bucket, self._key(sha256), expected, lambda: self._recent.note({sha256: size})
+        )
 
     def listing(self, *, aside: bool = False) -> Iterator[Listed]:
         after: str | None = ""

@@ -19,7 +19,7 @@ spec:
       containers:
         - name: s3
           image: {{ .Values.blobs.builtIn.image | quote }}
-          command: [minio, server, /data/objects, --quiet]
+          args: [server, /data/objects, --quiet]
           {{- include "mlproctor.confined" 10001 | nindent 10 }}
           env:
             - {name: HOME, value: /tmp}

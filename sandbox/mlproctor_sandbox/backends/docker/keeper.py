@@ -86,7 +86,12 @@ def _start(script: bytes, environment: dict[str, str], largest_file: int, stream
             for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
                 signal.signal(ignored_by_python, signal.SIG_DFL)
             # Where cores are piped to a handler on the host, 0 is ignored and only 1 turns them off.
-            for kind, value in ((resource.RLIMIT_FSIZE, largest_file), (resource.RLIMIT_CORE, 1)):
+            # Docker 29 allows 1,024 open files, which a data loader's processes soon pass.
+            for kind, value in (
+                (resource.RLIMIT_FSIZE, largest_file),
+                (resource.RLIMIT_CORE, 1),
+                (resource.RLIMIT_NOFILE, 65536),
+            ):
                 ceiling = resource.getrlimit(kind)[1]
                 value = value if ceiling == resource.RLIM_INFINITY else min(value, ceiling)
                 resource.setrlimit(kind, (value, value))
