@@ -7,6 +7,7 @@ from mlproctor._admin.resource import unchecked
 from mlproctor._admin.tasks import Installed, UploadRequest
 from mlproctor_catalog.format.folder import TaskFolder
 from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.services.labels import notes
 from mlproctor_controller.schemas import frames
 
 
@@ -21,6 +22,7 @@ def install(admin: AdminClient, folder: TaskFolder) -> Installed:
 
 def upload(admin: AdminClient, folder: TaskFolder) -> str | None:
     """Gives the grader's acknowledgement, if the task has anything for it."""
+    notes.add_task(folder.root)
     wanted = unchecked(UploadRequest, files=list(folder.files), answers_sha256=folder.task.answers_sha256)
     plan = admin.tasks.plan_upload(wanted)
     for files, headers in frames.in_requests([folder.files[sha256] for sha256 in plan.missing], plan.missing):

@@ -20,6 +20,7 @@ from mlproctor.training import Kit
 from mlproctor_runner import limits
 from mlproctor_runner.agents import environment, identity, process
 from mlproctor_runner.agents.client import PatientClient
+from mlproctor_runner.agents.confinement import Confinement
 from mlproctor_runner.agents.journal import Journal
 from mlproctor_runner.errors import RESUME, ModelLost, RunnerError
 
@@ -49,7 +50,14 @@ class Supervisor:
     that an agent prints. Leaving the `with` block stops the agents that are left, and their runs stay live.
     """
 
-    def __init__(self, argv: Sequence[str], settings: Settings, progress: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        argv: Sequence[str],
+        settings: Settings,
+        progress: Callable[[str], None],
+        confinement: Confinement | None,
+    ) -> None:
+        self._confinement = confinement
         self._argv, self.settings, self.progress = argv, settings, progress
         self.url = wire.service_url()
         self.client = PatientClient(progress)
@@ -139,6 +147,7 @@ class Supervisor:
                     self._argv,
                     environment.for_agent(self.url, run, settings),
                     lambda line: self._tell(label, line, " | "),
+                    self._confinement,
                 )
                 self._programs.add(program)
             stack.callback(self._programs.remove, program)

@@ -17,6 +17,7 @@ from mlproctor.tools._action import bounded
 from mlproctor.training import Kit, KitFile
 from mlproctor_runner import limits
 from mlproctor_runner.agents import environment, process
+from mlproctor_runner.agents.confinement import Confinement
 from mlproctor_runner.errors import RunnerError
 from mlproctor_runner.files import save_json_lines
 
@@ -61,7 +62,9 @@ def feedback(episodes: Path) -> Feedback:
         ]
 
 
-def by_command(argv: Sequence[str], progress: Callable[[str], None]) -> Proposer:
+def by_command(
+    argv: Sequence[str], progress: Callable[[str], None], confinement: Confinement | None
+) -> Proposer:
     """The program edits a copy of the kit."""
 
     def propose(champion: Kit, episodes: Feedback, round_number: int) -> Proposal:
@@ -75,7 +78,9 @@ def by_command(argv: Sequence[str], progress: Callable[[str], None]) -> Proposer
             kit, told = Path(folder, "kit"), Path(folder, "feedback.jsonl")
             champion.write(kit)
             save_json_lines(told, episodes)
-            program = process.Program(argv, environment.for_proposer(kit, told, round_number), report)
+            program = process.Program(
+                argv, environment.for_proposer(kit, told, round_number), report, confinement
+            )
             try:
                 # In short waits, since a signal that another thread receives does not wake this one.
                 while (code := program.wait(limits.POLL_SECONDS)) is None:

@@ -20,7 +20,9 @@ def supervising(tmp_path, monkeypatch, said, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(limits, "POLL_SECONDS", 0.1)
     with contextlib.ExitStack() as stack:
-        yield lambda script: stack.enter_context(Supervisor(["sh", "-c", script], Settings(), said.append))
+        yield lambda script: stack.enter_context(
+            Supervisor(["sh", "-c", script], Settings(), said.append, None)
+        )
     assert capfd.readouterr() == ("", "")
 
 

@@ -7,6 +7,7 @@ import typer
 
 from mlproctor_cli.output.options import AsJson, duration
 from mlproctor_cli.output.terminal import complain, print_json, say
+from mlproctor_cli.services.labels import notes as label_notes
 
 _Home = Annotated[
     Path | None,
@@ -59,6 +60,7 @@ def backup(
     from mlproctor_controller.maintenance import backups
 
     embedded = storage.chosen_home(home)
+    label_notes.add(label_notes.HOMES, destination)
     with storage.existing(embedded) as controller:
         made, copied = backups.make(controller, destination, storage.extras_to_take(embedded, grader))
     if as_json:

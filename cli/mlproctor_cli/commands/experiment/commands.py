@@ -132,7 +132,7 @@ def run(
         complain(f"Warning: {warning}")
     agent.require_model(settings)
     resuming = "Live runs keep their clocks; `proctor experiment resume` takes them up"
-    with supervising(argv, settings, resuming) as supervisor:
+    with supervising(argv, settings, resuming, unconfined=agent.unconfined) as supervisor:
         ended, shortfall = experiment_runner.run(AgentPool(supervisor, parallel), experiment)
     _show(ended, as_json)
     if shortfall:

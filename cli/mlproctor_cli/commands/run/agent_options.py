@@ -52,6 +52,9 @@ class AgentOptions:
     output_price: Annotated[float | None, _option("USD", "For a million reply tokens.")] = None
     reply_tokens: Annotated[int | None, _option("N", "The longest reply; 8192.")] = None
     context_tokens: Annotated[int | None, _option("N", "Prompts are trimmed to about this; 64000.")] = None
+    unconfined: Annotated[
+        bool, typer.Option("--unconfined", help="Let your program read this machine's labels and your token.")
+    ] = False
 
     def resolve(self, system: str = "") -> tuple[list[str], "Settings"]:
         """The words to execute and their settings, checked as far as they can be with nothing sent."""

@@ -32,7 +32,7 @@ def run(
     argv, settings = agent.resolve()
     model = settings.model or (agent.agent and f"mlproctor-{agent.agent}")
     request = wire.checked(ops.Begin, task=task, model=model, effort=effort, seed=seed)
-    with supervising(argv, settings, "The agent has been stopped") as supervisor:
+    with supervising(argv, settings, "The agent has been stopped", unconfined=agent.unconfined) as supervisor:
         result, ended = supervisor.run_once(request)
     if as_json:
         print_json(result.model_dump(mode="json"))

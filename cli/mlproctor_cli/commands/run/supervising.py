@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from mlproctor_cli.commands.run.confining import confinement_for
 from mlproctor_cli.output.terminal import complain
 
 if TYPE_CHECKING:
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
 
 
 @contextlib.contextmanager
-def supervising(argv: list[str], settings: "Settings", if_interrupted: str) -> Iterator["Supervisor"]:
+def supervising(
+    argv: list[str], settings: "Settings", if_interrupted: str, *, unconfined: bool
+) -> Iterator["Supervisor"]:
     """Ctrl-C, SIGTERM and SIGHUP stop the agents, and end the command with status 130."""
     from mlproctor_runner.agents.supervisor import Supervisor
 
@@ -31,7 +34,9 @@ def supervising(argv: list[str], settings: "Settings", if_interrupted: str) -> I
     try:
         with (
             _interrupted_by(signal.SIGTERM, signal.SIGHUP),
-            Supervisor(argv, settings, progress) as supervisor,
+            Supervisor(
+                argv, settings, progress, confinement_for(argv, settings.kit, unconfined=unconfined)
+            ) as supervisor,
         ):
             yield supervisor
     except KeyboardInterrupt:

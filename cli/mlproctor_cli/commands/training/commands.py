@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mlproctor_cli.commands.run.agent_options import AgentOptions, takes_agent
+from mlproctor_cli.commands.run.confining import confinement_for
 from mlproctor_cli.commands.run.supervising import supervising
 from mlproctor_cli.commands.training.records import listed, print_promotion
 from mlproctor_cli.output.errors import CommandError
@@ -125,7 +126,7 @@ def improve(
     played = []
     with contextlib.ExitStack() as stack:
         pool = stack.enter_context(_playing(agent, argv, settings, parallel))
-        source = entered or _proposer(stack, pool, propose_cmd, settings)
+        source = entered or _proposer(stack, pool, propose_cmd, settings, unconfined=agent.unconfined)
         loop = Loop(pool, suite, first, folder)
         for promotion in (
             loop.enter(source) if isinstance(source, Proposal) else loop.run(source, rounds, episodes)
@@ -149,13 +150,20 @@ def _playing(
     from mlproctor_runner.agents.pool import AgentPool
     from mlproctor_runner.errors import RESUME
 
-    with supervising(argv, settings, f"Live runs keep their clocks; {RESUME}") as supervisor:
+    with supervising(
+        argv, settings, f"Live runs keep their clocks; {RESUME}", unconfined=agent.unconfined
+    ) as supervisor:
         agent.require_model(settings)
         yield AgentPool(supervisor, parallel)
 
 
 def _proposer(
-    stack: contextlib.ExitStack, pool: "AgentPool", command: str | None, settings: "Settings"
+    stack: contextlib.ExitStack,
+    pool: "AgentPool",
+    command: str | None,
+    settings: "Settings",
+    *,
+    unconfined: bool,
 ) -> "Proposer":
     from mlproctor_runner.agents import command as agent_command
     from mlproctor_runner.errors import RunnerError
@@ -164,9 +172,10 @@ def _proposer(
     if command is None:
         return proposers.by_model(stack.enter_context(settings.chat(pool.progress)), settings.reply_tokens)
     try:
-        return proposers.by_command(agent_command.choose(None, command), pool.progress)
+        argv = agent_command.choose(None, command)
     except RunnerError as error:
         raise CommandError(str(error).replace("--agent-cmd", "--propose-cmd")) from None
+    return proposers.by_command(argv, pool.progress, confinement_for(argv, unconfined=unconfined))
 
 
 def _require_apart(out: Path, kit: Path | None) -> None:

@@ -1,5 +1,6 @@
 """Each component, put together from its own settings and no others."""
 
+import contextlib
 import functools
 import socket
 import time
@@ -12,6 +13,7 @@ from mlproctor_cli.services import http, platforms
 from mlproctor_cli.services.cluster import health, settings
 from mlproctor_cli.services.cluster.health import Probes
 from mlproctor_cli.services.cluster.lifecycle import Component
+from mlproctor_cli.services.labels import notes
 from mlproctor_cli.services.process import exclusive, load
 from mlproctor_controller.queue.celery import BROKER_QUEUE, IN_PROCESS, Queues
 from mlproctor_controller.settings import Settings
@@ -82,6 +84,8 @@ def grader(life: Component, host: str, port: int) -> None:
 
     given = load(GraderSettings)
     load(settings.GraderSecrets)
+    with contextlib.suppress(OSError):  # a container has no home to write to, and no agents
+        notes.write(notes.LABELS, given.grader_folder)
     thread = life.enter_context(
         http.served(Measured(create_app(given)), life.enter_context(http.listen(port, host)))
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mlproctor._atomic import atomic_write
 from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.services.labels import notes
 from mlproctor_cli.services.process import exclusive
 from mlproctor_controller.auth import tokens
 from mlproctor_controller.errors import Refusal
@@ -33,6 +34,7 @@ class Home:
             self.controller.mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
             raise CommandError(f"{self.root} cannot be the service's home: {error.strerror}") from error
+        notes.add(notes.HOMES, self.root)
         with exclusive(self.controller):
             yield
 
