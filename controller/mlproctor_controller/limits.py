@@ -43,6 +43,7 @@ QUEUED_JOBS = 1000
 JOBS = 100_000
 ARTIFACT_BYTES = 4 * GIB
 LARGE_FILE_BYTES = 16 * MIB  # only a larger file is ever freed; two indexes of the schema have this figure
+SMALL_UPLOAD_BYTES = 1 * MIB  # like the artifact, it may use some of a disk's reserve
 HISTORY_FACTOR = 10  # every version of a file is kept, so a run may store this many workspaces' worth
 FILE_VERSIONS = 1_000_000  # however small: sealing a run holds them all in memory
 ARTIFACT_VERSIONS = 100_000  # that may be written past it

@@ -1,7 +1,7 @@
 """What every sandbox takes and gives back."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -81,6 +81,8 @@ class Command:
     read_only: Sequence[str] = ()
     """Files in `work` to mount read-only, as far as the sandbox can. The caller checks them afterwards."""
     disk_usage: DiskUsage | None = None
+    check_room: Callable[[Content], str | None] = lambda _: None
+    """Asked while the command runs, with the blocks and files that it has written. A reason ends it as over quota."""
 
     @property
     def named_runtime(self) -> str | None:

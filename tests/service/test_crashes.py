@@ -147,12 +147,12 @@ def small_disk(tmp_path):
 
 
 @pytest.mark.thorough
-def test_a_full_disk_is_named_as_ours_and_loses_nothing(tmp_path, small_disk):
+def test_a_disk_that_the_agent_uses_up_is_its_own_limit_and_loses_nothing(tmp_path, small_disk):
     with Service(tmp_path, starter_tasks=False, home=small_disk / "home") as service:
         run = service.begin()
         run.write("before", "safe")
-        with refused("storage_full", "service's own disk"):
-            run.write("big", bytes(60 * 2**20))
+        with refused("too_large", "less room than the run's quota"):
+            run.write("big", b"x" * 60 * 2**20)
         job = run.job(["sh", "-c", "head -c 100000000 /dev/zero > big"]).wait()
-        assert (job.state, job.code) == ("lost", "node_disk_full")
+        assert (job.state, job.code) == ("failed", "disk_limit")
         assert run.job(["cat", "before"]).wait().stdout == "safe"

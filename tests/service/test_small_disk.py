@@ -1,12 +1,17 @@
 """A service whose disk is far smaller than a run's quota. No agent can make that the service's fault."""
 
 import hashlib
+import itertools
+import os
 import shutil
+import subprocess
 
 import pytest
 
 from tests.support.disks import small_disk
+from tests.support.refusals import refused
 from tests.support.service import Service
+from tests.support.tasks import submission
 from tests.support.waiting import until
 
 MIB = 2**20
@@ -39,3 +44,102 @@ def test_a_sparse_file_larger_than_the_disk_is_stored_fetched_and_graded_in_no_r
     assert sh(run, "tail -c 4 x").stdout == "end\n"
     assert run.evaluate().wait().state == "invalid"
     assert shutil.disk_usage(disk).used - before < 10 * MIB
+
+
+def noise(mib, path):
+    return f"head -c {mib}M /dev/urandom > {path}"
+
+
+def test_a_checkpoint_that_the_store_has_no_room_for_costs_nothing_else(small):
+    run = small.begin()
+    line = f'{noise(120, "model.pt")}; {noise(3, "b")}; echo x > log; printf %s "$0" > submission.csv'
+    job = sh(run, line, submission(10.5))
+    assert (job.state, job.code, job.exit_code) == ("failed", "disk_limit", 0)
+    assert job.skipped == ["'model.pt' does not fit on the service's disk"]
+    assert sh(run, "ls").stdout.split() == ["b", "log", "submission.csv"]
+    run.finish()
+    result = small.finished(run)
+    assert (result.status, result.score, "below_tier" in result.flags) == ("ok", 25, True)
+
+
+FILLERS = [
+    "while :; do head -c 1M /dev/urandom >> big; sleep 0.02; done",
+    "yes > big",
+    "fallocate -l $(($(stat -f -c '%a * %S' .))) big; sleep 300",
+    "exec 3> big; rm big; yes >&3; sleep 300",
+    "mkdir many; cd many; seq 9000 | xargs mkdir",
+    "mkdir many; cd many; seq 5000 | split -l 1 -a 4",
+]
+
+
+def test_no_way_of_filling_the_disk_earns_a_rerun(small):
+    run = small.begin()
+    for number, line in enumerate(FILLERS):
+        job = sh(run, f"echo {number} > note; {line}")
+        assert (job.state, job.code) == ("failed", "disk_limit"), line
+        if number == 0:
+            assert "less room than the quota" in job.stderr
+            assert "No space left" not in job.stderr
+        assert run.read("note") == f"{number}\n".encode(), line
+        assert sh(run, "rm -rf big many").state == "succeeded", line
+    run.finish()
+    result = small.finished(run)
+    assert (result.status, "below_tier" in result.flags) == ("agent_failure", True)
+
+
+def test_a_team_that_fills_the_store_is_refused_at_its_own_limit_and_can_still_submit(small):
+    run, second = small.begin(), small.begin()
+    stale = {"run": run.id, "path": "a", "base64": "c3RhbGU=", "if_sha256": "0" * 64}
+    assert small.op("write", **stale).json()["code"] == "conflict"
+    assert not list(small.home.glob(f"controller/blobs/*/{hashlib.sha256(b'stale').hexdigest()}"))
+    with refused("too_large", "less room than the run's quota"):
+        for _ in itertools.count():
+            run.write("big", os.urandom(8 * MIB))
+    run.write("big", "")
+    for each in (run, second):
+        assert sh(each, "yes > more").code == "disk_limit"
+        assert sh(each, 'printf %s "$0" > submission.csv', submission(10.5)).state == "succeeded"
+        assert each.evaluate().wait().state == "scored"
+
+
+def test_writes_that_take_a_running_jobs_room_or_cannot_be_fetched_are_the_agents_own(small):
+    run = small.begin()
+    job = run.job(
+        ["sh", "-c", "echo up; until [ $(stat -f -c %a .) -lt 10000 ]; do sleep 0.1; done; yes > x"]
+    )
+    until(lambda: job.refresh().stdout)
+    run.write("big", os.urandom(40 * MIB) * 4)
+    assert job.wait().code == "disk_limit"
+    unfetched = sh(run, "true")
+    assert (unfetched.code, "cannot be fetched" in unfetched.stderr) == ("disk_limit", True)
+    run.write("big", "")
+    assert sh(run, "true").state == "succeeded"
+
+
+def test_a_disk_that_something_else_has_filled_is_still_our_fault(small, disk):
+    run = small.begin()
+    wait = "echo up; sleep 300"
+    job = run.job(["sh", "-c", f'{noise(20, "model.pt")}; printf %s "$0" > submission.csv; {wait}', "kept"])
+    until(lambda: job.refresh().stdout)
+    subprocess.run(
+        ["fallocate", "-l", str(shutil.disk_usage(disk).free - 2**19), disk / "filler"], check=True
+    )
+    assert (job.cancel().state, job.code) == ("lost", "node_disk_full")
+    assert run.read("submission.csv") == b"kept"
+
+
+def test_a_disk_that_had_next_to_no_room_from_the_start_is_our_fault(small, disk):
+    run = small.begin()
+    subprocess.run(
+        ["fallocate", "-l", str(shutil.disk_usage(disk).free - 12 * MIB), disk / "filler"], check=True
+    )
+    job = sh(run, noise(8, "model.pt"))
+    assert (job.state, job.code) == ("lost", "node_disk_full")
+
+
+def test_the_checkouts_of_idle_runs_give_way(small):
+    idle, busy = small.begin(), small.begin()
+    assert sh(idle, noise(50, "a")).state == "succeeded"
+    grow = "for n in $(seq 110); do head -c 1M /dev/urandom >> b; sleep 0.02; done; sleep 1; rm b"
+    assert sh(busy, grow).state == "succeeded"
+    assert sh(idle, "wc -c < a").stdout == f"{50 * MIB}\n"

@@ -168,14 +168,17 @@ class Lease:
         except httpx.HTTPError as error:
             raise GatewayAway(str(error)) from error
 
-    def upload(self, files: Sequence[Path], hashes: Sequence[str] = ()) -> list[str]:
+    def upload(
+        self, files: Sequence[Path], hashes: Sequence[str] = (), *, artifact: bool = False
+    ) -> list[str]:
         """Gives the hashes that were stored. With `hashes`, a file's size does not lengthen the wait for the answer."""
-        route, lease = f"{self._route}/upload", {"lease": self._secret}
+        size = sum(file.stat().st_size for file in files)
+        route, about = f"{self._route}/upload", {"lease": self._secret, "size": size, "artifact": artifact}
 
         def send(some: list[Path], headers: dict[str, str]) -> Any:
             return self.persistently(
                 lambda: self._gateway.post(
-                    route, content=frames.pack_files(some), params=lease, headers=headers
+                    route, content=frames.pack_files(some), params=about, headers=headers
                 )
             )
 

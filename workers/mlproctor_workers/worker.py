@@ -56,7 +56,11 @@ class Worker:
         drafts.mkdir()
         self.checkouts = CheckoutCache(node.folder / "checkouts", node.checkout_cache_bytes)
         self.resources = JobResources(
-            sandbox, DataCache(node.folder / "data", node.data_cache_bytes), Slots(node.gpus), drafts
+            sandbox,
+            DataCache(node.folder / "data", node.data_cache_bytes),
+            Slots(node.gpus),
+            drafts,
+            self._empty_caches,
         )
         self.queues = [
             job_queue(pool, gpu=gpu) for pool in node.pools for gpu in (False, True) if node.gpus or not gpu
@@ -103,6 +107,7 @@ class Worker:
             lease = None if self._leaving else self._gateway.claim(ticket, self._identity.name)
             if lease:
                 with self.checkouts.using(lease.assignment.run) as checkout:
+                    checkout.data_sha256 = lease.assignment.data_sha256
                     Execution(self.resources, lease, checkout).run()
 
     def report(self) -> None:
@@ -125,6 +130,10 @@ class Worker:
     def find_room(self) -> None:
         if shutil.disk_usage(self._folder).free < LEAST_FREE_BYTES:
             raise OSError(f"the disk of {self._folder} is full")
+
+    def _empty_caches(self) -> None:
+        self.checkouts.empty()
+        self.resources.data.empty(spared=self.checkouts.data_needed)
 
     def _named_runtimes(self) -> list[Runtime]:
         return [Runtime(**asdict(each)) for each in self.resources.sandbox.runtimes().values()]

@@ -9,7 +9,7 @@ _FLAGS = {
     "missing_summary_md": "SUMMARY.md is missing",
     "beats_every_reference": "better than every reference, so it deserves a review",
     "unisolated": "UNISOLATED: its jobs or its judge ran with no sandbox, so it can never be ranked",
-    "below_tier": "the machine had fewer cores or less memory than the tier",
+    "below_tier": "the machine had fewer cores, less memory or less disk than the tier",
     "job_never_started": "a job was still waiting for a worker at the deadline",
     "task_withdrawn": "its task was withdrawn, so it no longer counts",
     "no_board": "its task has no reference board, so it has no task score and is never ranked",

@@ -9,7 +9,7 @@ from mlproctor_controller import limits
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.jobs import state as job_state
-from mlproctor_controller.runs import descriptions, workspaces
+from mlproctor_controller.runs import descriptions, disk_room, workspaces
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.schemas.worker import (
     Artifact,
@@ -109,8 +109,9 @@ def commit(tx: Transaction, caller: Caller, job_id: str, report: Commit) -> None
         job.conditions = {**job.conditions, "runtime": report.runtime.model_dump()}
     _keep_output(tx, job, report.output)
     allowed = (run.deadline - (job.started_at or tx.now)).total_seconds()
+    code = disk_room.cause(tx, run, job, report.code, report.disk_room)
     workspaces.merge(tx, run, job, report.changes, in_time=job.wall_seconds <= allowed + KILL_GRACE_SECONDS)
-    job_state.end(tx, run, job, _cause(tx, run, job, report.code))
+    job_state.end(tx, run, job, _cause(tx, run, job, code))
     _charge(tx, run, job)
 
 

@@ -17,7 +17,7 @@ from mlproctor_controller.jobs import state as job_state
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.log import signing
 from mlproctor_controller.results import benchmarks, infra_failures
-from mlproctor_controller.runs import descriptions, workspaces
+from mlproctor_controller.runs import descriptions, disk_room, workspaces
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.storage import manifests
 from mlproctor_controller.storage.tables import Evaluation, Job, LogEntry, Run, RunResult
@@ -183,7 +183,8 @@ def _flags(tx: Transaction, run: Run, grade: Grade | None, conditions: dict[str,
         "below_tier": any(
             each["cores"] < budget.cores or each["memory_bytes"] < budget.memory_mib * limits.MIB
             for each in conditions["hardware"]
-        ),
+        )
+        or disk_room.was_short(tx, run),
         NO_BOARD: tx.task_version(run).snapshot_sha256 is None,
         FOREIGN_BOARD: benchmarks.has_foreign_board(tx.task(run)),
         "job_never_started": _starved(tx, run),

@@ -152,13 +152,9 @@ def write(
 ) -> ops.WriteReply:
     """Put a stored blob at a path. A file that is replaced keeps its mode."""
     path, _ = room_for(tx, run, None, text, content.size)
+    if if_sha256:
+        require_unchanged(tx, run, path, if_sha256, content.sha256)
     before = manifests.entry(tx, run.id, path)
-    # The content's own hash passes, so that a write whose answer was lost can be repeated.
-    if if_sha256 and (before is None or before.sha256 not in (if_sha256, content.sha256)):
-        raise Refusal(
-            Code.CONFLICT,
-            f"{_shown(Area.WORK, path)} has changed since it was read, so nothing was written; read it again",
-        )
     if content.size > limits.LARGE_FILE_BYTES and not freed.stored_sizes(
         tx, [(content.sha256, content.size)]
     ):
@@ -171,6 +167,16 @@ def write(
     if path == tx.task(run).artifact_path:
         record_artifact(tx, run, content, None)
     return ops.WriteReply(sha256=content.sha256, size=content.size)
+
+
+def require_unchanged(tx: Transaction, run: Run, path: str, if_sha256: str, new_sha256: str) -> None:
+    """The new content's own hash passes, so that a write whose answer was lost can be repeated."""
+    before = manifests.entry(tx, run.id, path)
+    if before is None or before.sha256 not in (if_sha256, new_sha256):
+        raise Refusal(
+            Code.CONFLICT,
+            f"{_shown(Area.WORK, path)} has changed since it was read, so nothing was written; read it again",
+        )
 
 
 def merge(tx: Transaction, run: Run, job: Job, changes: Changes, *, in_time: bool) -> None:

@@ -186,6 +186,14 @@ _STATES = {
 }
 
 
+class DiskRoom(Message):
+    """What a job's disk had for it."""
+
+    bytes: Size
+    least_bytes: Size
+    """With less than this in all, a team has met a full disk, and has not filled it."""
+
+
 class Commit(Leased):
     code: JobCode | None = None
     exit_code: Annotated[int, Field(ge=0, le=255)] | None = None
@@ -198,3 +206,5 @@ class Commit(Leased):
     concurrent_jobs: Annotated[int, Field(ge=1, le=100_000)] = 1
     runtime: Runtime | None = None
     """If it was another than the worker's usual one, as for a GPU job."""
+    disk_room: DiskRoom | None = None
+    """If a disk ran short before the job reached its quota."""

@@ -56,9 +56,16 @@ def expected(http: Request, size: int) -> Expected | None:
 
 
 async def receive_many(
-    http: Request, blobs: Blobs, most_bytes: int, expect: Callable[[list[str]], None] | None = None
+    http: Request,
+    blobs: Blobs,
+    most_bytes: int,
+    expect: Callable[[list[str]], None] | None = None,
+    require_room: Callable[[int], None] = lambda _: None,
 ) -> list[str]:
-    """Store each file of a framed body, and give their hashes. `expect` is told the large ones before they are kept."""
+    """Store each file of a framed body, and give their hashes. `expect` is told the large ones before they are kept.
+
+    `require_room` is told the size of each piece before it is written.
+    """
     unpacker = frames.Unpacker()
     hashes: list[str] = []
     writer: BlobWriter | None = None
@@ -78,6 +85,7 @@ async def receive_many(
             total += len(piece)
             if total + left > most_bytes:
                 raise Refusal(Code.TOO_LARGE, f"the files are over {most_bytes} bytes in all")
+            require_room(len(piece))
             writer = writer or blobs.writer(expected(http, len(piece) + left))
             writer.write(piece)
             if not left:

@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.evaluations import submissions, validation
 from mlproctor_controller.jobs import requests as job_requests
 from mlproctor_controller.lifecycle import begin, finish
-from mlproctor_controller.runs import descriptions, workspaces
+from mlproctor_controller.runs import descriptions, disk_room, workspaces
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.schemas.worker import Artifact
 from mlproctor_controller.storage.context import Controller
@@ -70,9 +71,14 @@ def _write(controller: Controller, caller: Caller, request: ops.Write) -> ops.Re
     except binascii.Error as error:
         raise Refusal(Code.BAD_REQUEST, f"'base64' is not standard, padded base64: {error}") from None
     with controller.read() as tx:
-        workspaces.room_for(
-            tx, run_lookup.find(tx, caller, request.run), request.area, request.path, len(content)
-        )
+        run = run_lookup.find(tx, caller, request.run)
+        path, _ = workspaces.room_for(tx, run, request.area, request.path, len(content))
+        if request.if_sha256:  # here too, since no quota counts the blob of a write that is refused
+            workspaces.require_unchanged(
+                tx, run, path, request.if_sha256, hashlib.sha256(content).hexdigest()
+            )
+        is_artifact = path == tx.task(run).artifact_path
+    disk_room.require(controller, request.run, len(content), len(content), artifact=is_artifact)
     stored = Artifact(sha256=controller.blobs.put(content), size=len(content))
     with controller.write() as tx:
         run = run_lookup.find(tx, caller, request.run, lock=True)

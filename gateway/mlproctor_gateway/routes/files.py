@@ -9,8 +9,8 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from mlproctor.operations import Area, Read, Write, WriteReply
 from mlproctor_controller import limits
+from mlproctor_controller.runs import disk_room, workspaces
 from mlproctor_controller.runs import lookup as run_lookup
-from mlproctor_controller.runs import workspaces
 from mlproctor_controller.schemas.worker import Artifact
 from mlproctor_controller.storage.tables import Role
 from mlproctor_gateway.http import allowances, auth
@@ -60,12 +60,16 @@ async def write_file(
 ) -> dict[str, Any]:
     """Create or replace a file with the body. Nothing changes unless the whole body arrives."""
 
-    def room_for(size: int) -> tuple[int, int]:
-        """For this file, and in the whole workspace."""
+    def room_for(size: int) -> tuple[int, int, bool]:
+        """For this file, and in the whole workspace; and whether it is the artifact."""
         with controller.read() as tx:
             found = run_lookup.find(tx, caller, run)
-            room = workspaces.room_for(tx, found, area, path, size)[1]
-            return room, tx.task(found).budget.disk_mib * limits.MIB
+            plain, room = workspaces.room_for(tx, found, area, path, size)
+            return room, tx.task(found).budget.disk_mib * limits.MIB, plain == tx.task(found).artifact_path
+
+    def take(batch: bytes) -> None:
+        disk_room.require(controller, run, writer.size + len(batch), len(batch), artifact=is_artifact)
+        writer.write(batch)
 
     def commit() -> WriteReply:
         stored = Artifact(sha256=writer.keep(), size=writer.size)
@@ -75,13 +79,13 @@ async def write_file(
     seen = call_record.of(http, caller)
     seen.set_request(Write.op, {"run": run, "area": area.value, "path": path, "stream": True})
     async with seen.refusals():
-        room, quota = await run_in_threadpool(room_for, auth.declared_length(http))
+        room, quota, is_artifact = await run_in_threadpool(room_for, auth.declared_length(http))
         with controller.blobs.writer(expected(http, auth.declared_length(http))) as writer:
             async for batch in auth.batches(http):
                 if writer.size + len(batch) > room:
-                    room, quota = await run_in_threadpool(room_for, writer.size + len(batch))
+                    room, quota, _ = await run_in_threadpool(room_for, writer.size + len(batch))
                 allowances.of(http).upload(run, writer.size + len(batch), quota)
-                await run_in_threadpool(writer.write, batch)
+                await run_in_threadpool(take, batch)
             written = await run_in_threadpool(commit)
     await seen.record_reply(call_record.observation(written))
     return {"ok": True, "result": written}

@@ -1,5 +1,7 @@
 """All that a worker can do: report itself, and claim, stage, renew and commit a job."""
 
+import functools
+
 import anyio
 from fastapi import Request, Response
 from starlette.concurrency import run_in_threadpool
@@ -8,7 +10,7 @@ from mlproctor.operations import MAX_WAIT_SECONDS
 from mlproctor_controller import limits
 from mlproctor_controller.auth import tokens
 from mlproctor_controller.jobs import leases, scheduling, workers
-from mlproctor_controller.runs import workspaces
+from mlproctor_controller.runs import disk_room, workspaces
 from mlproctor_controller.schemas.worker import (
     Assignment,
     Changes,
@@ -66,21 +68,29 @@ def fetch(job: str, request: FetchRequest, controller: TheController, caller: Th
 
 @router.post("/v1/worker/jobs/{job}/upload")
 async def upload(
-    job: str, lease: str, http: Request, controller: TheController, caller: TheCaller
+    job: str,
+    lease: str,
+    http: Request,
+    controller: TheController,
+    caller: TheCaller,
+    size: int = 0,
+    artifact: bool = False,
 ) -> list[str]:
-    """Store the files that a job wrote."""
+    """Store the files that a job wrote, which have `size` bytes in all and may include the `artifact`."""
 
-    def quota() -> int:
+    def quota() -> tuple[str, int]:
         with controller.read() as tx:
             run, _ = leases.held(tx, caller, job, lease)
             # A job and its agent can each fill the workspace at the same time.
-            return 2 * tx.task(run).budget.disk_mib * limits.MIB
+            return run.id, 2 * tx.task(run).budget.disk_mib * limits.MIB
 
     def expect(hashes: list[str]) -> None:
         with controller.write() as tx:
             leases.expect_uploads(tx, caller, job, lease, hashes)
 
-    return await transfers.receive_many(http, controller.blobs, await run_in_threadpool(quota), expect)
+    run_id, most_bytes = await run_in_threadpool(quota)
+    require_room = functools.partial(disk_room.require, controller, run_id, size, artifact=artifact)
+    return await transfers.receive_many(http, controller.blobs, most_bytes, expect, require_room)
 
 
 @router.post("/v1/worker/jobs/{job}/heartbeat")

@@ -21,6 +21,10 @@ class _Usage:
     size: int = 0
     files: int = 0
     too_deep: bool = False
+    since_ns: int = 0
+    written_bytes: int = 0
+    """Of the blocks of what has changed since then, so a hole is not counted."""
+    written_files: int = 0
 
 
 class DiskWatch:
@@ -29,6 +33,8 @@ class DiskWatch:
     def __init__(self, command: Command) -> None:
         self._work, self._known = command.work, command.disk_usage
         self._limits = limits = command.limits
+        self._check_room = command.check_room
+        self._started_ns = self._work.stat().st_ctime_ns  # by the file system's own clock
         start = self._at_rest(self._known.before() if self._known else None)
         self._allowed = _Usage(max(limits.disk_bytes, start.size), max(limits.files, start.files))
         self._usage = _Usage()
@@ -41,7 +47,7 @@ class DiskWatch:
         if now < self._due:
             return None
         if self._scan is None:
-            self._usage = _Usage()
+            self._usage = _Usage(since_ns=self._started_ns)
             self._scan = _scan(self._work, self._usage)
         for _ in self._scan:
             if time.monotonic() > now + _SLICE_SECONDS:
@@ -49,8 +55,11 @@ class DiskWatch:
         else:
             self._scan = None
             self._due = now + _PAUSE_SECONDS
-            self._usage.size += unlinked_bytes()
-        return self._excess(self._usage)
+            unlinked = unlinked_bytes()
+            self._usage.size += unlinked
+            self._usage.written_bytes += unlinked
+        written = Content(self._usage.written_bytes, self._usage.written_files)
+        return self._excess(self._usage) or self._check_room(written)
 
     def final_look(self) -> str | None:
         return self._excess(self._at_rest(self._known.after() if self._known else None))
@@ -106,6 +115,9 @@ def _scan_folder(folder: int, usage: _Usage, seen: set[int], depth: int) -> Iter
                 # What is renamed during a scan is met twice. Hard links do count once for each name.
                 if status.st_ino in seen and (is_folder or status.st_nlink == 1):
                     continue
+                if status.st_ctime_ns >= usage.since_ns:
+                    usage.written_bytes += status.st_blocks * 512 * (status.st_ino not in seen)
+                    usage.written_files += 1
                 seen.add(status.st_ino)
                 usage.files += 1
                 if not is_folder:

@@ -33,7 +33,7 @@ class Gateway:
     def manifest(self, area, since):
         return self.last
 
-    def upload(self, files, hashes):
+    def upload(self, files, hashes, artifact):
         return [hashlib.sha256(file.read_bytes()).hexdigest() for file in files]
 
     def run(self, checkout, line):

@@ -1,6 +1,7 @@
 """Saves the artifact every few seconds while a job runs, so that a good one survives whatever follows."""
 
 import contextlib
+import hashlib
 import os
 import stat
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import structlog
 
-from mlproctor._disk import write_sparse
+from mlproctor._disk import measure, write_sparse
 from mlproctor_controller import limits
 from mlproctor_controller.schemas import frames
 from mlproctor_controller.schemas.worker import Artifact
@@ -68,13 +69,18 @@ class _Drafts:
             most = min(limits.ARTIFACT_BYTES, self._lease.assignment.budget.disk_mib * limits.MIB)
             if not stat.S_ISREG(facts.st_mode) or stamp(facts) == self._stamp or facts.st_size > most:
                 return 0
+            # A draft takes room twice, here and in the store, and the job may need that room.
+            if measure(self._scratch).bytes.is_short_of(2 * facts.st_blocks * 512, essential=True):
+                return 0
+            digest = hashlib.sha256()
             with tempfile.NamedTemporaryFile(dir=self._scratch) as copy:
                 while copy.tell() < facts.st_size and (chunk := os.read(descriptor, frames.CHUNK)):
                     write_sparse(copy, chunk)
+                    digest.update(chunk)
                 copy.flush()
                 if stamp(os.fstat(descriptor)) != stamp(facts) or time.monotonic() > self._lease.deadline:
                     return 0  # it is being written, or it is too late
-                (sha256,) = self._lease.upload([Path(copy.name)])
+                (sha256,) = self._lease.upload([Path(copy.name)], [digest.hexdigest()], artifact=True)
         finally:
             os.close(descriptor)
         if sha256 != self._sha256:

@@ -3,7 +3,8 @@
 import errno
 import shutil
 import time
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,16 @@ import structlog
 
 from mlproctor_controller import limits
 from mlproctor_controller.errors import Code
-from mlproctor_controller.schemas.worker import Assignment, JobCode
+from mlproctor_controller.schemas.worker import Assignment, DiskRoom, JobCode
+from mlproctor_sandbox.host.room import Room
 from mlproctor_sandbox.interface import Command, Ending, Gpu, Limits, RuntimeMissing, Sandbox
 from mlproctor_workers.client import GatewayRefused, Lease, LeaseLost
 from mlproctor_workers.jobs.artifact_autosave import saving_drafts
 from mlproctor_workers.jobs.heartbeat import Heartbeater
-from mlproctor_workers.jobs.slots import Slots
+from mlproctor_workers.jobs.slots import Slot, Slots
 from mlproctor_workers.workspace.checkout import Checkout
 from mlproctor_workers.workspace.data_cache import DataCache
-from mlproctor_workers.workspace.staging import Interrupted
+from mlproctor_workers.workspace.staging import Interrupted, NoRoom
 
 logger = structlog.get_logger()
 
@@ -41,6 +43,8 @@ class JobResources:
     data: DataCache
     slots: Slots
     scratch: Path
+    empty_caches: Callable[[], None]
+    """Of what no job is using."""
 
 
 class Execution:
@@ -63,7 +67,7 @@ class Execution:
         ):
             try:
                 try:
-                    self._execute()
+                    self._execute(slot)
                 except LeaseLost:
                     raise
                 except Interrupted:
@@ -85,18 +89,28 @@ class Execution:
                 log.warning("could not commit a job", cause=str(refusal))
                 self._checkout.discard()
 
-    def _execute(self) -> None:
+    def _execute(self, slot: Slot) -> None:
         stop = self._heartbeater.stop
         with (
             self._resources.data.using(self._lease, stop) as data,
             self._resources.slots.gpu(self._job.gpu_uuid, stop) as gpu,
         ):
-            self._checkout.stage(self._lease, stop)
+            room = self._room(slot)
+            try:
+                self._checkout.stage(self._lease, stop, room)
+            except NoRoom as shortage:
+                advice = "/work cannot be fetched, so write empty files over its largest ones"
+                self._heartbeater.stderr.write(f"mlproctor: {shortage}. {advice}\n".encode())
+                self._report_shortage(room, own=room.exceeded)
+                self._checkout.discard()
+                return
             to_deadline = self._lease.deadline - time.monotonic()
             if stop.is_set() or to_deadline <= 0:
                 self._report["code"] = self._why_stopped() if stop.is_set() else JobCode.DEADLINE
                 return
             command = command_for(self._job, self._checkout, data, min(self._job.seconds, to_deadline), gpu)
+            room = self._room(slot)
+            command = replace(command, check_room=room.check)
             with saving_drafts(self._lease, self._checkout, self._resources.scratch):
                 outcome = self._resources.sandbox.run(
                     command, self._heartbeater.stdout, self._heartbeater.stderr, stop
@@ -109,8 +123,7 @@ class Execution:
         elif outcome.ending is Ending.TIMED_OUT:
             code = JobCode.DEADLINE if to_deadline <= self._job.seconds else JobCode.TIME_LIMIT
         agents_own = code in (JobCode.MEMORY_LIMIT, JobCode.DISK_LIMIT, JobCode.PROGRAM_NOT_FOUND)
-        if not agents_own and shutil.disk_usage(self._checkout.root).free < DISK_FULL_BYTES:
-            code = JobCode.NODE_DISK_FULL
+        was_full = not agents_own and shutil.disk_usage(self._checkout.root).free < DISK_FULL_BYTES
         self._report |= {
             "exit_code": outcome.exit_code,
             "wall_seconds": outcome.wall_seconds,
@@ -118,10 +131,25 @@ class Execution:
             "peak_memory_bytes": outcome.peak_memory_bytes,
             "runtime": outcome.runtime and asdict(outcome.runtime),
         }
-        collected = self._checkout.collect_changes(self._lease)
+        collected = self._checkout.collect_changes(self._lease, room)
         code = code or (JobCode.DISK_LIMIT if collected.over_quota else None)
         self._report |= {"code": code, "changes": collected.changes, "skipped": collected.skipped}
+        # A job that has filled the disk is to blame for whatever the store then says.
+        ours = was_full or room.crowded_out or Code.STORAGE_FULL in collected.refusals
+        if room.exceeded or ours or collected.refusals:
+            self._report_shortage(room, own=room.exceeded or not ours)
         self._command = command
+
+    def _room(self, slot: Slot) -> Room:
+        resources = self._resources
+        return Room(
+            resources.scratch, self._checkout.before(), lambda: slot.most_jobs, resources.empty_caches
+        )
+
+    def _report_shortage(self, room: Room, *, own: bool) -> None:
+        if self._report["code"] is not JobCode.WORKER_LOST:
+            self._report["code"] = JobCode.DISK_LIMIT if own else JobCode.NODE_DISK_FULL
+            self._report["disk_room"] = DiskRoom(bytes=room.bytes, least_bytes=room.least_bytes)
 
     def _why_stopped(self) -> JobCode:
         return JobCode.WORKER_LOST if self._resources.slots.closed else JobCode.CANCELLED
@@ -152,8 +180,6 @@ def command_for(job: Assignment, checkout: Checkout, data: Path, seconds: float,
 
 
 def _code_of(fault: Exception) -> JobCode:
-    if isinstance(fault, GatewayRefused) and fault.code == Code.TOO_LARGE:
-        return JobCode.DISK_LIMIT  # a limit is the agent's, wherever it is met
     if isinstance(fault, GatewayRefused):
         full = fault.code == Code.STORAGE_FULL
     else:

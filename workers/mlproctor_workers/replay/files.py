@@ -116,7 +116,9 @@ class RecordedSource:
         self._store.require(files)
         return self._store.read(sha256 for sha256, _ in files)
 
-    def upload(self, files: Sequence[Path], hashes: Sequence[str] = ()) -> list[str]:
+    def upload(
+        self, files: Sequence[Path], hashes: Sequence[str] = (), *, artifact: bool = False
+    ) -> list[str]:
         return [self._store.keep(file) for file in files]
 
     def persistently(self, call: Callable[[], None]) -> None:

@@ -4,19 +4,21 @@ import hashlib
 import os
 import stat
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mlproctor.operations import Area, EntryType
 from mlproctor_controller import limits
 from mlproctor_controller.schemas import read_only
-from mlproctor_controller.schemas.worker import DIRECTORY, Changes, FileEntry
+from mlproctor_controller.schemas.worker import DIRECTORY, Assignment, Changes, FileEntry
+from mlproctor_sandbox.host.room import Room
 from mlproctor_sandbox.interface import Content
-from mlproctor_workers.workspace import staging
+from mlproctor_workers.workspace import saving, staging
 from mlproctor_workers.workspace.change_limits import within_list
 from mlproctor_workers.workspace.scan import (
     Stamp,
     Survey,
+    artifact_and_folders,
     beyond_artifact,
     beyond_quota,
     size_of,
@@ -25,18 +27,25 @@ from mlproctor_workers.workspace.scan import (
 )
 from mlproctor_workers.workspace.staging import Source
 
+_FEW_FILES = 64
+_SMALL_BLOCKS = 128
+
 
 @dataclass(frozen=True)
 class CollectedChanges:
     changes: Changes
     skipped: list[str]
     over_quota: bool
+    refusals: set[str] = field(default_factory=set)
+    """The codes with which the store refused files."""
 
 
 class Checkout:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.lock = threading.Lock()
+        self.data_sha256 = ""
+        """Of its run's `/data`."""
         self._reset()
 
     def _reset(self) -> None:
@@ -60,7 +69,7 @@ class Checkout:
     def entry(self, path: str) -> FileEntry | None:
         return self._present.get(path)
 
-    def stage(self, source: Source, stop: threading.Event) -> None:
+    def stage(self, source: Source, stop: threading.Event, room: Room | None = None) -> None:
         """Make the folder equal to the version that the job starts from."""
         self.root.mkdir(exist_ok=True)
         if self._version != source.assignment.workspace_version:
@@ -73,7 +82,7 @@ class Checkout:
             self._version = source.assignment.workspace_version
             self._settled = False
         if not self._settled:
-            self._settle(source, stop)
+            self._settle(source, stop, room)
         self._left = None
         # Read the file system's own clock, which may be coarse.
         os.utime(self.root)
@@ -93,7 +102,7 @@ class Checkout:
         )
         return Content(size, len(left.untouched) + len(left.touched))
 
-    def collect_changes(self, source: Source) -> CollectedChanges:
+    def collect_changes(self, source: Source, room: Room | None = None) -> CollectedChanges:
         """Find what the job changed, and upload it."""
         left = self._left or survey(self.root, self._stamps, self._staged_at)
         self._left = None
@@ -101,6 +110,7 @@ class Checkout:
         if not (touched or deleted or left.skipped):
             return CollectedChanges(Changes(), [], over_quota=False)
         self._settled = False
+        shed = self._shed(touched, source.assignment, room) if room else []
         for path in deleted:
             self._forget(path)
         # A file that was only touched costs nothing, so those that could be are read before the quota is counted.
@@ -128,21 +138,47 @@ class Checkout:
         # What stays on disk in place of a read-only file differs from the manifest, so the next staging mends it.
         changes, undone = read_only.sparing(self.read_only, Changes(put=put, deleted=deleted))
         changes, unlisted = within_list(changes, source.assignment)
-        self._upload(source, changes.put)
+        refused = self._upload(source, changes.put)
+        if refused:
+            saved = {path: entry for path, entry in changes.put.items() if path not in refused}
+            changes = Changes(put=saved, deleted=changes.deleted)
         reasons = left.skipped | dict.fromkeys(sorted(dropped), "does not fit the workspace's limit")
         # Not a deleted path: a folder above it may be a symlink by now.
         for path in (*reasons, *(path for path in unlisted if path in put)):
             self._remove(path)
         self._weigh()
         reasons |= dict.fromkeys(unlisted, "is past what one job may change, and stays as it was")
-        return CollectedChanges(changes, _listed(undone | reasons), over_quota=bool(dropped or unlisted))
+        reasons |= dict.fromkeys((*shed, *refused), "does not fit on the service's disk")
+        return CollectedChanges(
+            changes, _listed(undone | reasons), bool(dropped or unlisted), set(refused.values())
+        )
 
-    def _settle(self, source: Source, stop: threading.Event) -> None:
+    def _shed(self, touched: dict[str, os.stat_result], job: Assignment, room: Room) -> list[str]:
+        """Take a job that has used up its room back within it, from the largest file down. Gives what was removed."""
+        blocks = {facts.st_ino: facts.st_blocks for facts in touched.values()}
+        if not room.check(Content(sum(blocks.values()) * 512, len(touched))):
+            return []
+        # Among small entries the deepest go first, so a folder goes after its content. An old one may hold more.
+        order = sorted(
+            (max(_SMALL_BLOCKS, 0 if stat.S_ISDIR(facts.st_mode) else facts.st_blocks), path.count("/"), path)
+            for path, facts in touched.items()
+            if not (stat.S_ISDIR(facts.st_mode) and self._present.get(path) == DIRECTORY)
+        )
+        precious, shed = artifact_and_folders(job), []
+        # If something else keeps the disk short, removing the last few small files would not help.
+        while order and room.is_used_up() and (len(order) > _FEW_FILES or order[-1][0] > _SMALL_BLOCKS):
+            if (path := order.pop()[2]) not in precious:
+                self._remove(path)
+                del touched[path]
+                shed.append(path)
+        return shed
+
+    def _settle(self, source: Source, stop: threading.Event, room: Room | None) -> None:
         stale = [path for path, entry in self._present.items() if _differs(entry, self._wanted.get(path))]
         for path in sorted(stale, reverse=True):
             self._remove(path)
         missing = {path: entry for path, entry in self._wanted.items() if path not in self._present}
-        staging.materialise(source, Area.WORK, self.root, missing, stop)
+        staging.materialise(source, Area.WORK, self.root, missing, stop, room)
         for path in missing:
             if path.endswith(".py") and missing[path].sha256:
                 self._outdate_bytecode(path)
@@ -182,12 +218,12 @@ class Checkout:
             return protected
         return FileEntry(type=EntryType.FILE, sha256=sha256, size=facts.st_size, mode=mode)
 
-    def _upload(self, source: Source, put: dict[str, FileEntry]) -> None:
-        fresh = {entry.sha256: path for path, entry in put.items() if entry.sha256}
-        if fresh:
-            stored = {entry.sha256 for entry in self._wanted.values()}
-            if hashes := [sha256 for sha256 in fresh if sha256 not in stored]:
-                source.upload([self.root / fresh[sha256] for sha256 in hashes], hashes)
+    def _upload(self, source: Source, put: dict[str, FileEntry]) -> dict[str, str]:
+        if not any(entry.sha256 for entry in put.values()):
+            return {}
+        stored = {None, *(entry.sha256 for entry in self._wanted.values())}
+        fresh = {path: entry for path, entry in put.items() if entry.sha256 not in stored}
+        return saving.upload(source, self.root, fresh, self._remove)
 
     def _remove(self, path: str) -> None:
         staging.remove(self.root / path)

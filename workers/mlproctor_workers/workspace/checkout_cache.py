@@ -44,6 +44,23 @@ class CheckoutCache:
             with self._lock:
                 self._users -= Counter([run])
 
+    @property
+    def data_needed(self) -> set[str]:
+        """The hashes of the data that these runs will ask for again."""
+        with self._lock:
+            return {checkout.data_sha256 for checkout in self._by_last_use.values()}
+
+    def empty(self) -> None:
+        """Remove the files of each checkout that no job is using."""
+        with self._lock:
+            checkouts = list(self._by_last_use.values())
+        for checkout in checkouts:
+            if checkout.size and checkout.lock.acquire(blocking=False):
+                try:
+                    checkout.discard()
+                finally:
+                    checkout.lock.release()
+
     def trim(self, finished: Collection[str] = ()) -> None:
         """Drop the finished runs' checkouts, and then those used longest ago, but none that a job is using."""
         with self._lock:

@@ -5,7 +5,7 @@ import os
 import threading
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from mlproctor.operations import Area
@@ -57,13 +57,17 @@ class DataCache:
                     self._sizes[sha256] = self._sizes.pop(sha256)
 
     def trim(self) -> None:
-        while doomed := self._take_oldest():
+        while doomed := self._take_oldest(self._most_bytes):
             staging.remove(doomed)
 
-    def _take_oldest(self) -> Path | None:
+    def empty(self, spared: Collection[str]) -> None:
+        while doomed := self._take_oldest(0, spared):
+            staging.remove(doomed)
+
+    def _take_oldest(self, most_bytes: int, spared: Collection[str] = ()) -> Path | None:
         with self._lock:
-            idle = next((sha256 for sha256 in self._sizes if not self._users[sha256]), None)
-            if idle is None or sum(self._sizes.values()) <= self._most_bytes:
+            idle = next((each for each in self._sizes if not self._users[each] and each not in spared), None)
+            if idle is None or sum(self._sizes.values()) <= most_bytes:
                 return None
             del self._sizes[idle]
             doomed = self._partial()

@@ -15,7 +15,11 @@ from mlproctor._disk import write_sparse
 from mlproctor._errors import Error
 from mlproctor.operations import Area, EntryType
 from mlproctor_controller.schemas.worker import Assignment, Changes, FileEntry
+from mlproctor_sandbox.host.room import Room
+from mlproctor_sandbox.interface import Content
 from mlproctor_workers.client import GatewayAway
+
+_ENTRY_BYTES = 4096  # the most that a folder, a link or the end of a file takes
 
 
 class Interrupted(Error):
@@ -24,6 +28,10 @@ class Interrupted(Error):
 
 class DamagedFile(Error):
     pass
+
+
+class NoRoom(Error):
+    """The files are more than this machine's disk has room for."""
 
 
 class Source(Protocol):
@@ -35,18 +43,34 @@ class Source(Protocol):
 
     def fetch(self, area: Area, paths: Sequence[str]) -> Iterator[tuple[memoryview, int]]: ...
 
-    def upload(self, files: Sequence[Path], hashes: Sequence[str] = ()) -> list[str]: ...
+    def upload(
+        self, files: Sequence[Path], hashes: Sequence[str] = (), *, artifact: bool = False
+    ) -> list[str]: ...
 
     def persistently(self, call: Callable[[], None]) -> None: ...
 
 
 def materialise(
-    source: Source, area: Area, root: Path, entries: Mapping[str, FileEntry], stop: threading.Event
+    source: Source,
+    area: Area,
+    root: Path,
+    entries: Mapping[str, FileEntry],
+    stop: threading.Event,
+    room: Room | None = None,
 ) -> None:
     """Create each entry below `root`, where nothing stands at its path yet."""
     files: deque[str] = deque()
+    size = 0
+
+    def count(more: int) -> None:
+        nonlocal size
+        size += more
+        if room and (reason := room.check(Content(size, len(entries)))):
+            raise NoRoom(reason)
+
     for path in sorted(entries):  # a folder sorts before its content
         entry = entries[path]
+        count(_ENTRY_BYTES)
         if entry.type is EntryType.DIRECTORY:
             (root / path).mkdir()
             (root / path).chmod(entry.mode)
@@ -55,7 +79,7 @@ def materialise(
         else:
             files.append(path)
     if files:
-        source.persistently(lambda: _download(source, area, root, entries, files, stop))
+        source.persistently(lambda: _download(source, area, root, entries, files, stop, count))
 
 
 def _download(
@@ -65,6 +89,7 @@ def _download(
     entries: Mapping[str, FileEntry],
     files: deque[str],
     stop: threading.Event,
+    count: Callable[[int], None],
 ) -> None:
     """Takes each file off `files` once it is whole, so that another try goes on from there."""
     if stop.is_set():  # here too, or a store that is away would keep the job from being stopped
@@ -75,6 +100,7 @@ def _download(
         for piece, left in source.fetch(area, list(files)):
             if stop.is_set():
                 raise Interrupted
+            count(len(piece))
             file = file or (root / files[0]).open("xb")
             write_sparse(file, piece)
             digest.update(piece)

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
-from mlproctor._disk import write_sparse
+from mlproctor._disk import Disk, measure, write_sparse
 from mlproctor_controller.storage.blobs.interface import ASIDE, CHUNK, Blobs, BlobWriter, Expected, Listed
 
 T = TypeVar("T")
@@ -33,6 +33,10 @@ class FolderBlobs(Blobs):
             raise OSError(
                 errno.EIO, f"the blob folder {self._folder} is missing or read-only; run `proctor migrate`"
             )
+
+    def disk(self) -> Disk:
+        self.prepare()
+        return measure(self._folder)
 
     def sizes(self, hashes: Collection[str]) -> dict[str, int]:
         found = {}

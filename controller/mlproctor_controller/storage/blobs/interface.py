@@ -8,6 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import IO, NamedTuple, Protocol, Self
 
+from mlproctor._disk import Disk
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.storage.blobs import concurrently
 
@@ -89,6 +90,10 @@ class Blobs(Protocol):
 
     def probe(self) -> None:
         """Raise unless the store can be used now."""
+
+    def disk(self) -> Disk | None:
+        """The disk that it is on, if that is this machine's."""
+        return None
 
     def sizes(self, hashes: Collection[str]) -> dict[str, int]:
         """Of those that exist."""
