@@ -15,6 +15,7 @@ from mlproctor_broker.platform import (
     Platform,
     PlatformError,
     Rejected,
+    Working,
 )
 from mlproctor_controller.evaluations import deliveries
 from mlproctor_controller.evaluations.deliveries import Delivery
@@ -93,7 +94,7 @@ class Broker:
         longest = pace.longest_waiting if isinstance(trouble, Pending) else pace.longest_troubled
         # On top of Retry-After: coming back the moment that it ends is known not to be enough.
         pause = trouble.retry_after + min(pace.first * 2 ** min(delivery.tries - 1, 20), longest)
-        self._record(deliveries.postpone, delivery, str(trouble), pause)
+        self._record(deliveries.postpone, delivery, str(trouble), pause, isinstance(trouble, Working))
 
     def _record(self, rule: Callable[..., None], *arguments: object) -> None:
         with self._controller.write() as tx:

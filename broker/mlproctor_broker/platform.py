@@ -27,6 +27,10 @@ class Pending(PlatformError):
     """Nothing is wrong. The platform is at work, and the message says on what."""
 
 
+class Working(Pending):
+    """Its work ends within limits of its own, so waiting for it uses none of our patience."""
+
+
 class PermanentError(PlatformError):
     """The platform failed in a way that waiting will not mend."""
 
@@ -57,6 +61,7 @@ class Staged:
     sha256: str
     """Of the bytes that were sent."""
     repairs: tuple[str, ...] = ()
+    size: int = 0
 
 
 class Notes:

@@ -19,7 +19,7 @@ from mlproctor_catalog.format import grants
 from mlproctor_grader.judges.grade import JudgeFailed
 from mlproctor_grader.queue import Gradings, Ungradable
 from mlproctor_grader.settings import Settings as Settings
-from mlproctor_grader.store import Order, Store, Submission, WrongHash, submission_id
+from mlproctor_grader.store import NoRoom, Order, Store, Submission, WrongHash, submission_id
 from mlproctor_scoring.errors import CheckCrashed, ScoringError
 from mlproctor_scoring.spec import Verdict
 
@@ -53,6 +53,10 @@ def create_app(settings: Settings) -> FastAPI:
     def wrong_hash(_: Request, error: WrongHash) -> JSONResponse:
         return JSONResponse({"detail": str(error)}, 400)
 
+    @app.exception_handler(NoRoom)
+    def no_room(_: Request, error: NoRoom) -> JSONResponse:
+        return JSONResponse({"detail": str(error)}, 413)
+
     @app.exception_handler(OSError)
     def storage_failed(_: Request, error: OSError) -> JSONResponse:
         logger.error("storage failed", cause=repr(error))
@@ -83,7 +87,7 @@ def _broker_routes(store: Store, gradings: Gradings, token: str) -> APIRouter:
 
     @router.put("/v1/uploads/{tag}/{sha256}")
     async def take_artifact(tag: str, sha256: Hash, http: Request) -> None:
-        await store.receive(http.stream(), sha256, store.upload(tag, sha256))
+        await store.receive(http.stream(), sha256, store.upload(tag, sha256), is_artifact=True)
 
     @router.post("/v1/submissions")
     def submit(order: Order) -> Standing:

@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from mlproctor_catalog.format.grading import Grading
+from mlproctor_grader.judges import blame
 from mlproctor_grader.judges.grade import JudgeFailed, judge
 from mlproctor_grader.store import Order, Store, Submission
 from mlproctor_sandbox.interface import DEFAULT_RUNTIME, Sandbox, SandboxError
@@ -71,7 +72,8 @@ class Gradings:
             artifact = self._store.upload(order.tag, order.artifact_sha256)
             submission.verdict = self._verdict(identifier, order, artifact)
             self._store.save(submission)
-            artifact.unlink(missing_ok=True)
+            for sha256 in filter(None, (order.artifact_sha256, order.example_sha256)):
+                self._store.upload(order.tag, sha256).unlink(missing_ok=True)
         return submission
 
     def _verdict(self, identifier: str, order: Order, artifact: Path) -> Verdict:
@@ -89,18 +91,33 @@ class Gradings:
     ) -> Verdict:
         sandbox = self._sandbox_for(grading)
         output: list[str] = []
-        try:
-            verdict = judge(
+        example = self._store.upload(order.tag, order.example_sha256) if order.example_sha256 else None
+
+        def grade(file: Path) -> Verdict:
+            if file != artifact:
+                output.append("The judge failed on the submission. Trying it on another.")
+            return judge(
                 sandbox,
                 grading,
                 bundle,
-                artifact,
+                file,
                 name=order.artifact_path,
                 required=order.required,
                 seed=order.seed,
                 scratch=self._store.scratch,
                 log=output.append,
                 stop=self._stop,
+            )
+
+        try:
+            verdict = blame.graded(
+                grade,
+                bundle,
+                artifact,
+                example,
+                name=order.artifact_path,
+                required=order.required,
+                scratch=self._store.scratch,
             )
         except JudgeFailed as failed:
             output.append(f"No verdict: {failed}")

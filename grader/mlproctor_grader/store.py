@@ -10,9 +10,9 @@ from fastapi.concurrency import contextmanager_in_threadpool
 from pydantic import BaseModel, model_validator
 
 from mlproctor._atomic import atomic_write
-from mlproctor._disk import write_sparse
+from mlproctor._disk import measure, write_sparse
 from mlproctor._errors import Error
-from mlproctor_catalog.format.grading import Grading
+from mlproctor_catalog.format.grading import NO_ROOM, Grading
 from mlproctor_catalog.format.task import Sha256
 from mlproctor_grader.judges.session import remove
 from mlproctor_scoring.manuscripts.rules import ManuscriptRules
@@ -20,6 +20,10 @@ from mlproctor_scoring.spec import SubmissionSpec, Verdict
 
 
 class WrongHash(Error, ValueError):
+    pass
+
+
+class NoRoom(Error):
     pass
 
 
@@ -36,6 +40,8 @@ class Order(BaseModel):
     artifact_path: str = "submission.csv"
     required: tuple[str, ...] = ()
     seed: int = 17
+    example_sha256: Sha256 | None = None
+    """Of an artifact that the task ships, uploaded under the same tag. It shows whose fault a judge's crash is."""
 
     @model_validator(mode="after")
     def _says_how(self) -> Self:
@@ -73,10 +79,14 @@ class Store:
     def upload(self, tag: str, sha256: str) -> Path:
         return self._folder / "uploads" / f"{submission_id(tag)}-{sha256}"
 
-    async def receive(self, chunks: AsyncIterator[bytes], sha256: str, destination: Path) -> None:
+    async def receive(
+        self, chunks: AsyncIterator[bytes], sha256: str, destination: Path, *, is_artifact: bool = False
+    ) -> None:
         digest = hashlib.sha256()
         async with contextmanager_in_threadpool(self._writing(destination)) as file:
             async for chunk in chunks:
+                if is_artifact and not measure(self._folder).bytes.allows(file.tell(), len(chunk)):
+                    raise NoRoom(NO_ROOM)
                 digest.update(chunk)
                 write_sparse(file, chunk)
             if digest.hexdigest() != sha256:

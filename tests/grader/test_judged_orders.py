@@ -13,7 +13,7 @@ JUDGE = """
     import proctor_judge as judge
 
     word = judge.SUBMISSION.read_text()
-    if word == "crash":
+    if word == "crash" or os.path.exists(judge.FILES / "broken"):
         raise KeyError("secret-label")
     open("begun", "w").close()
     while word == "wait" and not os.path.exists("go"):
@@ -33,8 +33,8 @@ def http(folder, bubblewrap):
         yield client
 
 
-def judged(http, tmp_path, **grading):
-    write_dedented(tmp_path / "judge", {"judge.py": JUDGE})
+def judged(http, tmp_path, files=None, **grading):
+    write_dedented(tmp_path / "judge", {"judge.py": JUDGE} | (files or {}))
     pack(tmp_path / "judge", tmp_path / "bundle")
     sha256 = hold(http, (tmp_path / "bundle").read_bytes())
     return {"answers_sha256": sha256, "grading": grading, "artifact_path": "word.txt"}
@@ -70,7 +70,7 @@ def test_slow_judges_hold_up_no_table_and_are_not_restarted_by_polls(http, folde
 
 
 def test_a_crashing_judge_is_tried_three_times_and_its_words_stay_with_the_grader(http, folder, tmp_path):
-    identifier = submit(http, "crash", b"crash", judged(http, tmp_path))
+    identifier = submit(http, "crash", b"crash", judged(http, tmp_path, {"broken": ""}))
     responses = [outcome(http, identifier) for _ in range(4)]
     assert [response.status_code for response in responses] == [503, 503, 424, 503]
     assert not any("secret-label" in response.text for response in responses)

@@ -34,12 +34,12 @@ def playing(players=1, reply="None"):
 
 @pytest.fixture
 def begin(capped, tmp_path):
-    def begin(artifact, required="", player=""):
+    def begin(artifact, required="", player="", files=None):
         folder = write_judged_task(
             tmp_path / "task",
             "judged",
             tables=f"[grading.player]\n{player}",
-            files={"private/grader/judge.py": JUDGE},
+            files={"private/grader/judge.py": JUDGE} | (files or {}),
         )
         settings = (folder / "task.toml").read_text().replace('"guess.txt"', f'"{artifact}"\n{required}')
         (folder / "task.toml").write_text(settings)
@@ -102,7 +102,7 @@ def test_a_player_that_sends_too_much_is_invalid(begin, code, player):
 
 @limit("Players that a judge has open", "A judge's own failures")
 def test_a_judge_with_a_ninth_player_fails_three_times_and_is_blocked(capped, begin):
-    run = begin("inference.py")
+    run = begin("inference.py", files={"starter/inference.py": playing(9)})
     assert evaluated(run, "inference.py", playing(8)).state == "scored"
     assert evaluated(run, "inference.py", playing(9)).state == "blocked"
     logs = "".join(log.read_text() for log in (capped.home / "grader/submissions").glob("*.log"))

@@ -1,16 +1,28 @@
 """The adapter for our own grader."""
 
+from pathlib import PurePosixPath
 from typing import Any
 
 import httpx
 
-from mlproctor_broker.platform import Notes, Pace, Pending, PermanentError, PlatformError, Staged
+from mlproctor_broker.platform import (
+    Notes,
+    Pace,
+    Pending,
+    PermanentError,
+    PlatformError,
+    Rejected,
+    Staged,
+    Working,
+)
+from mlproctor_catalog.format.grading import NO_ROOM
+from mlproctor_catalog.format.task import Task
 from mlproctor_controller.evaluations.deliveries import Delivery
 from mlproctor_controller.storage.blobs import Blobs
 from mlproctor_scoring.spec import Verdict
 
 _WAIT_SECONDS = 3
-_UNGRADABLE = 424
+_NO_ROOM, _UNGRADABLE = 413, 424
 
 
 class GraderPlatform:
@@ -24,8 +36,13 @@ class GraderPlatform:
         self._http.close()
 
     def stage(self, delivery: Delivery, blobs: Blobs, notes: Notes) -> Staged:
-        content = blobs.stream(delivery.artifact_sha256)
-        self._call("PUT", f"/v1/uploads/{delivery.tag}/{delivery.artifact_sha256}", content=content)
+        for sha256 in filter(None, dict.fromkeys([_example(delivery.task), delivery.artifact_sha256])):
+            try:
+                self._call("PUT", f"/v1/uploads/{delivery.tag}/{sha256}", content=blobs.stream(sha256))
+            except Rejected as rejected:
+                if sha256 == delivery.artifact_sha256:
+                    raise
+                raise PlatformError("the grader's disk has no room for the task's example") from rejected
         return Staged(delivery.tag, delivery.artifact_sha256)
 
     def submit(self, delivery: Delivery, staged: Staged) -> str:
@@ -35,6 +52,7 @@ class GraderPlatform:
             "artifact_sha256": delivery.artifact_sha256,
             "artifact_path": task.artifact_path,
             "seed": delivery.seed,
+            "example_sha256": _example(task),
             **task.model_dump(
                 mode="json", include={"answers_sha256", "spec", "grading", "manuscript", "required"}
             ),
@@ -50,7 +68,7 @@ class GraderPlatform:
         wait = 0 if delivery.task.grading and delivery.tries > 1 else _WAIT_SECONDS
         verdict = self._call("GET", f"/v1/submissions/{submission_id}", params={"wait": wait})["verdict"]
         if not verdict:
-            raise Pending("the platform is still scoring")
+            raise (Working if delivery.task.grading else Pending)("the platform is still scoring")
         return Verdict.model_validate(verdict)
 
     def _call(self, method: str, route: str, **arguments: Any) -> Any:
@@ -58,8 +76,19 @@ class GraderPlatform:
             response = self._http.request(method, route, **arguments)
             if response.status_code == _UNGRADABLE:
                 raise PermanentError(response.json()["detail"])
+            if response.status_code == _NO_ROOM and NO_ROOM in response.text:  # and not a proxy's own limit
+                raise Rejected((NO_ROOM,), "the grader's disk has no room for it")
             if not response.is_success:
                 raise PlatformError(f"the grader answered {response.status_code}: {response.text[:300]}")
             return response.json()
         except (httpx.HTTPError, ValueError) as error:
             raise PlatformError(f"the grader did not answer: {error or type(error).__name__}") from error
+
+
+def _example(task: Task) -> str | None:
+    """The artifact that a judged task ships: its starter's, or its sample."""
+    if task.grading is None:
+        return None
+    sample = f"sample_submission{PurePosixPath(task.artifact_path).suffix}"
+    places = ((task.starter, task.artifact_path), (task.data, sample), (task.starter, sample))
+    return next((file.sha256 for files, path in places for file in files if file.path == path), None)

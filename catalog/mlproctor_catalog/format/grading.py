@@ -3,6 +3,7 @@
 import shutil
 import stat
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +18,9 @@ STARTER = "starter"
 """A submission that is known to work, unpacked."""
 UNISOLATED = "graded without isolation, so the submission could have read the labels"
 """Among the `repairs` of every verdict that was reached under `--sandbox none`."""
+NO_ROOM = "the submission needs more room than the grader's disk has; submit a smaller one"
 
+_NONSENSE = b"nonsense = 'a,b,c'\n"  # Also Python, so it gets as far as the judge's first call.
 _Seconds = Annotated[float, Field(gt=0, le=24 * 3600, strict=True)]
 _Mib = Annotated[StrictInt, Field(ge=1, le=4096 * 1024)]
 
@@ -117,6 +120,16 @@ class Grading(Allowance):
             if (folder / name).is_file()
         )
         return found
+
+
+def write_nonsense(file: Path, artifact_path: str, required: Sequence[str]) -> None:
+    """An artifact that reaches the judge and means nothing. No task is admitted whose judge it crashes."""
+    if artifact_path.lower().endswith(".zip"):
+        with zipfile.ZipFile(file, "w") as archive:
+            for member in {glob.replace("*", "x").replace("?", "x") for glob in required} or ["x.txt"]:
+                archive.writestr(member, _NONSENSE)
+    else:
+        file.write_bytes(_NONSENSE)
 
 
 def pack(folder: Path, destination: Path) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
@@ -145,9 +145,16 @@ def record_verdict(tx: Transaction, delivery: Delivery, verdict: Verdict, messag
     )
 
 
-def postpone(tx: Transaction, delivery: Delivery, cause: str, pause: float = 0.5) -> None:
-    """Try again after the pause; once patience has run out, the evaluation is blocked."""
+def postpone(
+    tx: Transaction, delivery: Delivery, cause: str, pause: float = 0.5, is_working: bool = False
+) -> None:
+    """Try again after the pause; once patience has run out, the evaluation is blocked.
+
+    The time in which a judge `is_working`, or waits its turn, does not count: slow submissions can make it long.
+    """
     run, row = _held(tx, delivery)
+    if is_working and row.give_up_at:
+        row.give_up_at = max(row.give_up_at + timedelta(seconds=pause), tx.after(2 * pause))
     row.platform_message = cause
     left = _patience_left(tx, row)
     if left <= 0:

@@ -8,7 +8,8 @@ import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 
-from mlproctor_catalog.format.grading import PLAYER_FILES, STARTER, UNISOLATED, Grading
+from mlproctor._disk import measure
+from mlproctor_catalog.format.grading import NO_ROOM, PLAYER_FILES, STARTER, UNISOLATED, Grading
 from mlproctor_grader.judges.session import MIB, OURS, JudgeContext, JudgeResult, Session, remove
 from mlproctor_sandbox.interface import Sandbox, SandboxError
 from mlproctor_scoring.archive import MAX_SCRIPT_BYTES
@@ -38,6 +39,10 @@ FAILURES = {
 
 class JudgeFailed(CheckCrashed):
     """No verdict was reached, and the submission is not to blame. The message quotes no label."""
+
+
+class JudgeCrashed(JudgeFailed):
+    """The judge failed once it could have met the submission, and nothing has yet shown which is at fault."""
 
 
 def judge(
@@ -89,6 +94,8 @@ def _judge(
             return Verdict(**check.model_dump())
     elif name.endswith(".py") and artifact.stat().st_size > MAX_SCRIPT_BYTES:
         return Verdict(valid=False, problems=(f"{name} is larger than {MAX_SCRIPT_BYTES // MIB} MiB",))
+    elif not _has_room(context, artifact.stat().st_size):
+        return Verdict(valid=False, problems=(NO_ROOM,))
     else:
         check, place = Check(valid=True), f"submission/{name}"
         submitted.mkdir()
@@ -104,7 +111,7 @@ def _judge(
         case "failed":
             problem = FAILURES.get(word.detail, REFUSED)
         case _:
-            raise JudgeFailed(word.detail)
+            raise (JudgeCrashed if word.subject == "suspect" else JudgeFailed)(word.detail)
     return Verdict(valid=False, problems=(problem,), repairs=check.repairs)
 
 
@@ -127,8 +134,10 @@ def _decide(context: JudgeContext, submitted: Path, place: str) -> JudgeResult:
             return JudgeResult(
                 "broken", "the starter cannot be imported either, so the player's runtime is at fault"
             )
-    if word.subject != "crashed" or not session.players_started or not starter.is_dir():
+    if word.subject != "crashed" or (context.grading.player and not session.players_started):
         return word
+    if not (context.grading.player and starter.is_dir()):
+        return JudgeResult("suspect", word.detail)
     context.log(f"On the submission, {word.detail}. Trying the starter.")
     if run(starter)[0].subject != "score":
         return word
@@ -154,14 +163,22 @@ def _unpack(context: JudgeContext, artifact: Path, destination: Path, required: 
     archive = repaired if check.repairs else artifact
     room = (context.grading.player or context.grading).disk_mib
     with zipfile.ZipFile(archive) as opened:
-        if sum(entry.file_size for entry in opened.infolist()) > room * MIB:
+        size = sum(entry.file_size for entry in opened.infolist())
+        if size > room * MIB:
             return Check(valid=False, problems=(f"the zip archive unpacks to more than {room:,} MiB",))
+        if not _has_room(context, size):
+            return Check(valid=False, problems=(NO_ROOM,))
         if any(len(_name(entry).parents) > 64 for entry in opened.infolist()):
             return Check(valid=False, problems=("the zip archive holds folders nested more than 64 deep",))
     _extract(archive, destination)
     if (destination / OURS).exists():
         return Check(valid=False, problems=(f"the zip archive holds {OURS}, a name that the grader uses",))
     return check
+
+
+def _has_room(context: JudgeContext, size: int) -> bool:
+    """A player gets a copy of its own."""
+    return measure(context.scratch).bytes.allows(size, size * (2 if context.grading.player else 1))
 
 
 def _extract(path: Path, destination: Path) -> None:

@@ -21,7 +21,8 @@ from pathlib import Path
 
 from mlproctor_catalog.format.grading import PLAYER_FILES, Allowance, Grading
 from mlproctor_sandbox.capture import Capture
-from mlproctor_sandbox.interface import Command, Ending, Limits, Outcome, Sandbox
+from mlproctor_sandbox.host.room import Room
+from mlproctor_sandbox.interface import Command, Content, Ending, Limits, Outcome, Sandbox
 
 MIB = 2**20
 OURS = ".proctor"
@@ -45,7 +46,7 @@ _ENDINGS = {Ending.OUT_OF_MEMORY: "memory", Ending.DISK_QUOTA: "disk"}
 @dataclass(frozen=True)
 class JudgeResult:
     """How a session ended: `score`, `invalid` or `failed`, as the judge says; `broken`, for a fault that cannot be the
-    submission's; or `crashed`, for a judge that said nothing of use."""
+    submission's; `crashed`, for a judge that said nothing of use; or `suspect`, for a crash whose cause is open."""
 
     subject: str
     detail: str
@@ -128,7 +129,7 @@ class Session:
             return _NONSENSE
         if len(self._players) >= MAX_PLAYERS:
             return JudgeResult(
-                "broken", f"the judge started more than {MAX_PLAYERS} players without closing one"
+                "crashed", f"the judge started more than {MAX_PLAYERS} players without closing one"
             )
         self.players_started += 1
         self._players[name] = threading.Event()
@@ -248,6 +249,7 @@ def _command(
         limits=limits,
         label="grading",
         runtime=allowance.runtime,
+        check_room=Room(work, Content(0, 0)).check,
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mlproctor_scoring.archive import REQUIRED
 from mlproctor_scoring.errors import CheckCrashed, TaskFault
+from mlproctor_scoring.isolated.control import CRASHES_THE_CHECKER, unless_it_crashes
 from mlproctor_scoring.isolated.process_pool import run_child
 from mlproctor_scoring.spec import Check, SubmissionSpec, Verdict
 
@@ -37,7 +38,7 @@ def score_isolated(
     memory_bytes: int = MEMORY_BYTES,
     seconds_per_file: float = SECONDS_PER_FILE,
 ) -> Verdict:
-    (reply,) = _ask_child("score", _table(spec, answers), [submission], memory_bytes, seconds_per_file)
+    reply = _ask_about("score", _table(spec, answers), submission, answers, memory_bytes, seconds_per_file)
     return Verdict.model_validate(reply)
 
 
@@ -52,7 +53,7 @@ def repair_isolated(
 ) -> Check:
     """The check. `destination` is written, as plain CSV, only if it is valid and lists repairs."""
     about = _table(spec, sample) | {"destination": os.path.abspath(destination)}
-    (reply,) = _ask_child("repair", about, [submission], memory_bytes, seconds_per_file)
+    reply = _ask_about("repair", about, submission, sample, memory_bytes, seconds_per_file)
     return Check.model_validate(reply)
 
 
@@ -80,12 +81,23 @@ def repair_archive_isolated(
 ) -> Check:
     """The check. `destination` is written, as a plain zip, only if it is valid and lists repairs."""
     about = {"required": list(required), "destination": os.path.abspath(destination)}
-    (reply,) = _ask_child("repair", about, [archive], memory_bytes, seconds_per_file)
+    reply = _ask_about("repair", about, archive, Path(os.devnull), memory_bytes, seconds_per_file)
     return Check.model_validate(reply)
 
 
 def _table(spec: SubmissionSpec, table: Path) -> dict[str, object]:
     return {"spec": spec.model_dump(mode="json"), "table": os.path.abspath(table)}
+
+
+def _ask_about(
+    action: str, about: Mapping[str, object], file: Path, control: Path, memory_bytes: int, seconds: float
+) -> object:
+    """A file that ends the child, where `control` does not, is invalid."""
+    replies = unless_it_crashes(
+        lambda: _ask_child(action, about, [file], memory_bytes, seconds),
+        lambda: _ask_child(action, about, [control], memory_bytes, seconds),
+    )
+    return replies[0] if replies else {"valid": False, "problems": [CRASHES_THE_CHECKER]}
 
 
 def _ask_child(

@@ -23,7 +23,7 @@ def answer(request: dict[str, Any]) -> list[dict[str, Any]] | str:
             replies.append(act(Path(file)).model_dump())
             if replies[-1]["valid"]:
                 break
-    except ScoringError as error:
+    except (ScoringError, OSError) as error:
         return str(error)
     return replies
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mlproctor_scoring.errors import ScoringError, TaskFault
+from mlproctor_scoring.isolated.control import CRASHES_THE_CHECKER, unless_it_crashes
 from mlproctor_scoring.isolated.process_pool import run_child
 from mlproctor_scoring.manuscripts.lines import Paper
 from mlproctor_scoring.manuscripts.rules import ManuscriptRules
@@ -26,6 +27,14 @@ def check_isolated(
     rules: ManuscriptRules, file: Path, *, memory_bytes: int = MEMORY_BYTES, seconds: float = SECONDS
 ) -> Verdict:
     """A pass has the raw score "1". A fault that is not the submission's raises `CheckCrashed`."""
+    verdict = unless_it_crashes(
+        lambda: _check(rules, file, memory_bytes, seconds),
+        lambda: _check(rules, Path(os.devnull), memory_bytes, seconds),
+    )
+    return verdict or Verdict(valid=False, problems=(CRASHES_THE_CHECKER,))
+
+
+def _check(rules: ManuscriptRules, file: Path, memory_bytes: int, seconds: float) -> Verdict:
     try:
         paper = _ask_child(file, {"formats": rules.formats}, memory_bytes, seconds)
     except UnreadablePaper as error:

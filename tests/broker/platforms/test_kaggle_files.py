@@ -276,3 +276,12 @@ def test_a_file_whose_score_is_not_finite_is_invalid_and_earns_no_rerun(exam, sc
     it = exam()
     it.contest.score = lambda content: (score, score)
     assert (it.process(3).state, it.row.raw_score) == ("invalid", None)
+
+
+@pytest.mark.parametrize("call", ["StartSubmissionUpload", "CreateSubmission"])
+@pytest.mark.parametrize(("mib", "state"), [(11, "invalid"), (1, "pending")])
+def test_a_refusal_with_no_reason_is_the_agents_fault_only_for_a_large_file(exam, call, mib, state):
+    it = exam(b"1" * mib * 2**20)
+    it.kaggle.fail(call, Reply(400), times=30)
+    assert it.process(2).state == "pending"
+    assert it.process(2).state == state

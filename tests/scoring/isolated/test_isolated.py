@@ -1,9 +1,12 @@
 import gzip
+import os
+from pathlib import Path
 
 import pytest
 
 from mlproctor_scoring.errors import CheckCrashed, ScoringError
-from mlproctor_scoring.isolated import check_until_valid, score_isolated
+from mlproctor_scoring.isolated import check_until_valid, repair_isolated, score_isolated
+from mlproctor_scoring.isolated.control import CRASHES_THE_CHECKER
 from mlproctor_scoring.spec import SubmissionSpec
 from tests.support.files import zipped
 
@@ -62,3 +65,15 @@ def test_broken_answers_are_both_a_refusal_and_no_verdict(blob):
     with pytest.raises(CheckCrashed, match="repeated id") as failure:
         score_isolated(SPEC, blob("id,y\n1,1\n1,2"), blob(GOOD))
     assert isinstance(failure.value, ScoringError)
+
+
+@pytest.mark.system
+def test_a_file_that_ends_the_child_where_the_answers_do_not_is_invalid(blob, tmp_path):
+    os.mkfifo(endless := tmp_path / "endless")
+    verdict = score_isolated(SPEC, blob(ANSWERS), endless, seconds_per_file=2)
+    assert (verdict.valid, verdict.problems) == (False, (CRASHES_THE_CHECKER,))
+
+
+def test_a_repaired_file_that_cannot_be_written_is_no_verdict(blob):
+    with pytest.raises(CheckCrashed, match="No space left"):
+        repair_isolated(SPEC, blob(ANSWERS), blob(GOOD.replace(",", ";")), Path("/dev/full"))

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from mlproctor_broker.platform import Notes, Pace, Pending, Rejected, Staged
 from mlproctor_broker.platforms.kaggle import launcher
 from mlproctor_broker.platforms.kaggle.connection import Connection, KaggleSettings
-from mlproctor_broker.platforms.kaggle.errors import KaggleTrouble
+from mlproctor_broker.platforms.kaggle.errors import KaggleTrouble, Refused
 from mlproctor_broker.platforms.kaggle.notebooks import TRIES, Notebook, Order
 from mlproctor_broker.platforms.kaggle.packing import Parcel, packed
 from mlproctor_broker.platforms.kaggle.submissions import Submissions, require_score_field
-from mlproctor_catalog.format.task import SubmissionKind
+from mlproctor_catalog.format.task import SAMPLE_SUBMISSION, SubmissionKind
 from mlproctor_catalog.official import Hazard, official_tasks
 from mlproctor_controller.evaluations.deliveries import Delivery
 from mlproctor_controller.storage.blobs import Blobs
@@ -25,6 +25,10 @@ _CODE_REJECTED = (
     "inference.py gave no scorable file on the hidden test set: it failed, ran out of time or memory, or wrote "
     "a malformed file"
 )
+_TOO_LARGE = (
+    "the file is too large to be scored; write fewer digits, and only the sample submission's columns"
+)
+_SURELY_SMALL_BYTES = 10 * 2**20
 
 
 class KagglePlatform:
@@ -58,7 +62,9 @@ class KagglePlatform:
 
         if not is_code:
             with parcel() as made:
-                return Staged(submissions.upload(made.file, made.name), made.sha256, made.repairs)
+                size = made.file.stat().st_size
+                with _blaming_size(delivery, size):
+                    return Staged(submissions.upload(made.file, made.name), made.sha256, made.repairs, size)
         order = Order(
             tag=delivery.tag,
             competition=submissions.competition,
@@ -77,7 +83,8 @@ class KagglePlatform:
     def submit(self, delivery: Delivery, staged: Staged) -> str:
         submissions = self._submissions(delivery)
         if delivery.task.kind is not SubmissionKind.CODE:
-            return submissions.create(delivery.tag, staged.handle)
+            with _blaming_size(delivery, staged.size):
+                return submissions.create(delivery.tag, staged.handle)
         owner, slug, version = staged.handle.split("/")
         return submissions.create_from_notebook(
             delivery.tag, slug, int(version), owner=owner, output=launcher.OUTPUT
@@ -121,6 +128,22 @@ class KagglePlatform:
 
     def _submissions(self, delivery: Delivery) -> Submissions:
         return Submissions(self._connection, delivery.task.source.competition or "")
+
+
+@contextlib.contextmanager
+def _blaming_size(delivery: Delivery, size: int) -> Iterator[None]:
+    """Kaggle does not tell a competition's size limit, and may give no reason for refusing a file that is over it.
+
+    The file has passed our check, and the account may submit, so size is all that its agent can have got wrong.
+    """
+    try:
+        yield
+    except Refused as refusal:
+        sample = next(file.size for file in delivery.task.data if file.path == SAMPLE_SUBMISSION)
+        is_unexplained = type(refusal) is Refused and refusal.status in (400, 413)
+        if is_unexplained and delivery.tries >= TRIES and size > max(sample, _SURELY_SMALL_BYTES):
+            raise Rejected((_TOO_LARGE,), str(refusal)) from None
+        raise
 
 
 def _forbids_gpus(competition: str) -> bool:

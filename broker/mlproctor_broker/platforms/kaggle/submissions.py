@@ -185,7 +185,9 @@ class Submissions:
             if limit := _RAN_TOO_LONG.search(str(error)):
                 raise _over_the_limit(error, limit[1], int(limit[2])) from None
             if type(error) is Refused:
-                raise Refused(f"{error}; a file over the competition's size limit is refused so") from None
+                raise Refused(
+                    f"{error}; a file over the competition's size limit is refused so", status=error.status
+                ) from None
             raise
         if made.ref > 0:
             return str(made.ref)

@@ -24,7 +24,6 @@ Grade = Callable[[Task, Path | None, Path, Callable[[str], None]], Verdict]
 _KEPT_STARTER = f"{grading.FOLDER}/{grading.STARTER}"
 _OUTPUT_CHARACTERS = 1500
 _NOISE = random.Random(0).randbytes(4096)
-_NONSENSE = b"nonsense = 'a,b,c'\n"  # Also Python, so it gets as far as the judge's first call.
 
 
 @dataclass(frozen=True)
@@ -133,12 +132,7 @@ def _rubbish(task: Task, scratch: Path) -> Iterator[tuple[str, Path]]:
     for name, content in (("empty", b""), ("random bytes", _NOISE)):
         file.write_bytes(content)
         yield name, file
-    if task.is_archive:
-        with zipfile.ZipFile(file, "w") as archive:
-            for member in {glob.replace("*", "x").replace("?", "x") for glob in task.required} or ["x.txt"]:
-                archive.writestr(member, _NONSENSE)
-    else:
-        file.write_bytes(_NONSENSE)
+    grading.write_nonsense(file, task.artifact_path, task.required)
     yield "nonsense", file
 
 
@@ -218,8 +212,8 @@ def _nothing_to_place_blame() -> Finding:
     detail = "the judge has no starter"
     return Finding(
         Probe(group=Group.MALFORMED, name="an unexpected result", outcome=ProbeStatus.NOT_RUN, detail=detail),
-        warning="code that crashes the judge with an unexpected result would be blocked, not invalid; "
-        f"put a submission that works in {_KEPT_STARTER}/, or check every result in the judge",
+        warning="a runtime that lacks what submitted code imports could not be told from a faulty submission; "
+        f"put a submission that works in {_KEPT_STARTER}/",
     )
 
 
