@@ -42,7 +42,7 @@ class Disk:
 @pytest.fixture
 def disk(tmp_path):
     (path := tmp_path / "disk").mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", path], check=False).returncode:
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=96m", "tmpfs", path], check=False).returncode:
         missing("the right to mount a small file system")
     yield Disk(path)
     subprocess.run(["umount", "--lazy", path], check=True)
