@@ -72,6 +72,7 @@ JOB_CODES = {
     JobCode.GPU_UNAVAILABLE: "The run's GPU time was spent before its turn.",
     JobCode.DEADLINE: "The run reached its deadline.",
     JobCode.CANCELLED: "It was cancelled, or its run was closed.",
+    JobCode.NO_WORKER: "Its run closed while the service kept it waiting for a worker or a GPU.",
     JobCode.WORKER_LOST: "Its worker stopped. Start it again.",
     JobCode.NODE_FAULT: "Its machine failed. Start it again.",
     JobCode.RUNTIME_MISSING: "Its worker no longer has the task's runtime. Start it again.",

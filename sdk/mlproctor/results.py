@@ -20,6 +20,15 @@ class Blame(StrEnum):
     AGENT = "agent"
     SERVICE = "service"
     PLATFORM = "platform"
+    OPERATOR = "operator"
+
+
+class LossCause(StrEnum):
+    OUTAGE = "outage"
+    JOB_LOST = "job_lost"
+    WAITED_FOR_WORKER = "waited_for_worker"
+    WAITED_FOR_DATA = "waited_for_data"
+    STORAGE_FULL = "storage_full"
 
 
 class Rank(Reply):
@@ -145,6 +154,12 @@ class Result(Reply):
     superseded: list[Superseded]
     status: RunStatus | None = None
     blame: Blame | None = None
+    lost_seconds: float | None = None
+    """How much of the run's clock the service wasted, counting overlaps once. Null for a result of 0.1.0."""
+    lost_to: dict[LossCause, float] = Field(default_factory=dict)
+    """The seconds by their cause. They may overlap."""
+    cancelled_by: str | None = None
+    cancelled_at: datetime | None = None
     score: float | None = None
     raw_score: str | None = None
     submission_id: str | None = None

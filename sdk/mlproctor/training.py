@@ -30,7 +30,7 @@ def reward(result: Result) -> float | None:
     if result.score is None or "task_withdrawn" in result.flags:
         return None
     if result.rank is None:
-        # No worker took its job before the deadline, so the zero says nothing of the policy.
+        # A result of 0.1.0 has this flag where a later one is an infra_failure.
         return None if "job_never_started" in result.flags else 0.0
     return result.rank.percentile * result.rank.percentile
 

@@ -1,21 +1,26 @@
-"""Agents at work while each component is killed in turn, and Redis, PostgreSQL and S3 go away.
+"""Agents at work while each component is killed in turn, the stores go away, and another team hogs the pool.
 
-FAULT_RUNS=200 gives the full form, and FAULT_SEED another order of faults.
+FAULT_RUNS=500 gives the full form, and FAULT_SEED another order of faults.
 """
 
 import collections
+import contextlib
 import itertools
 import os
 import random
 import threading
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+import httpx
 import pytest
 
 from mlproctor import Client, Refused
+from mlproctor.operations import JobStatus
 from mlproctor_scoring.audit.receipts import verify_receipt
+from tests.cluster import lost_time_model as model
 from tests.support.cluster import Cluster
 from tests.support.tasks import submission
 from tests.support.waiting import until
@@ -25,6 +30,8 @@ SEED = int(os.environ.get("FAULT_SEED", "17"))
 IS_FULL = RUNS >= 100
 AGENTS = 6 if IS_FULL else 3
 LEASE_SECONDS = 10
+BRIEF_SECONDS, LONG_SECONDS = 15, 300
+SLOTS = 4
 
 
 @dataclass
@@ -35,7 +42,9 @@ class Account:
     writes: dict = field(default_factory=dict)
     jobs: dict = field(default_factory=dict)
     evaluations: dict = field(default_factory=dict)
-    gave_up: bool = False
+    asked: dict = field(default_factory=dict)
+    """For each job, when it was asked for and when that was acknowledged."""
+    went_on_to_the_end: bool = False
 
 
 @dataclass
@@ -58,64 +67,171 @@ class Lingering:
         self.wanted = False
 
 
-def examine(cluster, task, number, lingering):
-    """An agent that does nothing wrong, so any zero would be a fault of ours."""
-    choose = random.Random(f"{SEED}-{number}")
+def examine(cluster, team, task, number, lingering):
     with (
-        Client(cluster.urls[number % 2], cluster.token, retry_seconds=600) as client,
+        Client(cluster.urls[number % 2], team, retry_seconds=600) as client,
         client.begin(task) as run,
     ):
         account = Account(run.id)
-        for name in ("first", "second"):
-            account.writes[name] = submission(choose.uniform(1, 19)).encode()
-            run.write(name, account.writes[name])
-        pause = choose.choice((0, 0, 0.5, 2))
-        while "succeeded" not in account.jobs.values():
-            seconds = 3 if lingering.wanted else pause
-            job = run.job(["sh", "-c", f"sleep {seconds}; cp first submission.csv"])
-            if seconds == 3:
-                lingering.jobs.add(job.job)
-            account.jobs[job.job] = job.wait().state
-            if job.state == "lost" and choose.random() < 0.3:
-                account.gave_up = True
-                return account
-            assert job.state in ("succeeded", "lost"), job
-        for content in (None, account.writes["second"], submission(0.5)):
-            if content:
-                run.write("submission.csv", content)
-            try:
-                evaluation = run.evaluate()
-                account.evaluations[evaluation.evaluation] = evaluation.artifact_sha256
-            except Refused as refusal:
-                if refusal.code != "no_submissions_left":
-                    raise
+        with unless_refused("run_closed"):
+            work(run, account, random.Random(f"{SEED}-{number}"), lingering)
         return account
 
 
-def make_trouble(cluster, lingering, enough):
-    """Whole rounds of every fault, in a seeded order, until the runs are enough. Returns their count."""
-    choose, done = random.Random(SEED), collections.Counter()
-    servers = {"redis": cluster.redis, "postgres": cluster.postgres, "s3": cluster.s3}
-    while not enough(done):
-        for name in choose.sample([*cluster.parts, *servers], len(cluster.parts) + len(servers)):
-            victim = servers.get(name) or cluster.parts[name]
-            if name.startswith("worker"):  # in the middle of a job, or it would show little
-                lingering.until_one_runs(cluster, name)
-            victim.kill()
-            time.sleep(choose.uniform(3, 6) if name in ("postgres", "s3") else choose.uniform(0, 1))
-            victim.start()
-            if name in cluster.parts:
-                until(victim.is_ready, 180)
-            time.sleep(choose.uniform(0, 2))
-            done[name] += 1
-    return done
+def work(run, account, choose, lingering):
+    """As real agents do: a placeholder first, spells of thought, and a look around after a lost job."""
+    for name in ("first", "second"):
+        run.write(name, content := submission(choose.uniform(1, 19)).encode())
+        account.writes[name] = content
+    if choose.random() < 0.5:
+        run.write("submission.csv", submission(25))
+    time.sleep(choose.choice((0, 0, 0, 1)))
+    pause, state = choose.choice((0, 0, 0.5, 2)), None
+    while state != "succeeded":
+        seconds = 3 if lingering.wanted else pause
+        job = start(run, account, f"sleep {seconds}; cp first submission.csv")
+        if seconds == 3:
+            lingering.jobs.add(job.job)
+        state = account.jobs[job.job] = job.wait().state
+        if state == "lost":
+            look = start(run, account, "ls")
+            account.jobs[look.job] = look.wait().state
+            if choose.random() < 0.3:
+                return
+    for content in (None, account.writes["second"], submission(0.5)):
+        if content:
+            run.write("submission.csv", content)
+        with unless_refused("no_submissions_left"):
+            evaluation = run.evaluate()
+            account.evaluations[evaluation.evaluation] = evaluation.artifact_sha256
+    account.went_on_to_the_end = True
 
 
-@pytest.mark.timeout(600 + 10 * RUNS)
+def start(run, account, line):
+    asked = time.time()
+    job = run.job(["sh", "-c", line])
+    account.asked[job.job] = asked, time.time()
+    return job
+
+
+@contextlib.contextmanager
+def unless_refused(code):
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.code != code:
+            raise
+
+
+class Trouble:
+    """Makes the faults, and keeps its own account of when the service was down."""
+
+    def __init__(self, cluster, lingering, tasks):
+        self._cluster, self._lingering, self._tasks = cluster, lingering, tasks
+        self._choose = random.Random(SEED)
+        self._servers = {"redis": cluster.redis, "postgres": cluster.postgres, "s3": cluster.s3}
+        self._hog, self._victim = new_team(cluster), new_team(cluster)
+        self.dead, self.doubtful, self.victims, self.hogs = [], [], [], []
+        self.done = collections.Counter()
+
+    def make(self, enough):
+        """Whole rounds of every fault, in a seeded order, until the runs are enough."""
+        names = [*self._cluster.parts, *self._servers, "outage", "hog"]
+        while not enough():
+            for name in self._choose.sample(names, len(names)):
+                {"outage": self._outage, "hog": self._hog_the_pool}.get(name, self._kill)(name)
+                time.sleep(self._choose.uniform(0, 2))
+                self.done[name] += 1
+
+    def watch(self, over):
+        """Notes whenever no gateway answered promptly, for whatever reason."""
+
+        def answers(url):
+            with contextlib.suppress(httpx.HTTPError):
+                headers = {"Authorization": f"Bearer {self._cluster.token}"}
+                return http.get(f"{url}/v1/workers", headers=headers).is_success
+
+        with httpx.Client(timeout=1, trust_env=False) as http:
+            last = time.time()
+            while not over.wait(0.25):
+                if any(map(answers, self._cluster.urls)):
+                    self.doubtful += [(last, time.time())] * (time.time() - last > 1)
+                    last = time.time()
+
+    def _kill(self, name):
+        if name.startswith("worker"):  # in the middle of a job, or it would show little
+            self._lingering.until_one_runs(self._cluster, name)
+        is_vital = name in ("postgres", "s3")
+        self._stop([name], self._choose.uniform(*((3, 6) if is_vital else (0, 1))), is_vital)
+
+    def _outage(self, _):
+        """Across the deadline of at least one run, whose agent has a placeholder and is thinking."""
+        with self._victims_run() as (run, _):
+            run.write("submission.csv", submission(25))
+            self._stop(["gateway-0", "gateway-1"], BRIEF_SECONDS, is_vital=True)
+
+    def _hog_the_pool(self, _):
+        with Client(self._cluster.urls[0], self._hog, retry_seconds=600) as client:
+            runs = [client.begin(self._tasks[LONG_SECONDS]) for _ in range(SLOTS)]
+            self.hogs += [run.id for run in runs]
+            jobs = [run.job(["sleep", str(LONG_SECONDS)]) for run in runs]
+            until(lambda: all(job.refresh().state != "queued" for job in jobs), 180)
+            with self._victims_run() as (run, account):
+                job = start(run, account, "cp /data/sample_submission.csv submission.csv")
+                account.jobs[job.job] = job.wait().state
+            for run in runs:
+                run.finish()
+
+    @contextlib.contextmanager
+    def _victims_run(self):
+        with (
+            Client(self._cluster.urls[0], self._victim, retry_seconds=600) as client,
+            client.begin(self._tasks[BRIEF_SECONDS]) as run,
+        ):
+            self.victims.append(account := Account(run.id))
+            yield run, account
+
+    def _stop(self, names, seconds, is_vital):
+        parts, began = [self._servers.get(name) or self._cluster.parts[name] for name in names], time.time()
+        for part in parts:
+            part.kill()
+        killed = time.time()
+        time.sleep(seconds)
+        self.dead += [(killed, time.time())] * is_vital
+        for part in parts:
+            part.start()
+        for name in self._cluster.parts.keys() & names:
+            until(self._cluster.parts[name].is_ready, 180)
+        self.doubtful += [(began, time.time())] * is_vital
+
+
+def new_team(cluster):
+    return cluster.operator.post("/v1/tokens", {"role": "team", "name": uuid.uuid4().hex})["token"]
+
+
+def check_result(cluster, account, trouble):
+    result, run = cluster.operator.result(account.run), cluster.operator.run(account.run)
+    assert result.state == "finished"
+    assert {name: run.read(name) for name in account.writes} == account.writes
+    assert result.resources.jobs == len(account.jobs)
+    jobs = [(cluster.operator.call(JobStatus(run=run.id, job=job)), *at) for job, at in account.asked.items()]
+    least, most = model.bounds(result, jobs, trouble.dead, trouble.doubtful)
+    assert least - 0.5 <= result.lost_seconds <= most + 0.5, (result, jobs)
+    assert (result.status, result.blame, "lost_time" in result.flags) == model.status(result, jobs)
+    assert {each.state for each in result.evaluations} <= {"scored"}
+    if account.went_on_to_the_end:
+        assert {each.evaluation: each.artifact_sha256 for each in result.evaluations} == account.evaluations
+        assert len(account.evaluations) == 2
+        assert result.score is None or result.score > 0
+    return result
+
+
+@pytest.mark.timeout(900 + 10 * RUNS)
 def test_no_fault_loses_repeats_or_misjudges_anything(tmp_path):
     copies = 2 if IS_FULL else 1
     with Cluster(tmp_path, copies=copies, lease_seconds=LEASE_SECONDS) as cluster:
-        task, accounts, over = cluster.new_task(), [], threading.Event()
+        tasks = {seconds: cluster.new_task(wall_seconds=seconds) for seconds in (BRIEF_SECONDS, LONG_SECONDS)}
+        accounts, over, calm = [], threading.Event(), threading.Event()
         watch = ["audit", "watch", "--state", tmp_path / "watch.json"]
         assert cluster.proctor(*watch).returncode == 0
         numbers, starts, lingering = itertools.count(), collections.Counter(), Lingering()
@@ -124,18 +240,19 @@ def test_no_fault_loses_repeats_or_misjudges_anything(tmp_path):
         def count_starts():
             starts.update(event["Actor"]["Attributes"].get("mlproctor.job") for event in events)
 
-        def keep_examining():
+        def keep_examining(team):
             while not over.is_set():
-                accounts.append(examine(cluster, task, next(numbers), lingering))
+                task = tasks[BRIEF_SECONDS if (number := next(numbers)) % 3 == 2 else LONG_SECONDS]
+                accounts.append(examine(cluster, team, task, number, lingering))
 
+        trouble = Trouble(cluster, lingering, tasks)
+        threading.Thread(target=trouble.watch, args=[calm], daemon=True).start()
         threading.Thread(target=count_starts, daemon=True).start()
         with ThreadPoolExecutor(AGENTS) as threads:
-            agents = [threads.submit(keep_examining) for _ in range(AGENTS)]
+            agents = [threads.submit(keep_examining, new_team(cluster)) for _ in range(AGENTS)]
             try:
-                faults = make_trouble(
-                    cluster,
-                    lingering,
-                    lambda done: (done and len(accounts) >= RUNS) or any(each.done() for each in agents),
+                trouble.make(
+                    lambda: (trouble.done and len(accounts) >= RUNS) or any(each.done() for each in agents)
                 )
             finally:
                 over.set()
@@ -143,22 +260,15 @@ def test_no_fault_loses_repeats_or_misjudges_anything(tmp_path):
                 agent.result()
         cluster.until_ready()
 
+        calm.set()
+        accounts += trouble.victims
         listed = {each["run"]: each for each in cluster.operator.get("/v1/runs", limit=1000)}
-        assert listed.keys() == {account.run for account in accounts}
+        assert listed.keys() == {*(account.run for account in accounts), *trouble.hogs}
         keys = [cluster.operator.get("/v1/audit/keys")[-1]["key"]]
-        for account in accounts:
-            result, run = listed[account.run], cluster.operator.run(account.run)
-            assert result["state"] == "finished"
-            assert {name: run.read(name) for name in account.writes} == account.writes
-            assert result["resources"]["jobs"] == len(account.jobs)
-            made = {each["evaluation"]: each["artifact_sha256"] for each in result["evaluations"]}
-            if account.gave_up and not made:
-                assert (result["status"], result["score"]) == ("infra_failure", None)
-            else:
-                assert (result["status"], result["score"] > 0) == ("ok", True)
-                assert {each["state"] for each in result["evaluations"]} == {"scored"}
-                assert account.gave_up or (made == account.evaluations and len(made) == 2)
-            verify_receipt(cluster.operator.get(f"/v1/audit/runs/{account.run}/receipt"), keys)
+        results = {account.run: check_result(cluster, account, trouble) for account in accounts}
+        for run in results:
+            verify_receipt(cluster.operator.get(f"/v1/audit/runs/{run}/receipt"), keys)
+        assert {results[account.run].status for account in trouble.victims} == {"infra_failure"}
         states = {job: state for account in accounts for job, state in account.jobs.items()}
         assert {starts[job] for job, state in states.items() if state == "succeeded"} == {1}
         assert max(starts[job] for job in states) == 1
@@ -169,7 +279,6 @@ def test_no_fault_loses_repeats_or_misjudges_anything(tmp_path):
         events.close()
         assert cluster.operator.post("/v1/audit/check")["problems"] == []
         assert cluster.proctor(*watch).returncode == 0
-        statuses = collections.Counter(each["status"] for each in listed.values())
-        print(
-            f"runs {dict(statuses)}, jobs {dict(collections.Counter(map(str, states.values())))}, faults {dict(faults)}"
-        )
+        statuses = collections.Counter(str(each.status) for each in results.values())
+        print("runs", dict(statuses), "jobs", dict(collections.Counter(map(str, states.values()))))
+        print("faults", dict(trouble.done))

@@ -32,6 +32,8 @@ def make(scratch):
 
     shutil.rmtree(service.home / "worker")
     with contextlib.closing(sqlite3.connect(service.home / "controller/state.db")) as database:
+        with database:  # or the years until it is opened would be an outage of its live runs
+            database.execute("DELETE FROM service_heartbeats")
         database.execute("VACUUM")
     refuse_traces([*service.home.rglob("*"), *out.iterdir(), scratch / "answers.json"], scratch)
     with tarfile.open(out / "home.tar.xz", "w:xz") as archive:

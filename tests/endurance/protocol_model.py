@@ -1,9 +1,11 @@
 """The protocol's rules, written again from their wording with none of the service's code. Time is in seconds."""
 
+import itertools
 from dataclasses import dataclass, field
 from decimal import Decimal
 
 SLOTS = 2
+USUAL_WAIT = 2
 REFERENCES = range(1, 21)
 
 
@@ -21,7 +23,9 @@ class File:
 @dataclass(eq=False)
 class Job:
     state: str = "queued"
-    started: bool = False
+    ran: set[int] = field(default_factory=set)
+    waited: set[int] = field(default_factory=set)
+    """For a worker, and not behind its own team."""
     lease_ends: float = 0
     cancelling: bool = False
 
@@ -46,6 +50,7 @@ class Run:
     closed_by: str | None = None
     overran: bool = False
     finished: bool = False
+    outages: set[int] = field(default_factory=set)
 
     def stop_reason(self, now):
         return self.closed_by or ("deadline" if now >= self.deadline else None)
@@ -73,6 +78,26 @@ class Run:
         first = self.unended()[:1]
         return first[0] if first and first[0].state == "queued" and not self.stop_reason(now) else None
 
+    def live_through(self, seconds, *, team_is_running, service_is_down):
+        """Nothing else changes during them."""
+        open_ = {at for at in seconds if not self.stop_reason(at)}
+        self.outages |= open_ if service_is_down else set()
+        for job in self.unended()[:1]:
+            if job.state == "running":
+                job.ran |= open_
+            elif not team_is_running:
+                job.waited |= open_
+
+    def lost_seconds(self):
+        carried_on = {at for job in self.jobs if job.state != "lost" for at in job.ran}
+        lost = self.outages - carried_on
+        for job in self.jobs:
+            lost |= job.ran if job.state == "lost" else set()
+            for _, spell in itertools.groupby(enumerate(sorted(job.waited)), lambda pair: pair[1] - pair[0]):
+                if len(spell := [at for _, at in spell]) > USUAL_WAIT:
+                    lost |= set(spell)
+        return len(lost)
+
     def evaluate(self, now, request_id):
         if ("evaluate", request_id) not in self.requests or request_id is None:
             self._require_open(now)
@@ -99,10 +124,10 @@ class Run:
             evaluation.state, evaluation.waiting_since = "pending", now
         self.finished = False
 
-    def catch_up(self, now):
+    def catch_up(self, now, leases_can_end):
         """All that the service does unasked."""
         for job in self.jobs:
-            if job.state == "running" and job.lease_ends <= now:
+            if job.state == "running" and job.lease_ends <= now and leases_can_end:
                 job.state = "lost"
         if self.stop_reason(now):
             self.close(now, "deadline")
@@ -112,20 +137,22 @@ class Run:
                 self.evaluations.append(Evaluation(good[-1], True, now))
             self.finished = all(each.state != "pending" for each in self.evaluations)
 
-    def outcome(self):
+    def outcome(self, clock):
         """Status, blame, the file that stands, and score."""
         states = [each.state for each in self.evaluations]
-        started = [job.state for job in self.jobs if job.started]
+        had_a_loss = any(job.state == "lost" for job in self.jobs)
         if not self.finished:
             return None, None, None, None
-        if "blocked" in states:
+        if "blocked" in states and "scored" not in states:
             return "infra_failure", "platform", None, None
-        if not states and started[-1:] == ["lost"]:
+        if 10 * self.lost_seconds() >= clock or (had_a_loss and "scored" not in states):
             return "infra_failure", "service", None, None
         if self.overran:
             return "budget_exceeded", "agent", None, 0
+        if "scored" not in states and self.written:
+            return "invalid_submission", "agent", None, 0
         if "scored" not in states:
-            return "invalid_submission" if self.written else "agent_failure", "agent", None, 0
+            return "agent_failure", "operator" if self.closed_by == "cancelled" else "agent", None, 0
         scored = [each.file for each in self.evaluations if each.state == "scored"]
         best = sorted(scored, key=lambda file: Decimal(file.raw_score))[0]
         rounded = round(Decimal(best.raw_score), 5)

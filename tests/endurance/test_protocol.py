@@ -30,6 +30,7 @@ from mlproctor_controller.lifecycle import begin as begin_rules
 from mlproctor_controller.lifecycle import finish as finish_rules
 from mlproctor_controller.lifecycle import sweeper
 from mlproctor_controller.lifecycle.retry import retry_blocked
+from mlproctor_controller.lost_time import heartbeat
 from mlproctor_controller.queue.celery import BROKER_QUEUE
 from mlproctor_controller.runs import descriptions
 from mlproctor_controller.runs import lookup as run_lookup
@@ -119,6 +120,8 @@ class World:
         self.task = rules.new_task(wall_seconds=WALL)
         self.outcomes = {}
         self.restart_controller()
+        self.back_at = 0
+        rules.do(heartbeat.beat)
 
     def moment(self, seconds):
         return self._epoch + timedelta(seconds=seconds)
@@ -138,6 +141,7 @@ class Protocol(RuleBasedStateMachine):
         self.world, self.rules = world, world.rules
         for _ in range(2):  # An example that failed has left its runs open.
             world.now += 2 * WALL
+            self.rules.pass_time(0)
             self.rules.sweep()
         self.rules.published.clear()
         self.team = self.rules.caller(Role.TEAM, uuid.uuid4().hex)
@@ -262,12 +266,12 @@ class Protocol(RuleBasedStateMachine):
             assert given.job in waiting if given else not waiting
             if given:
                 job = self.named(given.job)
-                job.state, job.started, job.lease_ends = "running", True, self.now + LEASE
+                job.state, job.lease_ends = "running", self.now + LEASE
                 self.held.append(Held(waiting[given.job], job, lease))
 
     def under_lease(self, held, call):
         """False if the lease is gone, and so the call changed nothing."""
-        if held.job.state == "running" and self.now < held.job.lease_ends:
+        if held.job.state == "running" and (self.now < held.job.lease_ends or not self.leases_can_end):
             call()
             return True
         with pytest.raises(Refusal, match="lease"):
@@ -351,9 +355,31 @@ class Protocol(RuleBasedStateMachine):
                 for evaluation in overdue:
                     evaluation.state = "blocked" if self.ids[evaluation] in blocked else "pending"
 
+    def live_through(self, seconds, *, service_is_down):
+        is_running = any(job.state == "running" for run in self.runs for job in run.jobs)
+        for run in self.runs:
+            span = range(self.now, self.now + seconds)
+            run.live_through(span, team_is_running=is_running, service_is_down=service_is_down)
+        self.world.now += seconds
+
+    def advance(self, seconds):
+        self.live_through(seconds, service_is_down=False)
+        self.rules.pass_time(0)
+
+    @rule(seconds=st.sampled_from([60, 300, 400, WALL]))
+    def outage(self, seconds):
+        self.live_through(1, service_is_down=False)  # it dies just before its next beat
+        self.live_through(seconds, service_is_down=True)
+        self.rules.do(heartbeat.beat)
+        self.world.back_at = self.now
+
+    @property
+    def leases_can_end(self):
+        return self.now >= self.world.back_at + LEASE
+
     @rule(seconds=st.sampled_from([0, 2, 60, 60, 600, LEASE, PATIENCE]), swept=st.booleans())
     def time_passes(self, seconds, swept):
-        self.world.now += seconds
+        self.advance(seconds)
         if swept:
             self.sweep()
 
@@ -370,7 +396,7 @@ class Protocol(RuleBasedStateMachine):
                     held, lambda beat=beat: self.rules.do(leases.heartbeat, *beat)
                 ):
                     held.job.lease_ends = self.now + LEASE
-            self.world.now = min(until, self.now + LEASE - 60)
+            self.advance(min(until - self.now, LEASE - 60))
 
     @rule()
     def sweep(self):
@@ -378,7 +404,7 @@ class Protocol(RuleBasedStateMachine):
         sweeper.replace_tickets(self.rules.controller)
         self.allow_giving_up()
         for run in self.runs:
-            run.catch_up(self.now)
+            run.catch_up(self.now, self.leases_can_end)
             if any(each not in self.ids for each in run.evaluations):
                 self.ids[run.evaluations[-1]] = self.rules.evaluations(self.ids[run])[-1].id
 
@@ -450,7 +476,8 @@ class Protocol(RuleBasedStateMachine):
                 result.blame,
                 BY_HASH.get(result.artifact_sha256),
                 result.score,
-            ) == run.outcome()
+            ) == run.outcome(WALL)
+            assert result.lost_seconds == run.lost_seconds()
             self.world.outcomes[self.ids[run]] = (result.status, result.blame, len(run.evaluations))
 
 

@@ -18,9 +18,11 @@ ADDED = {
     },
     "0005": {"runs": "agent_id agent_sha256 agent_files_sha256"},
     "0006": {"runs": "retention", "jobs": "large_uploads"},
+    "0007": {"runs": "lacks_gpu"},
 }
 CREATED = {
-    "0006": ["TABLE freed_files", "INDEX ix_tree_entries_large_sha256", "INDEX ix_tree_entries_large_tree"]
+    "0006": ["TABLE freed_files", "INDEX ix_tree_entries_large_sha256", "INDEX ix_tree_entries_large_tree"],
+    "0007": ["TABLE lost_time", "TABLE service_heartbeats", "INDEX ix_jobs_team_ended_at"],
 }
 
 

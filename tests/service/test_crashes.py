@@ -87,17 +87,23 @@ def test_after_kill_9_every_acknowledged_write_job_and_evaluation_is_accounted_f
         assert len(list(service.home.glob("grader/submissions/*"))) == len(scored)
 
 
-@pytest.mark.thorough
-def test_a_deadline_that_passes_while_the_service_is_down_is_met_on_its_return(tmp_path):
+def test_a_deadline_that_passes_while_the_service_is_down_is_our_fault(tmp_path):
     with Service(tmp_path, starter_tasks=False) as service:
-        run = service.begin(wall_seconds=2)
-        run.write("submission.csv", submission(10.5))
-        deadline = run.status().deadline
+        brief, long = service.new_task(wall_seconds=12), service.new_task()
+        thinking, training, unhurried = (service.operator.begin(task) for task in (brief, brief, long))
+        for run in (training, unhurried):
+            run.write("submission.csv", submission(10.5))
+        job = training.job(["sh", "-c", "echo up; sleep 300"])
+        until(lambda: job.refresh().stdout)
+        deadline = training.status().deadline
         service.kill()
         until(lambda: datetime.now(UTC) > deadline)
         service.start()
-        result = service.finished(run)
-        assert (result.score, result.stop_reason) == (25.0, "deadline")
+        unhurried.finish()
+        results = [service.finished(run) for run in (thinking, training, unhurried)]
+        assert [(each.status, each.score) for each in results] == [*[("infra_failure", None)] * 2, ("ok", 25)]
+        assert [set(each.lost_to) for each in results] == [{"outage"}, {"outage", "job_lost"}, {"outage"}]
+        assert "Lost time" in service.proctor("runs", "result", thinking.id).stdout
 
 
 @pytest.mark.thorough

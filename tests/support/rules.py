@@ -7,6 +7,8 @@ import uuid
 from datetime import timedelta
 from pathlib import Path
 
+import sqlalchemy as sa
+
 from mlproctor import operations as ops
 from mlproctor._admin.experiments import Declaration
 from mlproctor._admin.pools import Gpu
@@ -23,6 +25,7 @@ from mlproctor_controller.lifecycle import finish as finish_rules
 from mlproctor_controller.lifecycle import sweeper
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.log import signing
+from mlproctor_controller.lost_time import heartbeat
 from mlproctor_controller.results import read
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.runs import workspaces
@@ -38,7 +41,7 @@ from mlproctor_controller.schemas.worker import (
 from mlproctor_controller.settings import Settings
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.database import Database
-from mlproctor_controller.storage.tables import Role, Run
+from mlproctor_controller.storage.tables import Role, Run, ServiceHeartbeat
 from mlproctor_controller.tasks import registry, snapshots
 from mlproctor_scoring.snapshot import seal
 from mlproctor_scoring.spec import Verdict
@@ -143,7 +146,17 @@ class Rules:
         return self.on(run, lambda tx, row: rule(tx, self.operator, row, *arguments))
 
     def pass_time(self, seconds):
+        """With the service up throughout."""
+        self.step_clock(seconds)
+        self.do(lambda tx: tx.session.execute(sa.update(ServiceHeartbeat).values(at=tx.now)))
+
+    def step_clock(self, seconds):
         self.controller.database.ahead += timedelta(seconds=seconds)
+
+    def outage(self, seconds):
+        self.do(heartbeat.beat)
+        self.step_clock(seconds)
+        self.do(heartbeat.beat)
 
     def sweep(self):
         """Until nothing more can move."""
@@ -218,13 +231,13 @@ class Rules:
     def claim(self, job, lease=LEASE, node="node"):
         return self.do(scheduling.claim, self.worker, job, Claim(lease=lease, node=node))
 
-    def start_job(self, run, **fields):
+    def start_job(self, run, lease=LEASE, **fields):
         job = self.queue_job(run, **fields)
-        assert self.claim(job).job == job
+        assert self.claim(job, lease).job == job
         return job
 
     def heartbeat(self, job, **fields):
-        return self.do(leases.heartbeat, self.worker, job, Heartbeat(lease=LEASE, **fields))
+        return self.do(leases.heartbeat, self.worker, job, Heartbeat(**{"lease": LEASE} | fields))
 
     def commit(self, job, put=None, deleted=(), **fields):
         changes = Changes(put=put or {}, deleted=list(deleted))

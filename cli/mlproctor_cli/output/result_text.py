@@ -9,8 +9,10 @@ _FLAGS = {
     "missing_summary_md": "SUMMARY.md is missing",
     "beats_every_reference": "better than every reference, so it deserves a review",
     "unisolated": "UNISOLATED: its jobs or its judge ran with no sandbox, so it can never be ranked",
-    "below_tier": "the machine had fewer cores, less memory or less disk than the tier",
+    "below_tier": "the machine had less than the tier's cores, memory, disk or GPU",
     "job_never_started": "a job was still waiting for a worker at the deadline",
+    "lost_time": "the service wasted a hundredth of its clock or more",
+    "blocked_evaluation": "a submission got no verdict, so the other stands unless an operator retries it",
     "task_withdrawn": "its task was withdrawn, so it no longer counts",
     "no_board": "its task has no reference board, so it has no task score and is never ranked",
     "board_of_another_test_set": "its board is of another test set than the run, so it is never official",
@@ -29,6 +31,14 @@ def print_result(result: Result) -> None:
         ),
         ("Status", f"{status} (blame: {result.blame})" if result.blame else status),
     ]
+    if result.cancelled_at:
+        fields.append(
+            ("Cancelled", f"by {result.cancelled_by}, at {result.cancelled_at:%Y-%m-%d %H:%M:%S} UTC")
+        )
+    if result.lost_seconds:
+        clock = (result.deadline - result.begun_at).total_seconds()
+        causes = ", ".join(f"{cause} {seconds:.0f} s" for cause, seconds in result.lost_to.items())
+        fields.append(("Lost time", f"{result.lost_seconds:.0f} s of {clock:.0f} s ({causes})"))
     for each in result.evaluations:
         remarks = ["automatic"] * each.automatic + ["stands"] * (
             each.artifact_sha256 == result.artifact_sha256

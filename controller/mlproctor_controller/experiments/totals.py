@@ -15,10 +15,11 @@ from mlproctor_controller.storage.tables import (
     Experiment,
     ExperimentState,
     ExperimentTask,
+    Role,
     TaskVersion,
 )
 from mlproctor_controller.storage.transaction import Transaction
-from mlproctor_scoring.audit.entries import CountedRun, Kind, Resulted, Totalled, Totals
+from mlproctor_scoring.audit.entries import BLOCKED_EVALUATION, CountedRun, Kind, Resulted, Totalled, Totals
 from mlproctor_scoring.audit.experiment_log import ExperimentLog
 from mlproctor_scoring.canonical import canonical_sha256
 from mlproctor_scoring.spec import Track
@@ -55,11 +56,10 @@ def close(tx: Transaction, caller: Caller, experiment: Experiment) -> None:
     if experiment.state is ExperimentState.CLOSED:
         return
     declarations.require_open(experiment)
-    reasons = {CellState.LIVE: "is not finished", CellState.NEEDS_RERUN: "needs a rerun or a retry"}
     unresolved = [
-        f"{cell.attempts[-1].id} ({cell.version.task_id}, seed {cell.seed}) {reasons[state]}"
+        f"{cell.attempts[-1].id} ({cell.version.task_id}, seed {cell.seed}) {reason}"
         for cell in declarations.cells(tx, experiment)
-        if (state := cell.state(tx)) in reasons
+        if (reason := _why_unresolved(tx, caller, cell))
     ]
     if unresolved:
         more = f"; and {len(unresolved) - 10} more" if len(unresolved) > 10 else ""
@@ -69,6 +69,18 @@ def close(tx: Transaction, caller: Caller, experiment: Experiment) -> None:
     experiment.state = ExperimentState.CLOSED
     experiment.ended_at = tx.now
     record(tx, caller, experiment)
+
+
+def _why_unresolved(tx: Transaction, caller: Caller, cell: declarations.Cell) -> str | None:
+    """Closing ends all retries, so only an operator may close over a blocked evaluation, and so give it up."""
+    state = cell.state(tx)
+    if state is CellState.DONE and caller.role is not Role.OPERATOR:
+        result = compute.current(tx, cell.attempts[-1])
+        if result and BLOCKED_EVALUATION in result.flags:
+            return (
+                "has a blocked evaluation, which an operator must retry, or give up by closing the experiment"
+            )
+    return {CellState.LIVE: "is not finished", CellState.NEEDS_RERUN: "needs a rerun or a retry"}.get(state)
 
 
 def record(tx: Transaction, caller: Caller, experiment: Experiment) -> None:

@@ -5,10 +5,14 @@ from datetime import timedelta
 import sqlalchemy as sa
 
 from mlproctor.operations import Area, JobState, StopReason
+from mlproctor.results import LossCause
 from mlproctor_controller import limits
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.jobs import state as job_state
+from mlproctor_controller.lost_time import heartbeat as heartbeats
+from mlproctor_controller.lost_time import record as lost_time
+from mlproctor_controller.lost_time import waits
 from mlproctor_controller.runs import descriptions, disk_room, workspaces
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.schemas.worker import (
@@ -112,6 +116,9 @@ def commit(tx: Transaction, caller: Caller, job_id: str, report: Commit) -> None
     code = disk_room.cause(tx, run, job, report.code, report.disk_room)
     workspaces.merge(tx, run, job, report.changes, in_time=job.wall_seconds <= allowed + KILL_GRACE_SECONDS)
     job_state.end(tx, run, job, _cause(tx, run, job, code))
+    waits.for_its_data(tx, run, job, report.data_seconds)
+    if job.state is JobState.LOST and job.code is not JobCode.WORKER_LOST:  # one that stops saves the files
+        _record_loss(tx, job)
     _charge(tx, run, job)
 
 
@@ -119,6 +126,12 @@ def lose(tx: Transaction, run: Run, job: Job) -> None:
     """With its lease gone, the job's worker can commit nothing, should it come back."""
     job.lease = None
     job_state.end(tx, run, job, JobCode.WORKER_LOST)
+    _record_loss(tx, job)
+
+
+def has_lapsed(tx: Transaction, job: Job) -> bool:
+    """After an outage or a step of the clock, a worker has a whole term to show that its job went on."""
+    return _lease_left(tx, job) <= 0 and heartbeats.has_been_steady(tx, tx.settings.lease_seconds)
 
 
 def found(tx: Transaction, caller: Caller, job_id: str) -> tuple[Run, Job]:
@@ -145,8 +158,12 @@ def _locked(tx: Transaction, caller: Caller, job_id: str) -> tuple[Run, Job]:
     return locked
 
 
+def _record_loss(tx: Transaction, job: Job) -> None:
+    lost_time.add(tx, job.run_id, LossCause.JOB_LOST, job.started_at or tx.now, tx.now)
+
+
 def _require_lease(tx: Transaction, job: Job, lease: str) -> None:
-    if job.state is not JobState.RUNNING or job.lease != lease or _lease_left(tx, job) <= 0:
+    if job.state is not JobState.RUNNING or job.lease != lease or has_lapsed(tx, job):
         raise Refusal(Code.LEASE_LOST, "the lease on this job has ended; kill the job and drop its files")
 
 

@@ -33,6 +33,7 @@ _EXPLANATIONS = {
     JobCode.GPU_UNAVAILABLE: "the run's GPU time was spent before this job's turn",
     JobCode.DEADLINE: "the run reached its deadline; what the job had written by then is kept",
     JobCode.CANCELLED: "the job was cancelled; what it had written is kept",
+    JobCode.NO_WORKER: "no worker took the job before its run closed, which is not the job's fault",
     JobCode.WORKER_LOST: "the job's worker stopped, which is not the job's fault; start it again",
     JobCode.NODE_FAULT: "the job's machine failed, which is not the job's fault; start it again",
     JobCode.NODE_DISK_FULL: "the service's own disk is full, which is not the job's fault; tell the operator",
@@ -74,6 +75,12 @@ def start(tx: Transaction, run: Run, request: ops.StartJob) -> Job:
 def runtime_of(task: Task) -> str | None:
     """None is each worker's usual one, which a task may also ask for by its name."""
     return None if task.runtime == _DEFAULT_RUNTIME else task.runtime
+
+
+def gpu_sizes(tx: Transaction, pool: str) -> list[int]:
+    """In MiB. A worker that is draining or briefly away still counts, so a job waits for it."""
+    known = tx.session.scalars(sa.select(Node.report).where(Node.seen_at > tx.after(-_WORKER_MEMORY_SECONDS)))
+    return [gpu["memory_mib"] for node in known if pool in node["pools"] for gpu in node["gpus"]]
 
 
 def find(tx: Transaction, run: Run, job_id: str) -> Job:
@@ -151,9 +158,7 @@ def _require_room(run: Run, queued: int) -> None:
 
 
 def _require_gpu(tx: Transaction, run: Run, memory_mib: int) -> None:
-    """A worker that is draining or briefly away still counts, so the job waits for it."""
-    known = tx.session.scalars(sa.select(Node.report).where(Node.seen_at > tx.after(-_WORKER_MEMORY_SECONDS)))
-    sizes = [gpu["memory_mib"] for node in known if run.pool in node["pools"] for gpu in node["gpus"]]
+    sizes = gpu_sizes(tx, run.pool)
     if tx.task(run).budget.gpu_seconds == 0:
         cause = "this task's budget has no GPU"
     elif run_state.gpu_seconds_left(tx, run) <= 0:

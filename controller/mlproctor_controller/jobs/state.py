@@ -6,12 +6,14 @@
 A run's jobs go one at a time, in order, so only its first unended job is ever on a queue.
 """
 
+from datetime import timedelta
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.orm.attributes import set_committed_value
 
 from mlproctor.operations import JobState, RunState
+from mlproctor_controller.lost_time import waits
 from mlproctor_controller.schemas.worker import JobCode
 from mlproctor_controller.storage.tables import Job, Run
 from mlproctor_controller.storage.transaction import Transaction
@@ -19,8 +21,6 @@ from mlproctor_controller.storage.transaction import Transaction
 TICKET_SECONDS = 1  # after this long, a waiting job's ticket may have been lost
 
 IS_UNENDED = Job.state.in_([sa.literal(state, Job.state.type) for state in JobState if not state.final])
-HAD_ITS_TURN = sa.or_(Job.started_at.is_not(None), Job.state == JobState.LOST)
-"""It ran, or would have but for a fault of ours. A job that was cancelled in the queue did not."""
 
 # Building a statement costs several times what running it does, so those that every job needs are built once.
 _UNENDED_OF_RUN = (Job.run_id == sa.bindparam("run"), IS_UNENDED)
@@ -48,6 +48,7 @@ def start(
     conditions: dict[str, Any],
 ) -> None:
     """By a conditional update, so that a job starts at most once."""
+    _end_wait(tx, run, job)
     started = {
         "state": JobState.RUNNING,
         "lease": lease,
@@ -66,10 +67,17 @@ def start(
 
 def end(tx: Transaction, run: Run, job: Job, code: JobCode | None) -> None:
     """With no code, the job's exit code decides. The run's next job then has its turn."""
+    if (
+        job.state is JobState.QUEUED
+        and _end_wait(tx, run, job)
+        and run.closed_at
+        and code is JobCode.CANCELLED
+    ):
+        code = JobCode.NO_WORKER
     exited = JobState.SUCCEEDED if job.exit_code == 0 else JobState.FAILED
     job.state = code.state if code else exited
     job.code = code
-    job.ended_at = tx.now
+    job.ended_at = max(tx.now, job.started_at or job.created_at)  # the clock may have stepped back
     job.due_at = None
     tx.log_after_commit("job ended", run=run.id, job=job.id, state=job.state.value, code=code and code.value)
     tx.notify(run)
@@ -86,6 +94,12 @@ def unended(tx: Transaction, run: Run, most: int | None = None) -> list[Job]:
 
 def count_unended(tx: Transaction, run: Run) -> dict[JobState, int]:
     return dict(tx.session.execute(_UNENDED_COUNTS, {"run": run.id}).all())
+
+
+def _end_wait(tx: Transaction, run: Run, job: Job) -> bool:
+    """Whether we kept it waiting. Until it was offered, it was only behind its run's own jobs."""
+    offered_at = job.due_at and job.due_at - timedelta(seconds=TICKET_SECONDS)
+    return offered_at is not None and waits.for_a_worker(tx, run, job, offered_at)
 
 
 def _offer(tx: Transaction, job: Job) -> None:

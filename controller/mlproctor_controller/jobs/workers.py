@@ -83,6 +83,12 @@ def listing(tx: Transaction) -> list[NodeView]:
     return [_view(tx, node, running[node.name]) for node in tx.session.scalars(recent).all()]
 
 
+def all_unwell(tx: Transaction, pool: str) -> bool:
+    """The pool's workers are turning jobs away, for a full disk or a broken engine, and none is serving."""
+    states = {node.state for node in listing(tx) if pool in node.pools}
+    return NodeState.UNWELL in states and NodeState.SERVING not in states
+
+
 def drain(tx: Transaction, caller: Caller, name: str, *, draining: bool) -> NodeView:
     """It outlasts the worker's restarts."""
     node = tx.session.get(Node, name)

@@ -7,8 +7,10 @@ from mlproctor_catalog.format.task import Task
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.evaluations import submissions, validation
 from mlproctor_controller.jobs import state as job_state
+from mlproctor_controller.jobs import workers
 from mlproctor_controller.log import entries as log_entries
-from mlproctor_controller.results import compute, infra_failures
+from mlproctor_controller.lost_time import heartbeat
+from mlproctor_controller.results import compute
 from mlproctor_controller.runs import freeing, workspaces
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.runs import state as run_state
@@ -31,7 +33,7 @@ def close(tx: Transaction, run: Run, reason: StopReason) -> None:
     run_state.close(tx, run, reason)
     for place, job in enumerate(job_state.unended(tx, run)):
         if job.state is JobState.QUEUED:
-            is_our_fault = place == 0 and infra_failures.pool_is_unwell(tx, run)
+            is_our_fault = place == 0 and workers.all_unwell(tx, run.pool)
             job_state.end(tx, run, job, JobCode.NODE_FAULT if is_our_fault else JobCode.CANCELLED)
 
 
@@ -44,12 +46,12 @@ def cancel(tx: Transaction, caller: Caller, run: Run) -> None:
 
 def advance(controller: Controller, run_id: str) -> None:
     """Take a closed run as far towards `finished` as it can go now. Safe to repeat, from any process."""
-    if any(holds(run_id) for holds in controller.unrecorded):
-        return  # Sealed without that refusal, the run would be blamed for our disk.
     with controller.read() as tx:
         run = tx.session.get_one(Run, run_id)
         if run.state is not RunState.FINALIZING or job_state.unended(tx, run, 1):
             return
+        if not run.final_submission_done and heartbeat.is_missing(tx, run):
+            return  # Judged without that outage, the run would be blamed for it.
         wanted = run.submissions_left and not run.final_submission_done
         history = workspaces.artifact_history(tx, run) if wanted else []
         task = tx.task(run)

@@ -75,7 +75,7 @@ def _lose_job(tx: Transaction, job_id: str) -> None:
     job = tx.session.get_one(Job, job_id)
     run = run_lookup.lock(tx, job.run_id)
     tx.session.refresh(job)
-    if job.state is JobState.RUNNING and job.due_at and job.due_at <= tx.now:
+    if job.state is JobState.RUNNING and leases.has_lapsed(tx, job):
         leases.lose(tx, run, job)
 
 

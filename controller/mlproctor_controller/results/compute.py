@@ -8,16 +8,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from mlproctor.operations import EntryType, EvaluationState, JobState
-from mlproctor.results import Blame
+from mlproctor.operations import EntryType
 from mlproctor_catalog.format.grading import UNISOLATED
 from mlproctor_controller import limits
 from mlproctor_controller.evaluations import submissions
-from mlproctor_controller.jobs import state as job_state
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.log import signing
-from mlproctor_controller.results import benchmarks, infra_failures
-from mlproctor_controller.runs import descriptions, disk_room, workspaces
+from mlproctor_controller.results import benchmarks, blame
+from mlproctor_controller.runs import descriptions, disk_room
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.storage import manifests
 from mlproctor_controller.storage.tables import Evaluation, Job, LogEntry, Run, RunResult
@@ -58,18 +56,22 @@ def worked_out(tx: Transaction, run: Run) -> Resulted:
     grades = {
         each: snapshots.grade(tx, board, each.raw_score) for each in attempts if board and each.raw_score
     }
-    status, blame = _status(tx, run, attempts)
+    earlier = positions(tx, run)
+    judged = blame.judge(tx, run, attempts, log_entries.read(tx, Resulted, earlier[0]) if earlier else None)
+    status = judged.status
     best = _standing(attempts, task.direction) if status is RunStatus.OK else None
     grade = grades.get(best) if best else None
     failed_score = None if status is RunStatus.INFRA_FAILURE or not board else repr(0.0)
     conditions = _conditions(tx, run, attempts)
-    flags = _flags(tx, run, grade, conditions)
-    earlier = positions(tx, run)
+    flags = _flags(tx, run, grade, conditions) + judged.flags
     return Resulted(
         **descriptions.identity(tx, run),
         **conditions,
         status=status,
-        blame=blame,
+        blame=judged.blame,
+        lost_seconds=judged.lost_seconds,
+        cancelled_by=judged.cancelled_by,
+        cancelled_at=judged.cancelled_at,
         stop_reason=str(run.stop_reason),
         submission_id=best.submission_id if best else None,
         artifact_sha256=best.artifact_sha256 if best else None,
@@ -86,7 +88,7 @@ def worked_out(tx: Transaction, run: Run) -> Resulted:
         flags=flags,
         ranked=bool(run.experiment_id and board) and "unisolated" not in flags and not version.withdrawn,
         begun_at=log_entries.timestamp(run.begun_at),
-        finished_at=log_entries.timestamp(tx.now),
+        finished_at=log_entries.timestamp(max(tx.now, run.closed_at or tx.now)),
         supersedes=max(earlier, default=None),
         **_other_runs(tx, run, earlier[0] if earlier else signing.hold_log(tx)),
     )
@@ -124,28 +126,6 @@ def _other_runs(tx: Transaction, run: Run, first_result: int) -> dict[str, Any]:
     }
 
 
-def _status(tx: Transaction, run: Run, attempts: list[Evaluation]) -> tuple[RunStatus, Blame | None]:
-    """The first that fits."""
-    states = {each.state for each in attempts}
-    if EvaluationState.BLOCKED in states:
-        return RunStatus.INFRA_FAILURE, Blame.PLATFORM
-    if not attempts and (_last_job_was_lost(tx, run) or infra_failures.last_work_met_a_full_disk(tx, run)):
-        return RunStatus.INFRA_FAILURE, Blame.SERVICE
-    if run.overrun:
-        return RunStatus.BUDGET_EXCEEDED, Blame.AGENT
-    if EvaluationState.SCORED in states:
-        return RunStatus.OK, None
-    if attempts or workspaces.artifact_history(tx, run):
-        return RunStatus.INVALID_SUBMISSION, Blame.AGENT
-    return RunStatus.AGENT_FAILURE, Blame.AGENT
-
-
-def _last_job_was_lost(tx: Transaction, run: Run) -> bool:
-    """One that was still queued behind it says nothing."""
-    states = sa.select(Job.state).where(Job.run_id == run.id, job_state.HAD_ITS_TURN)
-    return tx.session.scalar(states.order_by(Job.number.desc()).limit(1)) is JobState.LOST
-
-
 def _standing(attempts: list[Evaluation], direction: Direction) -> Evaluation:
     """The better unrounded score. `max` and `min` both keep the earlier of two equals."""
     scores = {each: Decimal(each.raw_score) for each in attempts if each.raw_score is not None}
@@ -180,31 +160,17 @@ def _flags(tx: Transaction, run: Run, grade: Grade | None, conditions: dict[str,
         **{f"missing_{name.lower().replace('.', '_')}": name not in written for name in descriptions.RECORDS},
         "beats_every_reference": grade is not None and grade.beaten == grade.reference_count,
         "unisolated": "isolation" in conditions["unenforced_limits"],
-        "below_tier": any(
+        "below_tier": run.lacks_gpu
+        or any(
             each["cores"] < budget.cores or each["memory_bytes"] < budget.memory_mib * limits.MIB
             for each in conditions["hardware"]
         )
         or disk_room.was_short(tx, run),
         NO_BOARD: tx.task_version(run).snapshot_sha256 is None,
         FOREIGN_BOARD: benchmarks.has_foreign_board(tx.task(run)),
-        "job_never_started": _starved(tx, run),
         f"overran_{run.overrun}": run.overrun is not None,
     }
     return [flag for flag, holds in raised.items() if holds]
-
-
-def _starved(tx: Transaction, run: Run) -> bool:
-    """At the deadline a job was waiting for a worker or for its files, and not for another of the run's own jobs.
-
-    The flag masks a reward, so a job queued at the last moment must not raise it.
-    """
-    late = sa.select(Job).where(Job.run_id == run.id, Job.ended_at >= run.deadline)
-    job = tx.session.scalar(late.order_by(Job.number).limit(1))
-    if job is None or job.state is JobState.LOST or job.wall_seconds:
-        return False
-    ahead = sa.select(sa.func.max(Job.ended_at)).where(Job.run_id == run.id, Job.number < job.number)
-    waiting_since = max(job.created_at, tx.session.scalar(ahead) or job.created_at)
-    return run.deadline - waiting_since >= (run.deadline - run.begun_at) / 10
 
 
 def _conditions(tx: Transaction, run: Run, attempts: list[Evaluation]) -> dict[str, Any]:

@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from mlproctor.results import Conditions, EvaluationRecord, Result
+from mlproctor.results import Conditions, EvaluationRecord, LossCause, Result
 from mlproctor_controller.evaluations import submissions
 from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.lost_time import record as lost_time
+from mlproctor_controller.lost_time import spans
 from mlproctor_controller.results import benchmarks, compute
 from mlproctor_controller.runs import descriptions
 from mlproctor_controller.runs import state as run_state
@@ -26,6 +28,9 @@ _FROM_ENTRY = {
     "trajectory_sha256",
     "resources",
     "finished_at",
+    "lost_seconds",
+    "cancelled_by",
+    "cancelled_at",
 }
 
 
@@ -60,6 +65,7 @@ def _finished(tx: Transaction, run: Run, entry: Resulted) -> dict[str, Any]:
     had = entry.model_dump(mode="json", include=set(Conditions.model_fields))
     return entry.model_dump(mode="json", include=_FROM_ENTRY) | {
         "log_index": run.result_position,
+        "lost_to": _lost_to(tx, run) if float(entry.lost_seconds or 0) else {},
         "rank": snapshots.grade(tx, board, raw_score).to_json() if board and raw_score else None,
         "benchmark": benchmarks.of_run(tx, tx.task_version(run), entry),
         "ranked": entry.ranked and not withdrawn and _can_count(tx, run, entry),
@@ -67,6 +73,10 @@ def _finished(tx: Transaction, run: Run, entry: Resulted) -> dict[str, Any]:
         "evaluations": [_record(tx, run, each) for each in submissions.of_run(tx, run)],
         "conditions": had | {"below_tier": "below_tier" in entry.flags},
     }
+
+
+def _lost_to(tx: Transaction, run: Run) -> dict[LossCause, float]:
+    return {cause: round(spans.seconds(each), 3) for cause, each in lost_time.of_run(tx, run).items() if each}
 
 
 def _can_count(tx: Transaction, run: Run, entry: Resulted) -> bool:

@@ -17,7 +17,7 @@ def close(tx: Transaction, run: Run, reason: StopReason) -> None:
     """Past the deadline, that is the reason and the time, whoever comes to close the run."""
     run.stop_reason = phase(run, tx.now)[1] or reason
     run.state = RunState.FINALIZING
-    run.closed_at = min(tx.now, run.deadline)
+    run.closed_at = min(max(tx.now, run.begun_at), run.deadline)  # the clock may have stepped back
     tx.notify(run)
 
 

@@ -164,6 +164,7 @@ class JobCode(StrEnum):
     GPU_UNAVAILABLE = "gpu_unavailable"
     DEADLINE = "deadline"
     CANCELLED = "cancelled"
+    NO_WORKER = "no_worker"
     WORKER_LOST = "worker_lost"
     NODE_FAULT = "node_fault"
     NODE_DISK_FULL = "node_disk_full"
@@ -179,6 +180,7 @@ _STATES = {
     JobCode.DEADLINE: JobState.TIMED_OUT,
     JobCode.MEMORY_LIMIT: JobState.OUT_OF_MEMORY,
     JobCode.CANCELLED: JobState.CANCELLED,
+    JobCode.NO_WORKER: JobState.CANCELLED,
     JobCode.WORKER_LOST: JobState.LOST,
     JobCode.NODE_FAULT: JobState.LOST,
     JobCode.NODE_DISK_FULL: JobState.LOST,
@@ -196,6 +198,8 @@ class DiskRoom(Message):
 
 class Commit(Leased):
     code: JobCode | None = None
+    data_seconds: NonNegativeFloat = 0
+    """How long it waited for `/data`."""
     exit_code: Annotated[int, Field(ge=0, le=255)] | None = None
     output: Output | None = None
     changes: Changes = Changes()

@@ -48,8 +48,6 @@ class Controller:
         self.blobs = open_blobs(settings.blob_url, settings.s3_endpoint)
         self.watchers: list[Callable[[Change], None]] = []
         """Called with each changed run after its commit. A hint only: other processes change runs too."""
-        self.unrecorded: list[Callable[[str], bool]] = []
-        """Each says whether this process holds a full disk's refusal, for a run, that it could not record yet."""
         self.queues = queues
         self.reserve: Reserve | None = None
         self.definition = functools.lru_cache(maxsize=256)(self._read_definition)

@@ -31,8 +31,8 @@ _UPGRADE_LOCK = 0x6D6C70726F63  # any number that no other program locks
 class Database:
     def __init__(self, url: str | sa.URL) -> None:
         address = database_address(url)
-        self._one_writer = address.get_backend_name() == "sqlite"
-        if self._one_writer:
+        self.has_one_writer = address.get_backend_name() == "sqlite"
+        if self.has_one_writer:
             # Threads are the limit on connections: a pool smaller than them would only add a second queue.
             self._engine = sa.create_engine(address, pool_size=16, max_overflow=-1)
         else:
@@ -49,8 +49,8 @@ class Database:
                     "prepare_threshold": None,
                 },
             )
-        self._write_lock = threading.Lock() if self._one_writer else contextlib.nullcontext()
-        if self._one_writer:
+        self._write_lock = threading.Lock() if self.has_one_writer else contextlib.nullcontext()
+        if self.has_one_writer:
             sa.event.listen(self._engine, "connect", _configure_sqlite)
 
     @contextlib.contextmanager
@@ -65,7 +65,7 @@ class Database:
             Session(self._engine, expire_on_commit=False) as session,
             session.begin(),
         ):
-            if self._one_writer:
+            if self.has_one_writer:
                 session.connection().exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
             elif not write:  # one view of the data throughout, as SQLite gives
                 session.connection(execution_options={"isolation_level": "REPEATABLE READ"})
@@ -74,14 +74,14 @@ class Database:
             yield session
 
     def now(self, session: Session) -> datetime:
-        if self._one_writer:  # SQLite runs in this process, so its clock is this one.
+        if self.has_one_writer:  # SQLite runs in this process, so its clock is this one.
             return datetime.now(UTC)
         moment: datetime = session.connection().exec_driver_sql("SELECT clock_timestamp()").scalar_one()
         return moment.astimezone(UTC)
 
     def upgrade(self) -> None:
         with self.session(write=True, patient=True) as session:
-            if not self._one_writer:
+            if not self.has_one_writer:
                 session.execute(sa.select(sa.func.pg_advisory_xact_lock(_UPGRADE_LOCK)))
             mlproctor_migrations.upgrade(session.connection())
 

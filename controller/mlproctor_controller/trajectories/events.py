@@ -17,7 +17,9 @@ from sqlalchemy.dialects import postgresql, sqlite
 from mlproctor import operations as ops
 from mlproctor_controller import limits
 from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.errors import Code
 from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.lost_time import record as lost_time
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.schemas.trajectory import SealedExchanges
 from mlproctor_controller.storage.lookups import among
@@ -28,7 +30,8 @@ from mlproctor_controller.trajectories import redaction
 from mlproctor_controller.trajectories.redaction import Excerpt
 from mlproctor_scoring.canonical import canonical_sha256
 
-_ACTS = {op for op, kind in ops.OPERATIONS.items() if kind.is_work} | {ops.Report.op}
+_WORK = {op for op, kind in ops.OPERATIONS.items() if kind.is_work}
+_ACTS = _WORK | {ops.Report.op}
 _FOLDABLE = 16
 _GAP = "gap"
 
@@ -91,6 +94,9 @@ def record(tx: Transaction, calls: Sequence[Call]) -> None:
         if recording.sealed_entries is not None and not is_agent(recording.acting_role, call.caller.role):
             continue
         at = now - timedelta(seconds=max(0.0, clock - call.answered))
+        refused = call.said.fields.get("refusal", {}).get("code")
+        if refused == Code.STORAGE_FULL and call.op in _WORK and recording.sealed_entries is None:
+            lost_time.storage_refused(tx, run, at)
         full = recording.entries - recording.reports >= limits.RECORDED_OPERATIONS
         key = _GAP if full else fingerprint
         if (place := (run.id, (recording.foldable or {}).get(key or "", 0))) in polls:

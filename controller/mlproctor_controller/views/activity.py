@@ -8,11 +8,10 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import aliased
 
-from mlproctor.operations import EntryType, EvaluationReply, RunState
+from mlproctor.operations import EntryType, EvaluationReply, JobState, RunState
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.evaluations import submissions as evaluations
-from mlproctor_controller.jobs import state as job_state
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.schemas.worker import FileEntry
 from mlproctor_controller.storage import manifests
@@ -87,7 +86,9 @@ def job(tx: Transaction, run: Run, number: int) -> Job:
 
 def latest_job(tx: Transaction, run: Run) -> Job | None:
     """The one that is running, or else the last that had its turn."""
-    started = sa.select(Job).where(Job.run_id == run.id, job_state.HAD_ITS_TURN)
+    started = sa.select(Job).where(
+        Job.run_id == run.id, Job.started_at.is_not(None) | (Job.state == JobState.LOST)
+    )
     return tx.session.scalar(started.order_by(Job.number.desc()).limit(1))
 
 

@@ -11,7 +11,6 @@ from collections.abc import AsyncIterator
 import structlog
 from starlette.concurrency import run_in_threadpool
 
-from mlproctor_controller.errors import Code
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.trajectories import events
 from mlproctor_controller.trajectories.events import Call
@@ -37,13 +36,11 @@ class Recorder:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         ticker = asyncio.create_task(self._tick())
-        self._controller.unrecorded.append(self._holds_full_disk)
         try:
             yield
         finally:
             ticker.cancel()
             await self.flush()
-            self._controller.unrecorded.remove(self._holds_full_disk)
 
     def note(self, call: Call) -> None:
         if len(self._pending) < _HELD:
@@ -61,12 +58,8 @@ class Recorder:
     def holds(self, run_id: str) -> bool:
         return any(call.run_id == run_id for call in self._pending)
 
-    def _holds_full_disk(self, run_id: str) -> bool:
-        """Asked from other threads, so it looks at a copy."""
-        return any(
-            call.run_id == run_id and call.said.fields.get("refusal", {}).get("code") == Code.STORAGE_FULL
-            for call in self._pending.copy()
-        )
+    def can_record(self) -> bool:
+        return not self._failing
 
     async def flush(self) -> None:
         """Never fails, and never waits long: what an operation did must be told even if it cannot be recorded yet."""

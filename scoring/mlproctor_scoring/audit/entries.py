@@ -16,6 +16,8 @@ from mlproctor_scoring.spec import Direction, Tier, Track
 NO_BOARD = "no_board"
 FOREIGN_BOARD = "board_of_another_test_set"
 EXTERNAL = "external"
+LOST_TIME = "lost_time"
+BLOCKED_EVALUATION = "blocked_evaluation"
 
 
 class Kind(StrEnum):
@@ -211,6 +213,10 @@ class Resulted(OfRun):
     finished_at: str
     supersedes: int | None
     """The index of the run's result before an operator's retry or a snapshot's correction."""
+    lost_seconds: str | None = None
+    """How much of the run's clock the service wasted. Null for a run that 0.1.0 finished, by its own rules."""
+    cancelled_by: str | None = None
+    cancelled_at: str | None = None
 
 
 class CountedRun(Part):

@@ -2,14 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 
 from mlproctor_scoring.aggregate import RunStatus
+from mlproctor_scoring.audit import lost_time
 from mlproctor_scoring.audit.checkpoints import Checkpoint
-from mlproctor_scoring.audit.entries import FOREIGN_BOARD, NO_BOARD, Evaluated, Kind, Part, Resulted
+from mlproctor_scoring.audit.entries import (
+    FOREIGN_BOARD,
+    LOST_TIME,
+    NO_BOARD,
+    Evaluated,
+    Kind,
+    Part,
+    Resulted,
+)
 from mlproctor_scoring.audit.faults import Faults, member, shown
 from mlproctor_scoring.audit.inclusion import Head, prove, read_head, require_hashable
+from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.rank import Grade, rank
 from mlproctor_scoring.snapshot import Snapshot, rounded_score
 from mlproctor_scoring.spec import Direction, Track
@@ -156,19 +167,43 @@ def _check_evaluations(faults: Faults, place: str, result: Resulted, snapshot: S
             faults.compare(f"{place}.{name}", getattr(result, name), due, source)
 
 
-def _check_status(faults: Faults, place: str, result: Resulted) -> None:
-    """As far as the evaluations settle it: a lost job or an overrun is the operator's word."""
+def _lost_share(result: Resulted) -> Decimal:
+    if result.lost_seconds is None:
+        return Decimal(0)
+    try:
+        clock = map(datetime.fromisoformat, (result.begun_at, result.deadline))
+        if (share := lost_time.share(result.lost_seconds, *clock)) >= 0:
+            return share
+    except (ArithmeticError, TypeError, ValueError):
+        pass
+    raise ScoringError("it is not a share of the time from begun_at to deadline")
+
+
+def _possible_statuses(result: Resulted, lost: Decimal) -> list[RunStatus]:
+    """As far as the entry settles it: a lost job or an overrun is the operator's word."""
     verdicts = {evaluation.status for evaluation in result.evaluations}
-    if "blocked" in verdicts:
-        possible = [RunStatus.INFRA_FAILURE]
-    elif verdicts:
-        usual = RunStatus.OK if "scored" in verdicts else RunStatus.INVALID_SUBMISSION
-        possible = [usual, RunStatus.BUDGET_EXCEEDED]
-    else:
-        possible = [status for status in RunStatus if status is not RunStatus.OK]
-    if result.status not in possible:
-        allowed = " or ".join(possible)
-        faults.add(f"{place}.status is '{result.status}', but {place}.evaluations allow only {allowed}")
+    may_stand = "blocked" not in verdicts or ("scored" in verdicts and result.lost_seconds is not None)
+    if lost >= lost_time.FAILS or not may_stand:
+        return [RunStatus.INFRA_FAILURE]
+    if "scored" in verdicts:
+        return [RunStatus.OK, RunStatus.BUDGET_EXCEEDED]
+    if verdicts:
+        ours = [RunStatus.INFRA_FAILURE] * (result.lost_seconds is not None)
+        return [RunStatus.INVALID_SUBMISSION, RunStatus.BUDGET_EXCEEDED, *ours]
+    return [status for status in RunStatus if status is not RunStatus.OK]
+
+
+def _check_status(faults: Faults, place: str, result: Resulted) -> None:
+    with faults.caught(f"{place}.lost_seconds"):
+        lost = _lost_share(result)
+        if result.status not in (possible := _possible_statuses(result, lost)):
+            allowed = " or ".join(possible)
+            grounds = (
+                f"{place}.lost_seconds allows" if lost >= lost_time.FAILS else f"{place}.evaluations allow"
+            )
+            faults.add(f"{place}.status is '{result.status}', but {grounds} only {allowed}")
+        if (LOST_TIME in result.flags) != (lost >= lost_time.FLAGGED):
+            faults.add(f"{place}.flags and {place}.lost_seconds disagree about '{LOST_TIME}'")
     if result.ranked and (unisolated(result) or result.experiment is None):
         faults.add(f"{place}.ranked is true, but only an isolated run of a declared experiment is ranked")
     if result.purpose != "examination" and (result.ranked or result.experiment is not None):

@@ -56,11 +56,6 @@ class Episode:
             if refusal.status >= 500 or refusal.code in ("unauthorized", "bad_reply"):
                 self.fault = str(refusal)
             raise
-        for each in reply.evaluations if isinstance(reply, ops.EvaluationsReply) else [reply]:
-            if isinstance(each, ops.JobReply) and each.state is ops.JobState.LOST:
-                self.fault = f"the job {each.job} was lost"
-            if isinstance(each, ops.EvaluationReply) and each.state is ops.EvaluationState.BLOCKED:
-                self.fault = f"submission {each.slot} is blocked"
         return reply
 
 

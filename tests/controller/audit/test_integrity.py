@@ -32,6 +32,8 @@ from tests.support.rules import MovableClock, Noted, Rules
 from tests.support.tasks import submission
 from tests.support.training_rows import add_abandoned_promotion
 
+# Once a run has a result, its lost time is read from the log.
+UNREAD_AFTERWARDS = {"lost_time", "service_heartbeats"}
 # The log says nothing of these: they are secrets, caches, scheduling, or notes for the operator.
 UNLOGGED = {
     "attempts": "due_at give_up_at lease tries retries submission_id platform broker unanswered notes intent_at "
@@ -148,7 +150,7 @@ def test_untouched_storage_agrees(world, tmp_path):
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("table", Table.metadata.tables)
+@pytest.mark.parametrize("table", sorted(Table.metadata.tables.keys() - UNREAD_AFTERWARDS))
 def test_an_edit_of_any_logged_column_is_caught(world, tmp_path, table):
     row = {"counters": "name = 'log'", "tokens": "role = 'team'", "log_keys": "salt IS NOT NULL"}.get(
         table, "1"
@@ -174,7 +176,9 @@ def test_an_edit_of_any_logged_column_is_caught(world, tmp_path, table):
 @pytest.mark.parametrize(
     "table",
     sorted(
-        Table.metadata.tables.keys() - {"checks", "nodes", "sign_ins", "evaluation_requests", "checkpoints"}
+        Table.metadata.tables.keys()
+        - UNREAD_AFTERWARDS
+        - {"checks", "nodes", "sign_ins", "evaluation_requests", "checkpoints"}
     ),
 )
 def test_a_deleted_row_is_caught(world, tmp_path, table):

@@ -177,15 +177,7 @@ def test_a_lost_last_job_with_no_evaluation_is_not_a_zero(rules):
     assert (result.status, result.score, result.blame) == ("infra_failure", None, "service")
 
 
-def test_a_lost_job_does_not_excuse_a_run_that_went_on(rules):
-    run = rules.begin()
-    rules.start_job(run)
-    rules.report_node(boot="second")
-    rules.commit(rules.start_job(run))
-    assert rules.finish(run).status == "agent_failure"
-
-
-def test_a_blocked_evaluation_keeps_its_slot_outranks_a_score_and_can_be_retried(rules):
+def test_a_blocked_evaluation_keeps_its_slot_and_can_be_retried(rules):
     run = rules.begin()
     evaluated(rules, run, "15.5")
     rules.write(run, submission(7))
@@ -194,7 +186,7 @@ def test_a_blocked_evaluation_keeps_its_slot_outranks_a_score_and_can_be_retried
     rules.do(deliveries.postpone, rules.do(deliveries.claim, second.id, "broker"), "outage")
     assert rules.on(run, descriptions.status).submissions_left == 0
     result = rules.finish(run)
-    assert (result.status, result.score, result.blame) == ("infra_failure", None, "platform")
+    assert (result.status, result.score, result.blame) == ("ok", 6.25, None)
 
     rules.as_operator(run, retry_blocked)
     assert (rules.result(run).state, rules.result(run).status) == ("finalizing", None)
@@ -247,31 +239,12 @@ def test_flags_change_no_score(rules):
     assert (result.score, result.conditions.hardware[0].cores) == (100.0, 2)
 
 
-@pytest.mark.parametrize("behind_its_own", [False, True])
-def test_a_job_that_no_worker_took_before_the_deadline_is_flagged(rules, behind_its_own):
-    run = rules.begin(wall_seconds=10)
-    running = behind_its_own and rules.start_job(run)
-    rules.queue_job(run)
-    rules.pass_time(11)
-    if running:
-        rules.commit(running, code=JobCode.DEADLINE, wall_seconds=10)
-    assert ("job_never_started" in rules.finish(run).flags) != behind_its_own
-
-
-@pytest.mark.parametrize("behind_its_own", [False, True])
-def test_a_job_whose_turn_came_at_the_last_moment_is_not_flagged(rules, behind_its_own):
+def test_a_job_that_is_queued_at_the_last_moment_earns_no_rerun(rules):
     run = rules.begin(wall_seconds=1000)
-    if behind_its_own:
-        running = rules.start_job(run)
-        rules.queue_job(run)
-        rules.pass_time(950)
-        rules.sweep()
-        assert rules.job(run, running).state == "lost"
-    else:
-        rules.pass_time(950)
-        rules.queue_job(run)
+    rules.pass_time(950)
+    rules.queue_job(run)
     rules.pass_time(51)
-    assert "job_never_started" not in rules.finish(run).flags
+    assert rules.finish(run).status == "agent_failure"
 
 
 def test_our_own_absence_does_not_block_an_evaluation(rules):

@@ -13,6 +13,7 @@ from mlproctor import BadArgument
 from mlproctor.gym import ProctorEnv, tool_call
 from tests.support.refusals import refused
 from tests.support.repository import ROOT
+from tests.support.service import Service
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.system
@@ -64,27 +65,35 @@ def test_the_policys_own_failure_at_the_step_limit_is_a_true_zero(team, served):
     assert (rest, info["masked"], info["result"].status) == ([0, True, False], False, "agent_failure")
 
 
-def lose_the_job(response):
-    response.read()
-    if b'"argv"' in response.content:
-        response._content = response.content.replace(b'"succeeded"', b'"lost"')
-
-
 def drop_the_connection(response):
     if response.url.path == "/v1/ops":
         raise httpx.ReadError("reset by peer")
 
 
-@pytest.mark.parametrize(("fault", "told"), [(lose_the_job, "was lost"), (drop_the_connection, "no answer")])
-def test_an_infrastructure_fault_truncates_and_masks_and_is_not_zero(team, served, fault, told):
+def test_an_infrastructure_fault_truncates_and_masks_and_is_not_zero(team, served):
     with ProctorEnv(served[0], retry_seconds=0) as env:
         env.reset()
-        env._client._http.event_hooks["response"] = [fault]
+        env._client._http.event_hooks["response"] = [drop_the_connection]
         _, reward, terminated, truncated, info = env.step(tool_call("shell", command="true"))
         assert math.isnan(reward)
         assert (terminated, truncated, info["masked"]) == (False, True, True)
-        assert told in info["fault"]
+        assert "no answer" in info["fault"]
         assert live(team) == []
+
+
+@pytest.mark.system
+def test_an_episode_goes_on_after_a_lost_job_and_its_result_decides_the_mask(tmp_path):
+    with Service(tmp_path, starter_tasks=False) as service:
+        with ProctorEnv(service.new_task(), url=service.url, token=service.token) as env:
+            run = service.operator.run(env.reset()[1]["run"])
+            env.step(tool_call("start_job", command="echo up; sleep 200"))
+            until(lambda: service.operator.get("/v1/workers")[0]["running_jobs"])
+            service.kill()
+            service.start()
+            assert env.step(tool_call("shell", command="true"))[2:4] == (False, False)
+            _, reward, _, truncated, info = env.step(tool_call("finish"))
+        assert (math.isnan(reward), truncated, info["masked"]) == (True, True, True)
+        assert service.finished(run).status == "infra_failure"
 
 
 def test_an_environment_that_is_dropped_frees_its_run(team, served):

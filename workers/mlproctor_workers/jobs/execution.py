@@ -1,9 +1,11 @@
 """One job, from its claim to its commit."""
 
+import contextlib
 import errno
 import shutil
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +14,7 @@ import structlog
 
 from mlproctor_controller import limits
 from mlproctor_controller.errors import Code
-from mlproctor_controller.schemas.worker import Assignment, DiskRoom, JobCode
-from mlproctor_sandbox.host.room import Room
+from mlproctor_controller.schemas.worker import Assignment, JobCode
 from mlproctor_sandbox.interface import Command, Ending, Gpu, Limits, RuntimeMissing, Sandbox
 from mlproctor_workers.client import GatewayRefused, Lease, LeaseLost
 from mlproctor_workers.jobs.artifact_autosave import saving_drafts
@@ -92,7 +93,7 @@ class Execution:
     def _execute(self, slot: Slot) -> None:
         stop = self._heartbeater.stop
         with (
-            self._resources.data.using(self._lease, stop) as data,
+            self._data(stop) as data,
             self._resources.slots.gpu(self._job.gpu_uuid, stop) as gpu,
         ):
             room = self._room(slot)
@@ -140,16 +141,15 @@ class Execution:
             self._report_shortage(room, own=room.exceeded or not ours)
         self._command = command
 
-    def _room(self, slot: Slot) -> Room:
-        resources = self._resources
-        return Room(
-            resources.scratch, self._checkout.before(), lambda: slot.most_jobs, resources.empty_caches
-        )
-
-    def _report_shortage(self, room: Room, *, own: bool) -> None:
-        if self._report["code"] is not JobCode.WORKER_LOST:
-            self._report["code"] = JobCode.DISK_LIMIT if own else JobCode.NODE_DISK_FULL
-            self._report["disk_room"] = DiskRoom(bytes=room.bytes, least_bytes=room.least_bytes)
+    @contextlib.contextmanager
+    def _data(self, stop: threading.Event) -> Iterator[Path]:
+        asked = time.monotonic()
+        with contextlib.ExitStack() as stack:
+            try:
+                data = stack.enter_context(self._resources.data.using(self._lease, stop))
+            finally:
+                self._report["data_seconds"] = time.monotonic() - asked
+            yield data
 
     def _why_stopped(self) -> JobCode:
         return JobCode.WORKER_LOST if self._resources.slots.closed else JobCode.CANCELLED

@@ -29,7 +29,7 @@ class Heartbeater:
         self.lease_lost = self._doubted = False
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self._beat, name="pulse", daemon=True).start()
+        threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:

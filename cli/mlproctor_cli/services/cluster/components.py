@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 
 def gateway(life: Component, host: str, port: int) -> None:
+    from mlproctor_controller.lost_time import heartbeat
     from mlproctor_gateway.app import create_app
     from mlproctor_gateway.http.metrics import Measured
 
@@ -34,6 +35,7 @@ def gateway(life: Component, host: str, port: int) -> None:
     app = create_app(controller, life.is_ready)
     thread = life.enter_context(http.served(Measured(app), life.enter_context(http.listen(port, host))))
     life.callback(app.state.waiters.close)
+    life.enter_context(heartbeat.beating(controller, app.state.recorder.can_record))
     life.serve(needs, thread)
 
 

@@ -27,6 +27,7 @@ from mlproctor_cli.services.http import listen, served, url_of
 from mlproctor_controller.auth import sessions, tokens
 from mlproctor_controller.lifecycle.sweeper import Sweeper
 from mlproctor_controller.log import signing
+from mlproctor_controller.lost_time import heartbeat
 from mlproctor_controller.queue.celery import BROKER_QUEUE, IN_PROCESS, Queues
 from mlproctor_controller.settings import Settings
 from mlproctor_controller.storage.context import Controller
@@ -103,6 +104,7 @@ def running(root: Path, port: int, sandbox: Sandbox, slots: int | None = None) -
         app = create_app(controller, ready.is_set)
         stack.enter_context(served(app, front))
         stack.callback(app.state.waiters.close)
+        stack.enter_context(heartbeat.beating(controller, app.state.recorder.can_record))
 
         platform = stack.enter_context(contextlib.closing(GraderPlatform(url_of(back), grader_token)))
         broker = Broker(controller, {registry.GRADER: platform, **external}, NAME)

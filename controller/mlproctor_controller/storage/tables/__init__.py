@@ -10,6 +10,7 @@ from mlproctor_controller.storage.tables.experiments import Experiment, Experime
 from mlproctor_controller.storage.tables.files import ArtifactVersion, FreedFile, TreeEntry, WorkspaceVersion
 from mlproctor_controller.storage.tables.jobs import Job, JobOutput, Node
 from mlproctor_controller.storage.tables.log import Counter, LogEntry, LogKey, LogNode, SignedCheckpoint
+from mlproctor_controller.storage.tables.lost_time import LostTime, ServiceHeartbeat
 from mlproctor_controller.storage.tables.runs import Retention, Run, RunResult
 from mlproctor_controller.storage.tables.tasks import Amendment, CachedCheck, Snapshot, TaskVersion
 
@@ -29,6 +30,7 @@ __all__ = [
     "LogEntry",
     "LogKey",
     "LogNode",
+    "LostTime",
     "Moment",
     "Node",
     "OfficialGrant",
@@ -36,6 +38,7 @@ __all__ = [
     "Role",
     "Run",
     "RunResult",
+    "ServiceHeartbeat",
     "SignIn",
     "SignedCheckpoint",
     "Snapshot",

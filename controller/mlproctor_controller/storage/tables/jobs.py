@@ -29,6 +29,7 @@ class Job(Table):
         Index(None, "lease", "state"),
         Index(None, "state", "due_at"),
         Index(None, "state", "team", "queue", "due_at"),
+        Index(None, "team", "ended_at"),
     )
 
     id: Mapped[str] = mapped_column(primary_key=True)

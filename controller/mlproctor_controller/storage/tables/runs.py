@@ -68,6 +68,8 @@ class Run(Table):
     retention: Mapped[Retention] = mapped_column(default=Retention.AUTOMATIC)
     job_count: Mapped[int] = mapped_column(default=0)
     gpu_seconds: Mapped[float] = mapped_column(default=0)
+    lacks_gpu: Mapped[bool] = mapped_column(default=False)
+    """Its budget has GPU time, and its pool had no GPU when it began."""
     overrun: Mapped[str | None] = mapped_column(default=None)
     final_submission_done: Mapped[bool] = mapped_column(default=False)
     workspace_sha256: Mapped[str | None] = mapped_column(default=None)

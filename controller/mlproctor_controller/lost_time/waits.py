@@ -1,0 +1,80 @@
+"""Which part of a job's wait was our fault."""
+
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from mlproctor.operations import JobState
+from mlproctor.results import LossCause
+from mlproctor_controller.lost_time import record, spans
+from mlproctor_controller.lost_time.spans import Span
+from mlproctor_controller.runs import quotas
+from mlproctor_controller.storage.tables import Job, Node, Run, Team
+from mlproctor_controller.storage.transaction import Transaction
+
+USUAL = timedelta(seconds=2)
+"""A shorter wait is the ordinary cost of a job. If it counted, a stream of trivial jobs would earn a rerun."""
+
+
+def for_a_worker(tx: Transaction, run: Run, job: Job, since: datetime) -> bool:
+    """Record the wait that ends now, of a job that has been next in its run `since`. True if any of it was ours."""
+    wait = (since, min(tx.now, run.closed_at or run.deadline))
+    if wait[1] - since <= USUAL:
+        return False
+    rest = spans.without([wait], _behind_its_team(tx, run, job, wait))
+    ours = [(start, end) for start, end in rest if end - start > USUAL]
+    for span in ours:
+        record.add(tx, run.id, LossCause.WAITED_FOR_WORKER, *span)
+    return bool(ours)
+
+
+def for_its_data(tx: Transaction, run: Run, job: Job, seconds: float) -> None:
+    """Only `/data` counts, since the agent decides how long `/work` takes. So it could by cancelling each fetch."""
+    waited = timedelta(seconds=min(seconds, (run.deadline - run.begun_at).total_seconds()))
+    if waited > USUAL and job.started_at and not job.cancel_requested:
+        record.add(
+            tx, run.id, LossCause.WAITED_FOR_DATA, job.started_at, min(tx.now, job.started_at + waited)
+        )
+
+
+def _behind_its_team(tx: Transaction, run: Run, job: Job, wait: Span) -> list[Span]:
+    """When the team was at its quota, or a job of its own held room that this one could have had."""
+    own = _ran_during(tx, wait, Job.team == job.team)
+    if not own:
+        return []
+    most = quotas.quota(tx, job.team).running_jobs
+    at_quota = spans.covered((each.span for each in own), most) if most else []
+    nodes = sa.select(Node.name, Node.report)
+    if not job.gpu:
+        nodes = nodes.where(Node.name.in_({each.node for each in own}))
+    fitting = {
+        name: {gpu["uuid"] for gpu in report["gpus"] if gpu["memory_mib"] >= job.gpu_memory_mib}
+        for name, report in tx.session.execute(nodes)
+        if run.pool in report["pools"]
+    }
+    in_the_way = [each.span for each in own if each.node in fitting and (fitting[each.node] or not job.gpu)]
+    if job.gpu and in_the_way:
+        # While other teams held every device that fits, the team's own jobs made no difference.
+        devices = set().union(*fitting.values())
+        others = _ran_during(
+            tx,
+            wait,
+            Job.team.in_(sa.select(Team.name).where(Team.name != job.team)),
+            Job.gpu_uuid.in_(devices),
+        )
+        in_the_way = spans.without(in_the_way, spans.covered((each.span for each in others), len(devices)))
+    return [*at_quota, *in_the_way]
+
+
+class _Ran(NamedTuple):
+    node: str | None
+    span: Span
+
+
+def _ran_during(tx: Transaction, wait: Span, *which: sa.ColumnElement[bool]) -> list[_Ran]:
+    """Two queries, so that each has an index and neither reads older history."""
+    jobs = sa.select(Job.node, Job.started_at, Job.ended_at).where(*which, Job.started_at < wait[1])
+    ended = jobs.where(Job.ended_at > wait[0])
+    rows = tx.session.execute(sa.union_all(jobs.where(Job.state == JobState.RUNNING), ended))
+    return [_Ran(node, (since or wait[1], until or wait[1])) for node, since, until in rows]
