@@ -129,6 +129,7 @@ def test_every_kind_of_page_fits_a_phone(page, site, world):
         "/runs",
         "/tasks",
         "/operations",
+        "/operations/storage",
         "/audit",
         f"/receipts/{world.run}",
         f"/review/{world.manuscript}",
