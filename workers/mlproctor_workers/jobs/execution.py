@@ -14,7 +14,8 @@ import structlog
 
 from mlproctor_controller import limits
 from mlproctor_controller.errors import Code
-from mlproctor_controller.schemas.worker import Assignment, JobCode
+from mlproctor_controller.schemas.worker import Assignment, DiskRoom, JobCode
+from mlproctor_sandbox.host.room import Room
 from mlproctor_sandbox.interface import Command, Ending, Gpu, Limits, RuntimeMissing, Sandbox
 from mlproctor_workers.client import GatewayRefused, Lease, LeaseLost
 from mlproctor_workers.jobs.artifact_autosave import saving_drafts
@@ -150,6 +151,17 @@ class Execution:
             finally:
                 self._report["data_seconds"] = time.monotonic() - asked
             yield data
+
+    def _room(self, slot: Slot) -> Room:
+        resources = self._resources
+        return Room(
+            resources.scratch, self._checkout.before(), lambda: slot.most_jobs, resources.empty_caches
+        )
+
+    def _report_shortage(self, room: Room, *, own: bool) -> None:
+        if self._report["code"] is not JobCode.WORKER_LOST:
+            self._report["code"] = JobCode.DISK_LIMIT if own else JobCode.NODE_DISK_FULL
+            self._report["disk_room"] = DiskRoom(bytes=room.bytes, least_bytes=room.least_bytes)
 
     def _why_stopped(self) -> JobCode:
         return JobCode.WORKER_LOST if self._resources.slots.closed else JobCode.CANCELLED
