@@ -19,6 +19,8 @@ router = auth.router(*Role, direct=True)
 ROUTERS = [router]
 
 _PARSE_INLINE_BYTES = 256 * 1024
+# Their answers can be large, and a caller might never take them. They change nothing, so can still be refused.
+_LONG_READS = (ops.Read, ops.List, ops.JobStatus, ops.GetTask)
 _REFERENCE = "#/components/schemas/{model}"
 _BODY = {"oneOf": [{"$ref": _REFERENCE.format(model=kind.__name__)} for kind in ops.OPERATIONS.values()]}
 
@@ -36,14 +38,15 @@ async def operate(http: Request) -> Response:
         )
     http.state.op = request.op
     reply = await dispatch.perform(http.app.state, seen, request)
-    if isinstance(reply, ops.ReadReply):  # the one large answer, which a caller might never take
-        allowances.of(http).hold(len(reply.base64))
     answer: dict[str, Any] = {"ok": True, "result": reply}
     if unknown:
         answer["warnings"] = [
             f"`{request.op}` has no field {quoted(name)}; it was ignored" for name in unknown[:10]
         ]
-    return Response(to_json(answer), media_type="application/json")
+    encoded = to_json(answer)
+    if isinstance(request, _LONG_READS):
+        allowances.of(http).hold(len(encoded))
+    return Response(encoded, media_type="application/json")
 
 
 def schemas() -> dict[str, Any]:
