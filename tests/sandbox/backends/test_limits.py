@@ -49,6 +49,14 @@ def test_a_job_that_kills_itself_is_not_out_of_memory(limited):
     assert limited.sh("kill -KILL $$").ended == ("exited", 137)
 
 
+def test_a_machine_that_runs_out_of_memory_kills_a_job_before_its_worker(limited):
+    assert limited.output("cat /proc/self/oom_score_adj") == "1000"
+
+
+def test_a_job_with_no_cpu_quota_gives_way_to_its_worker(ungrouped):
+    assert int(ungrouped.python("import os; print(os.nice(0))").stdout) == min(os.nice(0) + 10, 19)
+
+
 def test_shared_memory_counts_as_memory(limited):
     script = "head -c 100000000 /dev/zero > /dev/shm/a && sleep 60"
     assert limited.sh(script, memory_bytes=32 * MIB, shm_bytes=128 * MIB).outcome.ending == "out_of_memory"

@@ -45,6 +45,7 @@ _ISOLATION = (
 )
 _SCRIPT = "/.start"
 _DISMISSAL_SECONDS = 1
+_NICER_BY = 10
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,12 @@ class BubblewrapSandbox(LocalSandbox):
         _lower(first_pid, resource.RLIMIT_CORE, 1)
         if self._rlimit_holds_processes and not self._cgroups.has("pids"):
             _lower(first_pid, resource.RLIMIT_NPROC, limits.processes + 1)
+
+        # A job that starved or killed its worker would end `lost`, as if by our fault.
+        Path(f"/proc/{first_pid}/oom_score_adj").write_bytes(b"1000")
+        if not self._cgroups.has("cpu"):
+            niceness = os.getpriority(os.PRIO_PROCESS, first_pid) + _NICER_BY
+            os.setpriority(os.PRIO_PROCESS, first_pid, niceness)
 
         # Unlike its id, this handle can never come to mean another process.
         first = os.open(f"/proc/{first_pid}", os.O_RDONLY | os.O_DIRECTORY)
