@@ -106,7 +106,7 @@ def test_a_change_is_undone_if_its_token_lapses_before_the_commit(scene, monkeyp
     run = scene.begin(team).run
 
     def slow_start(*arguments):
-        scene.lapse(team, "expired")
+        scene.rules.step_clock(3601)
         return start(*arguments)
 
     monkeypatch.setattr(job_requests, "start", slow_start)
