@@ -146,6 +146,11 @@ class Experiments(Resource):
         return self._get(Document, f"{_route(experiment)}/bundle")
 
 
+def public_addresses(url: str, experiment: str) -> tuple[str, str]:
+    """Of a released experiment's report and bundle."""
+    return f"{url}{_route(experiment)}/report", f"{url}{_route(experiment)}/bundle"
+
+
 def _route(experiment: str) -> str:
     if not experiment:
         raise BadArgument("the experiment's id is empty; `proctor experiment list` shows the ids")

@@ -199,15 +199,17 @@ def abandon(
 @app.command()
 def release(experiment: ExperimentId, as_json: AsJson = False) -> None:
     """Make an experiment's report, bundle and receipts public. For operators."""
+    from mlproctor._admin.experiments import public_addresses
+
     with connect() as admin:
         released = admin.experiments.release(experiment)
-    address = f"{admin.url}/v1/experiments/{released.id}"
+    report, bundle = public_addresses(admin.url, released.id)
     if as_json:
-        addresses = {"report_url": f"{address}/report", "bundle_url": f"{address}/bundle"}
+        addresses = {"report_url": report, "bundle_url": bundle}
         print_json(released.model_dump(mode="json") | addresses)
         return
     text.print_experiment(released)
-    say(f"\nAnyone can now read {address}/report and {address}/bundle, or run, with no token:")
+    say(f"\nAnyone can now read {report} and {bundle}, or run, with no token:")
     say(f"  PROCTOR_URL={admin.url} proctor experiment export {released.id} --out {released.id}.json")
 
 

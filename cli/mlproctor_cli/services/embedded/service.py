@@ -172,5 +172,6 @@ def _open_storage(controller: Controller, home: Home) -> None:
         raise CommandError(
             f"cannot open the database in {home.root}: {getattr(error, 'orig', error)}"
         ) from error
+    controller.blobs.prepare()
     controller.blobs.discard_unfinished()
     home.reserve.fill()
