@@ -319,7 +319,14 @@ class Protocol(RuleBasedStateMachine):
         def send():
             for _ in range(2):  # as when the answer is lost
                 deleted = [ARTIFACT] * (held.left == "nothing")
-                self.rules.commit(self.ids[held.job], put, deleted, lease=held.lease, **report)
+                self.rules.commit(
+                    self.ids[held.job],
+                    put,
+                    deleted,
+                    lease=held.lease,
+                    wall_seconds=len(held.job.ran),
+                    **report,
+                )
 
         if self.under_lease(held, send):
             self.held.remove(held)

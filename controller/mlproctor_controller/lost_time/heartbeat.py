@@ -6,6 +6,7 @@ the same as an outage, and takes the same time from a run.
 
 import contextlib
 import itertools
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -108,7 +109,8 @@ def beat_if_needed(controller: Controller, *, probe: bool = True) -> None:
 def _has_room(controller: Controller) -> bool:
     try:
         with controller.blobs.writer() as writer:
-            writer.write(b"\xff" * limits.MIB)
+            writer.write(os.urandom(limits.MIB))
+            writer.keep()  # only this reaches a bucket; the collector removes it later
     except OSError:
         return False
     return True

@@ -1,7 +1,7 @@
 """Adding to a run's record of lost time, and summing it."""
 
 from collections import defaultdict
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
@@ -49,10 +49,15 @@ def of_run(tx: Transaction, run: Run) -> dict[LossCause, list[Span]]:
     for row in tx.session.scalars(_OF_RUN, {"run": run.id}):
         found[row.cause].append((row.since, row.until or end))
     if LossCause.OUTAGE in found:
-        carried_on = sa.select(Job.started_at, Job.ended_at).where(
+        # Only while its command ran: a job that is held up fetching or saving its files is not carrying on.
+        carried_on = sa.select(Job.started_at, Job.wall_seconds).where(
             Job.run_id == run.id, Job.started_at.is_not(None), Job.state != JobState.LOST
         )
-        ran = ((since or end, until or end) for since, until in tx.session.execute(carried_on))
+        ran = [
+            (since, since + timedelta(seconds=wall))
+            for since, wall in tx.session.execute(carried_on)
+            if since
+        ]
         found[LossCause.OUTAGE] = spans.without(found[LossCause.OUTAGE], ran)
     return {cause: spans.within(each, [(run.begun_at, end)]) for cause, each in found.items()}
 

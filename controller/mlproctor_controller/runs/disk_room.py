@@ -20,12 +20,19 @@ def require(controller: Controller, run_id: str, size: int, more: int, *, artifa
     if disk is None:
         return
     essential = artifact or size <= limits.SMALL_UPLOAD_BYTES
-    if not disk.inodes.is_short_of(1, essential=essential):
-        if not disk.bytes.is_short_of(more, essential=essential):
+    lacks_inodes = disk.inodes.is_short_of(1, essential=essential)
+    lacks_bytes = disk.bytes.is_short_of(more, essential=essential)
+    if not (lacks_inodes or lacks_bytes):
+        return
+    with controller.read() as tx:
+        run = tx.session.get_one(Run, run_id)
+        # A team that has had little is not why the disk is short.
+        files = sa.select(sa.func.sum(Run.stored_files)).where(
+            Run.team == run.team, Run.state != RunState.FINISHED
+        )
+        used_inodes = lacks_inodes and int(tx.session.scalar(files) or 0) >= disk.inodes.least
+        if not (used_inodes or (lacks_bytes and _stored_by_team(tx, run) + size >= disk.bytes.least)):
             return
-        with controller.read() as tx:
-            if _stored_by_team(tx, tx.session.get_one(Run, run_id)) + size < disk.bytes.least:
-                return
     raise Refusal(
         Code.TOO_LARGE,
         "the service's disk has less room than the run's quota, and it is used up; write fewer or smaller files",

@@ -285,3 +285,11 @@ def test_a_refusal_with_no_reason_is_the_agents_fault_only_for_a_large_file(exam
     it.kaggle.fail(call, Reply(400), times=30)
     assert it.process(2).state == "pending"
     assert it.process(2).state == state
+
+
+def test_a_refusal_with_a_reason_that_we_do_not_know_is_not_put_down_to_the_files_size(exam):
+    it = exam(b"1" * 11 * 2**20)
+    it.kaggle.fail(
+        "CreateSubmission", Reply(400, {"code": 400, "message": "Your team is suspended"}), times=30
+    )
+    assert it.process(4).state == "pending"

@@ -89,7 +89,7 @@ def test_a_change_that_would_commit_after_the_deadline_is_undone(rules):
     def slowly(tx, run):
         submissions.freeze(tx, run, None)
         workspaces.write(tx, run, "late.txt", rules.stored("late"))
-        rules.pass_time(101)
+        rules.step_clock(101)
 
     with refused("run_closed"):
         rules.on(run, slowly)

@@ -79,7 +79,7 @@ def test_a_refused_change_leaves_no_entry(rules):
 
     def too_slow(tx, run):
         submissions.freeze(tx, run, None)
-        rules.pass_time(11)
+        rules.step_clock(11)
 
     with refused("run_closed"):
         rules.on(run, too_slow)

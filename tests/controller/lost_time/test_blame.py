@@ -1,5 +1,6 @@
 """Which faults count against the service, and what they make of a run. Each run here has 1,000 seconds."""
 
+import errno
 from datetime import timedelta
 
 import pytest
@@ -109,12 +110,13 @@ def test_neither_an_idle_service_nor_a_busy_one_was_down(rules, task):
     assert ending(rules, run) == (THEIRS, 0)
 
 
-def test_an_outage_that_a_job_carried_on_through_costs_nothing(rules, task):
+@pytest.mark.parametrize(("worked", "expected"), [(510, (THEIRS, 0)), (20, (OURS, about(480)))])
+def test_an_outage_costs_nothing_for_as_long_as_a_job_carried_on(rules, task, worked, expected):
     run = rules.begin(task)
     job = rules.start_job(run)
     rules.outage(500)
-    rules.commit(job)
-    assert ending(rules, run) == (THEIRS, 0)
+    rules.commit(job, wall_seconds=worked)
+    assert ending(rules, run) == expected
 
 
 def test_a_lost_job_is_ours_even_after_a_look_around(rules, task):
@@ -240,6 +242,19 @@ def test_a_full_disk_counts_until_there_is_room_however_long_the_agent_then_idle
     heartbeat.beat_if_needed(rules.controller)
     rules.pass_time(800)
     assert ending(rules, run) == (OK, about(50))
+
+
+def test_a_full_bucket_has_no_room_until_it_keeps_a_blob(rules, task, monkeypatch):
+    def refuse(_):
+        raise OSError(errno.ENOSPC, "the bucket is full")
+
+    run = with_placeholder(rules, task)
+    said(rules, run, "write", FULL)
+    with monkeypatch.context() as patch, rules.controller.blobs.writer() as writer:
+        patch.setattr(type(writer), "keep", refuse)
+        heartbeat.beat_if_needed(rules.controller)
+    rules.pass_time(200)
+    assert ending(rules, run) == (OURS, about(200))
 
 
 @pytest.mark.parametrize(("workers", "expected"), [(1, OURS), (2, THEIRS)])

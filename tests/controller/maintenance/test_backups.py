@@ -141,3 +141,13 @@ def test_an_update_never_drops_what_only_the_backup_has(rules, new_rules, folder
     with updating.locked(folder, shared=True), pytest.raises(backups.BackupError, match="another backup"):
         backups.make(rules.controller, folder, extras)
     assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == before
+
+
+def test_an_update_keeps_the_answers_that_a_grader_has_lost(rules, folder, tmp_path):
+    (answers := tmp_path / "answers").mkdir()
+    (answers / "abc").write_text("id,y")
+    backups.make(rules.controller, folder, {"grader/answers": answers})
+    (answers / "abc").unlink()
+    with pytest.raises(backups.BackupError, match="answers that the grader now lacks"):
+        backups.make(rules.controller, folder, {"grader/answers": answers})
+    assert (folder / "grader/answers/abc").read_text() == "id,y"

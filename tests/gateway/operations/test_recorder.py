@@ -1,6 +1,7 @@
 """The bounds, the seal and the queue of a run's recording, with no server."""
 
 import asyncio
+import errno
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,6 +16,7 @@ from mlproctor_controller.audit.integrity import check
 from mlproctor_controller.audit.transcripts import Transcript
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Refusal
+from mlproctor_controller.lost_time import heartbeat
 from mlproctor_controller.storage.tables import Role
 from mlproctor_controller.storage.tables.exchanges import Exchange
 from mlproctor_controller.trajectories import events, redaction, usage
@@ -147,19 +149,27 @@ def test_calls_wait_out_an_outage_and_are_kept_when_the_gateway_stops(rules, mon
     assert [entry["observation"]["size"] for entry in entries(rules, run)] == list(range(450))
 
 
-def test_a_run_is_not_sealed_while_a_full_disks_refusal_waits_to_be_recorded(rules):
-    run, other = rules.begin(), rules.begin()
+def test_a_run_is_not_sealed_while_a_full_disks_refusal_waits_to_be_recorded(rules, monkeypatch):
+    run = rules.begin()
     said = redaction.of({"request": {}, "refusal": {"code": "storage_full", "error": "the disk is full"}})
+
+    def full(*_):
+        raise OSError(errno.ENOSPC, "full")
 
     async def serve():
         waiting = Recorder(rules.controller)
         async with waiting.running():
-            waiting.note(events.Call(run, agent(run), "http", "write", said, 0))
-            waiting.note(call(other))
-            rules.pass_time(7 * 24 * 3600)
-            rules.sweep()
-            assert (rules.result(run).state, rules.result(other).state) == ("finalizing", "finished")
+            rules.do(heartbeat.beat)
+            with monkeypatch.context() as patch:
+                patch.setattr(events, "record", full)
+                waiting.note(events.Call(run, agent(run), "http", "write", said, 0))
+                await waiting.flush()
+                assert not waiting.can_record()  # so its gateway does not beat
+                rules.step_clock(10)
+                assert rules.finish(run).state == "finalizing"
             await waiting.flush()
+            assert waiting.can_record()
+            rules.do(heartbeat.beat)
             rules.sweep()
 
     asyncio.run(serve())

@@ -18,7 +18,7 @@ def test_the_reward_is_p_squared_and_only_the_agents_own_failure_is_zero(rules):
     rules.queue_job(starved)
     rules.pass_time(7 * 3600)
     rules.sweep()
-    assert (rules.result(starved).score, reward(rules.result(starved))) == (0, None)
+    assert (rules.result(starved).score, reward(rules.result(starved))) == (None, None)
 
 
 def test_advantages_leave_masked_episodes_out():

@@ -11,6 +11,7 @@ import pytest
 
 from mlproctor_controller.schemas.worker import Changes
 from mlproctor_sandbox.interface import Content
+from mlproctor_workers.client import GatewayRefused
 from mlproctor_workers.replay.workspace import Workspace
 from mlproctor_workers.workspace.checkout import Checkout
 
@@ -85,3 +86,14 @@ def test_a_move_that_the_history_cannot_hold_loses_no_file(tmp_path, limit, left
     setattr(gateway.assignment, limit, left)
     gateway.run(checkout, "mv a b; echo better > out")
     assert gateway.workspace.entries.keys() == {*before, "out"}
+
+
+def test_an_old_checkpoint_is_not_deleted_when_its_successor_is_refused(tmp_path):
+    def refuse(*_, **__):
+        raise GatewayRefused("storage_full", "the disk is full")
+
+    gateway, checkout = Gateway(), Checkout(tmp_path / "work")
+    gateway.run(checkout, "echo 1 > first.pt")
+    gateway.upload = refuse
+    gateway.run(checkout, "echo 2 > second.pt; rm first.pt")
+    assert list(gateway.workspace.entries) == ["first.pt"]

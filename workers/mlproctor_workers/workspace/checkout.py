@@ -141,7 +141,11 @@ class Checkout:
         refused = self._upload(source, changes.put)
         if refused:
             saved = {path: entry for path, entry in changes.put.items() if path not in refused}
-            changes = Changes(put=saved, deleted=changes.deleted)
+            # As with half of a move: a rotated checkpoint must not go while its successor cannot be kept.
+            replaced = tuple(f"{path}/" for path, entry in saved.items() if entry != DIRECTORY)
+            changes = Changes(
+                put=saved, deleted=[path for path in changes.deleted if path.startswith(replaced)]
+            )
         reasons = left.skipped | dict.fromkeys(sorted(dropped), "does not fit the workspace's limit")
         # Not a deleted path: a folder above it may be a symlink by now.
         for path in (*reasons, *(path for path in unlisted if path in put)):

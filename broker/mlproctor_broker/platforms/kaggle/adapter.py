@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from mlproctor_broker.platform import Notes, Pace, Pending, Rejected, Staged
 from mlproctor_broker.platforms.kaggle import launcher
 from mlproctor_broker.platforms.kaggle.connection import Connection, KaggleSettings
-from mlproctor_broker.platforms.kaggle.errors import KaggleTrouble, Refused
+from mlproctor_broker.platforms.kaggle.errors import NO_REASON, KaggleTrouble, Refused
 from mlproctor_broker.platforms.kaggle.notebooks import TRIES, Notebook, Order
 from mlproctor_broker.platforms.kaggle.packing import Parcel, packed
 from mlproctor_broker.platforms.kaggle.submissions import Submissions, require_score_field
@@ -140,7 +140,7 @@ def _blaming_size(delivery: Delivery, size: int) -> Iterator[None]:
         yield
     except Refused as refusal:
         sample = next(file.size for file in delivery.task.data if file.path == SAMPLE_SUBMISSION)
-        is_unexplained = type(refusal) is Refused and refusal.status in (400, 413)
+        is_unexplained = refusal.status == 413 or (refusal.status == 400 and NO_REASON in str(refusal))
         if is_unexplained and delivery.tries >= TRIES and size > max(sample, _SURELY_SMALL_BYTES):
             raise Rejected((_TOO_LARGE,), str(refusal)) from None
         raise

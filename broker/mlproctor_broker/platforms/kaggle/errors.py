@@ -76,6 +76,7 @@ _BY_WORDS: list[tuple[tuple[str, ...], type[Refused]]] = [
     (("accept", "rules"), RulesNotAccepted),
     (("submission allowance",), QuotaSpent),
 ]
+NO_REASON = "it gave no reason"
 _BY_STATUS: dict[int, type[Refused]] = {
     400: Refused,
     401: Unauthorized,
@@ -114,7 +115,7 @@ def of_status(call: str, status: int, reason: str, retry_after: str | None) -> K
     kind: type[KaggleTrouble] = _BY_STATUS.get(status, KaggleTrouble)
     if status in (400, 403, 412):
         kind = refusal_named_in(reason) or kind
-    message = f"Kaggle answered {call} with {status}: {one_line(reason) or 'it gave no reason'}"
+    message = f"Kaggle answered {call} with {status}: {one_line(reason) or NO_REASON}"
     return kind(message, status=status, retry_after=_seconds(retry_after or ""))
 
 

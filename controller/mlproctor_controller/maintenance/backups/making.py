@@ -75,6 +75,8 @@ def make(controller: Controller, folder: Path, extras: Mapping[str, Path]) -> Ma
         names = [BLOB_LIST, *map(table_file, view.counts)]
         for name, source in extras.items():
             names += _take(source, draft, name)
+        if is_update:
+            _require_answers_kept(folder, names)
         manifest = Manifest(
             release=__version__,
             revision=view.revision,
@@ -109,6 +111,15 @@ def _require_continued(controller: Controller, folder: Path, extras: list[str]) 
                 f"the backup in {folder} is of another service, or has log entries that this one lacks; "
                 "name a new folder"
             )
+
+
+def _require_answers_kept(folder: Path, names: list[str]) -> None:
+    """A grader never deletes answers, so one that lacks some has lost them, and the backup may be the only copy."""
+    if lost := [name for name in read_manifest(folder).files.keys() - names if "/answers/" in name]:
+        raise BackupError(
+            f"the backup in {folder} has answers that the grader now lacks, such as {min(lost)}; "
+            "restore them, or name a new folder"
+        )
 
 
 def _intact_blobs(folder: Path) -> dict[str, int]:
