@@ -64,7 +64,7 @@ def test_the_speed_task_scores_right_counts_and_refuses_wrong_ones(service, tmp_
     assert float(result.raw_score) > 0
 
 
-def test_a_judge_that_crashes_blocks_the_evaluation_and_gives_no_zero(service, tmp_path):
+def test_an_artifact_that_crashes_its_judge_earns_no_rerun_and_learns_no_label(service, tmp_path):
     settings = """
         id = "crash"
         tier = "easy"
@@ -85,7 +85,7 @@ def test_a_judge_that_crashes_blocks_the_evaluation_and_gives_no_zero(service, t
     run = begin(service, tmp_path, "crash")
     run.write("word.txt", "crash")
     evaluation = run.evaluate().wait()
-    assert (evaluation.state, "secret-label" in str(evaluation.error)) == ("blocked", False)
+    assert (evaluation.state, "secret-label" in str(evaluation.error)) == ("invalid", False)
     run.finish()
     result = service.finished(run)
-    assert (result.status, result.score) == ("infra_failure", None)
+    assert (result.status, result.score) == ("invalid_submission", None)
