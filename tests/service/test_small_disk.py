@@ -104,11 +104,11 @@ def test_a_team_that_fills_the_store_is_refused_at_its_own_limit_and_can_still_s
 
 def test_writes_that_take_a_running_jobs_room_or_cannot_be_fetched_are_the_agents_own(small):
     run = small.begin()
-    job = run.job(
-        ["sh", "-c", "echo up; until [ $(stat -f -c %a .) -lt 10000 ]; do sleep 0.1; done; yes > x"]
-    )
+    job = run.job(["sh", "-c", "echo up; until [ -e go ]; do sleep 0.1; done; yes > x"])
     until(lambda: job.refresh().stdout)
     run.write("big", os.urandom(40 * MIB) * 4)
+    (checkout,) = small.home.glob("worker/checkouts/*")
+    (checkout / "go").touch()
     assert job.wait().code == "disk_limit"
     unfetched = sh(run, "true")
     assert (unfetched.code, "cannot be fetched" in unfetched.stderr) == ("disk_limit", True)
