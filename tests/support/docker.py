@@ -141,5 +141,6 @@ def _import(client, root):
         with subprocess.Popen(argv, stdout=subprocess.PIPE) as tar:
             chunks = iter(lambda: tar.stdout.read(2**20), b"")
             client.api.import_image_from_stream(chunks, *IMAGE.split(":"), changes=_SETTINGS)
-        assert tar.returncode == 0
+        # 1 says that a file changed as it was read, which it seems to when another runtime links to it.
+        assert tar.returncode in (0, 1)
     client.images.get(IMAGE)
