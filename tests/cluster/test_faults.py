@@ -133,6 +133,7 @@ class Trouble:
         self._hog, self._victim = new_team(cluster), new_team(cluster)
         self.dead, self.doubtful, self.victims, self.hogs = [], [], [], []
         self.done = collections.Counter()
+        self.new_runs = threading.Lock()
 
     def make(self, enough):
         """Whole rounds of every fault, in a seeded order, until the runs are enough."""
@@ -175,7 +176,8 @@ class Trouble:
             runs = [client.begin(self._tasks[LONG_SECONDS]) for _ in range(SLOTS)]
             self.hogs += [run.id for run in runs]
             jobs = [run.job(["sleep", str(LONG_SECONDS)]) for run in runs]
-            until(lambda: all(job.refresh().state != "queued" for job in jobs), 180)
+            with self.new_runs:  # or fair turns would keep the last slot for the other teams
+                until(lambda: all(job.refresh().state != "queued" for job in jobs), 180)
             with self._victims_run() as (run, account):
                 job = start(run, account, "cp /data/sample_submission.csv submission.csv")
                 account.jobs[job.job] = job.wait().state
@@ -242,7 +244,9 @@ def test_no_fault_loses_repeats_or_misjudges_anything(tmp_path):
 
         def keep_examining(team):
             while not over.is_set():
-                task = tasks[BRIEF_SECONDS if (number := next(numbers)) % 3 == 2 else LONG_SECONDS]
+                with trouble.new_runs:
+                    number = next(numbers)
+                task = tasks[BRIEF_SECONDS if number % 3 == 2 else LONG_SECONDS]
                 accounts.append(examine(cluster, team, task, number, lingering))
 
         trouble = Trouble(cluster, lingering, tasks)
