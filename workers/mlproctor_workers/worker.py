@@ -21,9 +21,10 @@ from mlproctor_sandbox.host.room import stays_full
 from mlproctor_sandbox.interface import DEFAULT_RUNTIME, Gpu, Sandbox
 from mlproctor_workers.agents.relay import Relay
 from mlproctor_workers.client import GatewayClient, Lease
-from mlproctor_workers.jobs.execution import Execution, JobResources
+from mlproctor_workers.jobs.execution import Execution
 from mlproctor_workers.jobs.gpus import Gpus
 from mlproctor_workers.jobs.puller import Puller
+from mlproctor_workers.jobs.resources import JobResources
 from mlproctor_workers.jobs.slots import Slots
 from mlproctor_workers.workspace import data_cache, staging
 from mlproctor_workers.workspace.checkout_cache import CheckoutCache

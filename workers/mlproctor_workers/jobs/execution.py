@@ -6,8 +6,8 @@ import math
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +16,20 @@ import structlog
 from mlproctor.operations import TaskReply
 from mlproctor_controller import limits
 from mlproctor_controller.errors import Code
-from mlproctor_controller.schemas.worker import KUBERNETES, Assignment, Changes, DiskRoom, JobCode
+from mlproctor_controller.schemas.worker import Changes, DiskRoom, JobCode
 from mlproctor_sandbox.host.driver import GpuFault
 from mlproctor_sandbox.host.room import Room
-from mlproctor_sandbox.interface import Command, Ending, Gpu, Limits, RuntimeMissing, Sandbox
+from mlproctor_sandbox.interface import Command, Ending, Gpu, RuntimeMissing
 from mlproctor_workers.agents import hosted
 from mlproctor_workers.agents.prepare import prepared
-from mlproctor_workers.agents.relay import Relay
 from mlproctor_workers.client import GatewayRefused, Lease, LeaseLost
-from mlproctor_workers.jobs import other_pod, shell
 from mlproctor_workers.jobs.artifact_autosave import saving_drafts
-from mlproctor_workers.jobs.gpus import Gpus
+from mlproctor_workers.jobs.command import command_for
 from mlproctor_workers.jobs.heartbeat import Heartbeater
-from mlproctor_workers.jobs.slots import Slot, Slots
+from mlproctor_workers.jobs.resources import JobResources
+from mlproctor_workers.jobs.slots import Slot
 from mlproctor_workers.jobs.syncer import Syncer
 from mlproctor_workers.workspace.checkout import Checkout
-from mlproctor_workers.workspace.data_cache import Cache
 from mlproctor_workers.workspace.live import LiveCheckout
 from mlproctor_workers.workspace.overlap import Overlap
 from mlproctor_workers.workspace.staging import Interrupted, NoRoom
@@ -46,24 +44,6 @@ ENDING_CODES = {
     Ending.OUT_OF_MEMORY: JobCode.MEMORY_LIMIT,
     Ending.DISK_QUOTA: JobCode.DISK_LIMIT,
 }
-
-
-@dataclass(frozen=True)
-class JobResources:
-    """What every job on a node is run with."""
-
-    sandbox: Sandbox
-    data: Cache
-    slots: Slots
-    gpus: Gpus
-    scratch: Path
-    empty_caches: Callable[[], None]
-    """Of what no job is using."""
-    relay: Relay
-    after_fault: Callable[[Exception], str | None]
-    """Before the commit of a job that could not be run, which brings the next job. It may name the cause."""
-    misuse: Callable[[float], str | None] = lambda since: None
-    """What jobs have done since then to a network that they share with us. A call that broke is then their doing."""
 
 
 class _NoRoomForAgent(Exception):
@@ -86,7 +66,6 @@ class Execution:
         self._tmp_before, self._tmp_lacked_room = checkout.workstation.held, False
         self._gpu_spent_at_claim = checkout.gpu_clock.seconds()
         self._call_broke_at = -math.inf
-        self._is_in_pod = resources.sandbox.name == KUBERNETES
         self._is_alone = False
         """No other job is in the checkout, and this one holds its lock until the commit."""
 
@@ -152,8 +131,8 @@ class Execution:
             self._agent(stop, slot) as agent,
             self._resources.gpus.held(self._job.gpu_uuid, self._job.run, stop) as gpu,
         ):
-            if self._is_in_pod and self._job.beside:
-                other_pod.await_its_files(self._lease, stop, self._heartbeater.stderr)
+            if self._job.beside:
+                self._resources.await_files(self._lease, stop, self._heartbeater.stderr)
             overlap = self._enter(slot)
             if overlap is None:
                 return
@@ -169,8 +148,8 @@ class Execution:
         if self._heartbeater.lease_lost:
             raise LeaseLost("the lease ended while the job ran")
         self._keep_files(overlap, began_ns)
-        if self._is_in_pod and not self._resources.slots.closed:
-            self._report["changes"] = other_pod.give_it_files(
+        if not self._resources.slots.closed:
+            self._report["changes"] = self._resources.give_files(
                 self._lease, self._report.get("changes", Changes()), self._report.get("writes_version")
             )
         if was_cut_off and self._report["code"] is None and self._report["exit_code"]:
@@ -326,7 +305,7 @@ class Execution:
                     self._report["data_seconds"] += time.monotonic() - asked
             is_isolated = "isolation" not in resources.sandbox.unenforced
             yield hosted.Hosted(
-                self._job.run, agent, task, files, resources.relay, is_isolated, self._is_in_pod
+                self._job.run, agent, task, files, resources.relay, is_isolated, resources.is_in_pod
             )
 
     def _task(self, token: str) -> TaskReply:
@@ -383,35 +362,6 @@ class Execution:
 
     def _why_stopped(self) -> JobCode:
         return JobCode.WORKER_LOST if self._resources.slots.closed else JobCode.CANCELLED
-
-
-def command_for(job: Assignment, checkout: Checkout, data: Path, seconds: float, gpu: Gpu | None) -> Command:
-    command = Command(
-        argv=job.argv,
-        env={"PROCTOR_SEED": str(job.seed)},
-        work=checkout.root,
-        data=data,
-        gpu=gpu,
-        label=job.job,
-        runtime=job.runtime,
-        read_only=sorted(checkout.read_only),
-        disk_usage=checkout,
-        limits=limits_of(job, seconds),
-    )
-    return shell.prepared(command, job.shell_state)
-
-
-def limits_of(job: Assignment, seconds: float) -> Limits:
-    budget, hardware = job.budget, job.hardware
-    return Limits(
-        seconds=seconds,
-        cores=hardware.cores,
-        memory_bytes=hardware.memory_bytes,
-        processes=budget.processes,
-        disk_bytes=budget.disk_mib * limits.MIB,
-        files=budget.files,
-        shm_bytes=min(budget.shm_mib * limits.MIB, hardware.memory_bytes),
-    )
 
 
 def _code_of(fault: Exception) -> JobCode:

@@ -11,7 +11,7 @@ from mlproctor_sandbox.backends.kubernetes.plan import PodPlan, Sibling
 from mlproctor_sandbox.interface import AGENT_FOLDER, RuntimeMissing
 from mlproctor_workers.agents import mlebench, start
 from mlproctor_workers.client import Lease
-from mlproctor_workers.jobs.execution import limits_of
+from mlproctor_workers.jobs.command import limits_of
 from mlproctor_workers.pods.settings import DispatcherSettings
 from mlproctor_workers.workspace import data_cache, shared_cache
 

@@ -16,8 +16,10 @@ from mlproctor_sandbox.host.disk import empty_folder
 from mlproctor_sandbox.interface import Gpu, SandboxError, SandboxUnavailable
 from mlproctor_workers.agents.relay import Relay
 from mlproctor_workers.client import GatewayClient, Lease, LeaseLost
-from mlproctor_workers.jobs.execution import Execution, JobResources
+from mlproctor_workers.jobs import other_pod
+from mlproctor_workers.jobs.execution import Execution
 from mlproctor_workers.jobs.gpus import Gpus
+from mlproctor_workers.jobs.resources import JobResources
 from mlproctor_workers.jobs.slots import Slots
 from mlproctor_workers.pods import handover
 from mlproctor_workers.pods.handover import Handover
@@ -144,6 +146,9 @@ class Workstation:
             Relay(given.url),
             self._after_fault,
             self._sandbox.misuse,
+            is_in_pod=True,
+            await_files=other_pod.await_its_files,
+            give_files=other_pod.give_it_files,
         )
 
     def _after_fault(self, fault: Exception) -> str:

@@ -22,7 +22,8 @@ from mlproctor_controller.schemas.worker import Assignment, Changes, FileEntry, 
 from mlproctor_sandbox.capture import Capture
 from mlproctor_sandbox.interface import Ending, Gpu, Sandbox
 from mlproctor_workers.jobs import shell
-from mlproctor_workers.jobs.execution import ENDING_CODES, command_for
+from mlproctor_workers.jobs.command import command_for
+from mlproctor_workers.jobs.execution import ENDING_CODES
 from mlproctor_workers.replay import machine, verdict
 from mlproctor_workers.replay.artifact_watch import sighting
 from mlproctor_workers.replay.files import RecordedSource, Store
