@@ -22,10 +22,7 @@ _PATIENCE = {
     "keepalives_interval": 5,
 }
 # A writer that freezes, or whose host vanishes, must give its locks up, and those behind it must not wait for ever.
-_WRITER_LIMITS = (
-    "SELECT set_config('idle_in_transaction_session_timeout', '60s', true), "
-    "set_config('lock_timeout', '10s', true)"
-)
+_WRITER_LIMITS = "SET LOCAL idle_in_transaction_session_timeout = '60s'; SET LOCAL lock_timeout = '10s'"
 _UPGRADE_LOCK = 0x6D6C70726F63  # any number that no other program locks
 
 
@@ -42,12 +39,12 @@ class Database:
                 pool_size=5,
                 max_overflow=10,
                 pool_timeout=10,
-                pool_pre_ping=True,
                 hide_parameters=True,
                 connect_args={
                     **{name: value for name, value in _PATIENCE.items() if name not in address.query},
                     # Behind a transaction pooler, the next transaction's server has not seen a prepared statement.
                     "prepare_threshold": None,
+                    "autocommit": True,  # we say BEGIN ourselves
                 },
             )
         self._write_lock = threading.Lock() if self.has_one_writer else contextlib.nullcontext()
@@ -61,18 +58,26 @@ class Database:
         SQLite cannot turn a reader into a writer while another writes, so a writer takes the file's lock
         first. It queues on ours before that, because SQLite's own wait is a slow and unfair poll.
         """
+        if self.has_one_writer:
+            opening = "BEGIN IMMEDIATE" if write else "BEGIN"
+        elif write:
+            opening = "BEGIN" if patient else f"BEGIN; {_WRITER_LIMITS}"
+        else:  # one view of the data throughout, as SQLite gives
+            opening = "BEGIN ISOLATION LEVEL REPEATABLE READ"
         with (
             self._write_lock if write else contextlib.nullcontext(),
             Session(self._engine, expire_on_commit=False) as session,
-            session.begin(),
         ):
-            if self.has_one_writer:
-                session.connection().exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
-            elif not write:  # one view of the data throughout, as SQLite gives
-                session.connection(execution_options={"isolation_level": "REPEATABLE READ"})
-            elif not patient:
-                session.connection().exec_driver_sql(_WRITER_LIMITS)
+            try:
+                session.connection().exec_driver_sql(opening)
+            except sa.exc.DBAPIError as error:
+                if not error.connection_invalidated:
+                    raise
+                # The connection died in the pool, which has now dropped all of that age. This spares a ping.
+                session.close()
+                session.connection().exec_driver_sql(opening)
             yield session
+            session.commit()
 
     def now(self, session: Session) -> datetime:
         if self.has_one_writer:  # SQLite runs in this process, so its clock is this one.

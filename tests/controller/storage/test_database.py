@@ -1,12 +1,15 @@
 """PostgreSQL as it is deployed: behind a pooler, and on several hosts."""
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
+import sqlalchemy as sa
 
 from mlproctor_controller.audit.integrity import check
 from mlproctor_controller.settings import Settings, database_address
+from mlproctor_controller.storage.database import Database
 from tests.support.rules import Rules
 from tests.support.services import PgBouncer, Postgres, free_port
 
@@ -57,3 +60,38 @@ def test_a_list_of_hosts_keeps_the_rest_of_its_url():
 def test_a_list_with_a_bad_port_is_refused_with_the_right_form():
     with pytest.raises(ValueError, match="must be like postgresql://"):
         Settings(database_url="postgresql://one:x,two:5432/name", blob_url="blobs")
+
+
+@pytest.fixture
+def database(postgres):
+    with contextlib.closing(Database(postgres.new_database())) as opened:
+        with opened.session(write=True) as session:
+            session.execute(sa.text("CREATE TABLE notes (text text)"))
+        yield opened
+
+
+def notes(session):
+    return session.scalars(sa.text("SELECT text FROM notes")).all()
+
+
+def test_a_reader_keeps_its_view_and_a_writer_that_fails_leaves_nothing(database):
+    with database.session(write=False) as reader:
+        assert notes(reader) == []
+        with database.session(write=True) as writer:
+            writer.execute(sa.text("INSERT INTO notes VALUES ('kept')"))
+        with contextlib.suppress(KeyError), database.session(write=True) as writer:
+            writer.execute(sa.text("INSERT INTO notes VALUES ('undone')"))
+            raise KeyError
+        assert notes(reader) == []
+    with database.session(write=False) as reader:
+        assert notes(reader) == ["kept"]
+
+
+@pytest.mark.parametrize(("write", "lock_timeout"), [(True, "10s"), (False, "0")])
+def test_a_connection_that_died_in_the_pool_fails_no_transaction(database, write, lock_timeout):
+    with database.session(write=False) as killer, database.session(write=False) as victim:
+        pid, url = victim.scalar(sa.text("SELECT pg_backend_pid()")), killer.get_bind().url
+    with contextlib.closing(Database(url)) as other, other.session(write=True) as session:
+        assert session.scalar(sa.text("SELECT pg_terminate_backend(:pid, 5000)"), {"pid": pid})
+    with database.session(write=write) as first, database.session(write=write) as second:
+        assert [each.scalar(sa.text("SHOW lock_timeout")) for each in (first, second)] == [lock_timeout] * 2
