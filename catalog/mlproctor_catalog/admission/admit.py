@@ -26,8 +26,8 @@ from mlproctor_catalog.format.admission_report import MAX_LINES, Admission, Grou
 from mlproctor_catalog.format.board import REFERENCE, board_problems, board_warnings
 from mlproctor_catalog.format.classes import twin_warnings
 from mlproctor_catalog.format.config import SETTINGS, Settings
-from mlproctor_catalog.format.folder import ANSWERS, GENERATED, Draft, TaskFolder, read_draft
-from mlproctor_catalog.format.protocol import GENERATED_BUDGETS, departures
+from mlproctor_catalog.format.folder import ANSWERS, Draft, TaskFolder, read_draft
+from mlproctor_catalog.format.protocol import departures
 from mlproctor_catalog.format.task import Source, SubmissionKind, Task
 from mlproctor_catalog.official import preparation_record
 from mlproctor_scoring import metrics, submission
@@ -160,7 +160,7 @@ def _examine(folder: TaskFolder, settings: Settings, minutes: _Minutes) -> None:
         with minutes.guarded("attacks"):
             _attack(folder, inspection, minutes, acceptances)
     _conclude(inspection, minutes, acceptances)
-    minutes.warnings += _budget_warnings(folder)
+    minutes.warnings += _budget_warnings(task)
 
 
 def _examine_judged(folder: TaskFolder, settings: Settings, grade: Grade | None, minutes: _Minutes) -> None:
@@ -184,7 +184,7 @@ def _examine_judged(folder: TaskFolder, settings: Settings, grade: Grade | None,
                     said = f". The judge's output ends:\n{found.output}" * bool(found.output)
                     minutes.problems[found.problem + said] = found.problem
     _conclude(inspection, minutes, Acceptances(settings.accepted_findings))
-    minutes.warnings += _budget_warnings(folder)
+    minutes.warnings += _budget_warnings(task)
 
 
 def _conclude(inspection: Inspection, minutes: _Minutes, acceptances: Acceptances) -> None:
@@ -215,7 +215,7 @@ def _no_sandbox(*_: object) -> Verdict:
 def _attack(folder: TaskFolder, inspection: Inspection, minutes: _Minutes, acceptances: Acceptances) -> None:
     task = folder.task
     if inspection.sample is None or inspection.survey is None:
-        raise TaskError(f"{SAMPLE} was not read, so admission could not try to cheat on the task")
+        raise TaskError(f"{SAMPLE} was not read, so the task could not be attacked")
     material = Material.of(task.spec, inspection.sample, inspection.survey, inspection.answers)
     board = Snapshot.parse(task.snapshot) if task.snapshot else None
     with tempfile.TemporaryDirectory(prefix="mlproctor-probes-") as scratch:
@@ -236,9 +236,7 @@ def _attack(folder: TaskFolder, inspection: Inspection, minutes: _Minutes, accep
                 problem += f". {how_to_accept(ROW_ORDER)}" * is_finding
                 minutes.problems[problem] = problem
             if probe.name == "sample" and probe.outcome is ProbeStatus.REFUSED:
-                minutes.warnings.append(
-                    f"the platform refused {SAMPLE}; check that it accepts submissions at all"
-                )
+                minutes.warnings.append(f"the platform refused {SAMPLE}; check that it takes any file at all")
 
 
 def _answer_problems(folder: TaskFolder) -> Iterator[str]:
@@ -273,14 +271,12 @@ def _board_problems(folder: TaskFolder, settings: Settings, warnings: list[str])
     return [] if evidenced else board_problems(folder.root, settings)
 
 
-def _budget_warnings(folder: TaskFolder) -> Iterator[str]:
-    task = folder.task
+def _budget_warnings(task: Task) -> Iterator[str]:
     changed = departures(task.tier, task.budget)
     if task.budget.shm_mib == task.budget.memory_mib and "memory_mib" in changed:
         changed.pop("shm_mib", None)
-    is_as_generated = changed in GENERATED_BUDGETS.values() and (folder.root / GENERATED).is_file()
-    if changed and not is_as_generated:
+    if changed:
         yield (
-            f"the budget departs from the {task.tier} tier in {', '.join(changed)}, so results will not be "
-            "ranked with those that used the standard budget"
+            f"the budget departs from the {task.tier} tier in {', '.join(changed)}, "
+            "so results will not be ranked with those of the standard protocol"
         )

@@ -5,6 +5,9 @@ operation is a step. What anyone but the agent did is a step of the system's.
 
 Where the service metered the agent's model, the agent's steps are its model's replies instead, and every operation and
 report is a step of the system's. So nothing that the agent reported is counted beside what was metered.
+
+The first step is the task's brief. `final_metrics` holds the metered totals where there are any, and
+otherwise the self-reported ones.
 """
 
 import heapq

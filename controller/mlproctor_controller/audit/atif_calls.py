@@ -2,6 +2,9 @@
 
 A request repeats the conversation so far, so only its new messages become steps. The result of a tool comes in a
 later request than the reply that called it, so a step is held back until its results have come.
+
+A reply's step has the call's number in `extra.model_call`, and any other new message has `extra.sent`.
+Pictures, and a reply's choices after the first, are not shown.
 """
 
 import hashlib

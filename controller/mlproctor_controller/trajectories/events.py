@@ -1,6 +1,11 @@
 """Recording what a run's agent asked and saw, as numbered lines of JSON. Format: docs/reference/records.md.
 
 A recording's lock is taken after a run's, and nothing is locked after it.
+
+An entry has a few fields that the page leaves out. `via` is `http`, `ssh` or `mcp`, which a client may claim
+unchecked in `X-Proctor-Via`. `times` and `last_at` say how often a poll or a refusal was repeated, and when
+last. `continued` marks the last answer to a `finish` that waited, and `outside` a gap that holds none of a
+hosted agent's own operations. A file appears as its SHA-256 and size.
 """
 
 import hashlib

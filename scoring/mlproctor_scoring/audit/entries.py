@@ -49,7 +49,7 @@ class Kind(StrEnum):
     RESULT = "result"
     ATTEMPTS_REQUESTED = "attempts_requested"
     ATTEMPT_SCORED = "attempt_scored"
-    INTERVENTION = "intervention"
+    INTERVENTION = "intervention"  # an operator's action, a cancellation, a review or reported human help
 
 
 class Part(BaseModel):

@@ -1,4 +1,8 @@
-"""The claim check: where each result figure of a paper was printed, if anywhere."""
+"""The claim check: where each result figure of a paper was printed, if anywhere.
+
+An agent can disguise a figure that it made up, as by printing 0.9 + 0.064. A whole number counts as a result
+only in a table or beside a metric's name, and a PDF's tables are read less reliably than their source.
+"""
 
 import itertools
 import re

@@ -1,4 +1,18 @@
-"""AIRS-Bench's valid submission rate, normalised scores and difficulty groups, with its Elo."""
+"""AIRS-Bench's valid submission rate, normalised scores and difficulty groups, with its Elo.
+
+The valid submission rate is the mean over tasks of the share of runs with a final score. A run's normalised
+score is max(0, (f(score) - f(worst)) / (f(sota) - f(worst))), or 0 if the run is invalid. `identity` has f(s)
+= s, and `march_of_nines` has f(s) = -log10(|s - optimum|). Each is reported as the mean, the median of the
+tasks' means, and the interquartile mean of all runs. The difficulty groups are the quarters of the tasks, in
+the order of their mean march-of-nines score.
+
+A perfect score counts as 0.001 from the optimum. If another score or the state of the art is within 0.001, it
+counts as half of that distance, so that it stays best. If the worst score equals the state of the art, the
+scale has no span, and the scores are 0 or 100.
+
+A task's n-th run belongs to the n-th seed. Seeds that some task lacks are dropped, unless `pad_missing`
+counts the gaps as failures. A task that a system never ran is a failure in every seed.
+"""
 
 import math
 from collections.abc import Sequence
@@ -156,9 +170,7 @@ def normaliser_of(task: Task, notes: list[str]) -> Normaliser:
     nearest = min(distances, default=Fraction(1))
     perfect = nearest / 2 if round(nearest, 12) <= _PERFECT_DISTANCE else _PERFECT_DISTANCE
     if optimum in task.finals():
-        notes.append(
-            f"A perfect score on {quote(task.name)} counts as a distance of {float(perfect):g} from the optimum."
-        )
+        notes.append(f"A perfect score on {quote(task.name)} counts as {float(perfect):g} from the optimum.")
     return Normaliser(Scale(sota=sota, optimum=optimum, worst=worst), task.sign, perfect)
 
 

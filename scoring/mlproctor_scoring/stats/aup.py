@@ -1,4 +1,19 @@
-"""MLGym's performance profiles, and the area under them (AUP)."""
+"""MLGym's performance profiles, and the area under them (AUP).
+
+`best_attempt` takes a system's best score at any step of any run, and `best_submission` the best of its runs'
+last scores. A system is feasible on a task if its score is at least 0 and no worse than the baseline's. Its
+ratio is the factor by which it trails the best system. An infeasible system gets a penalty ratio of 1.05
+times the largest feasible one.
+
+The profile at tau is the share of tasks whose log10 ratio is at most tau. AUP is the profile's left sum on
+500 evenly spaced points from 0 to `tau_max`, rounded to three decimals. If P is the largest penalty on any
+task in either view, `tau_max` is log10(ceil(P)), rounded up to one decimal.
+
+These rules are ours. A feasible 0 counts as half of the task's smallest other feasible score, and if all are
+0 their ratios are 1. If the baseline failed, any score of 0 or more is feasible. A task with no feasible
+system adds to nobody's area. A run that ends with no score and a status in `_NOTHING_STANDS` has attempts,
+but no submission.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -84,9 +99,7 @@ def aup(study: Study) -> Aup:
         cells = {name: ranking.cells for name, ranking in tasks.items()}
         views[view] = View(tasks=cells, profiles=profiles, intervals=intervals, unscored=tuple(unscored))
     if failed := [system for system in views["best_submission"].unscored if system != BASELINE]:
-        notes.append(
-            f"No submission of {some(failed)} has a score, so its area would reflect only the penalty for failing."
-        )
+        notes.append(f"No submission of {some(failed)} has a score, so an area would be the penalty alone.")
     return Aup(
         best_attempt=areas["best_attempt"],
         best_submission=areas["best_submission"],

@@ -1,4 +1,10 @@
-"""AIRS-Bench's Elo: a Bradley-Terry fit to games between runs, with the state of the art as a player."""
+"""AIRS-Bench's Elo: a Bradley-Terry fit to games between runs, with the state of the art as a player.
+
+On each task, every run of a system plays every run of each other system, and `sota` plays ten runs at the
+state of the art. A valid run beats an invalid one. Two invalid runs tie, as do scores within 1e-6 plus 1e-5
+of their size. The ratings are the maximum-likelihood fit, with a mean of 1000 and 400 points for tenfold
+odds. Intervals resample runs and not games, since games that share a run are not independent.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""Experiments as the files that `proctor stats` reads, and what was metered of their runs."""
+"""Experiments as the files that `proctor stats` reads, and what was metered of their runs.
+
+The files do not say which benchmark a task is from, so `proctor stats` takes every task that has the inputs.
+"""
 
 import csv
 import io

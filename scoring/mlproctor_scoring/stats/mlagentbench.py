@@ -1,4 +1,14 @@
-"""MLAgentBench's success rate and average improvement, in percent."""
+"""MLAgentBench's success rate and average improvement, in percent.
+
+A run is valid if its final score is above 0. Its improvement is its gain over the reference, divided by the
+reference's absolute value, and it succeeds if that exceeds the threshold. The reference is the constant
+`reference`, or else the mean valid final score of `baseline`. `success_rate` counts all runs, and
+`success_rate_any_step` takes each run's best attempt. `average_improvement` counts valid runs only, and is 0
+if there are none. All three are averaged over tasks.
+
+These rules are ours. The comparison is exact in decimals. Against a reference of 0, any valid run that beats
+it succeeds, and the task is left out of the average improvement. A task that a system never ran counts as 0.
+"""
 
 from collections.abc import Sequence
 from fractions import Fraction

@@ -1,4 +1,10 @@
-"""MLE-bench's medals, above-median rate, mean ± SEM over seeds and pass@k, in percent."""
+"""MLE-bench's medals, above-median rate, mean ± SEM over seeds and pass@k, in percent.
+
+A final score is rounded to five decimals. It earns the highest medal whose threshold it equals or beats, and
+is above the median only if it is strictly better. `medal_thresholds` has the positions. For a task with c
+medals in n seeds, pass@k is 1 - C(n - c, k) / C(n, k), and it is averaged over tasks. Seeds are paired across
+tasks as in `airs`.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,9 @@
-"""MLGym's whole account: AUP, the capability label, how runs ended and what the agents did."""
+"""MLGym's whole account: AUP, the capability label, how runs ended and what the agents did.
+
+`aup` has the rules of the area. Among the failure modes, a run with no score is `failed`. A scored run is
+`complete` if it has no status or one of `_ORDERLY_ENDS`, and is otherwise `incomplete`. An action is counted
+by its first word, or by the word after `job`, and as `bash` if `_COMMANDS` lacks that word.
+"""
 
 import re
 from collections import Counter, defaultdict

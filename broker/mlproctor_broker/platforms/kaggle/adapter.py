@@ -91,7 +91,10 @@ class KagglePlatform:
         )
 
     def find(self, delivery: Delivery, notes: Notes) -> str | None:
-        """The list can lag, so its silence counts only after a while, and only if Kaggle's own count agrees."""
+        """The list can lag, so its silence counts only after a while, and only if Kaggle's own count agrees.
+
+        This assumes that Kaggle never hides a submission from both its list and its count for longer than that.
+        """
         assert delivery.intent_at is not None
         submissions, tag = self._submissions(delivery), delivery.tag
         left = (
@@ -101,8 +104,7 @@ class KagglePlatform:
             if found := submissions.find(tag):
                 return found
             raise Pending(
-                "the call to submit got no clear answer; the broker will look for it in Kaggle's list for "
-                f"another {left:.0f} s"
+                f"the call to submit got no clear answer; Kaggle's list is watched for {left:.0f} s more"
             )
         found, unlisted = submissions.find_or_count_unlisted(tag)
         if found or not unlisted:
@@ -114,9 +116,9 @@ class KagglePlatform:
         if delivery.retries > notes.get("disputed_at_retry"):
             return None
         raise KaggleTrouble(
-            f"Kaggle counts {unlisted} more submissions than it lists as scored, and lists none as "
-            f"`mlproctor {tag}`, so it is not sent again. Once the evaluation is blocked, look at the "
-            "account's submissions: `proctor runs retry` sends it again if the tag is still not listed"
+            f"Kaggle counts {unlisted} more submissions than it lists as scored, and lists none as `mlproctor {tag}`, "
+            "so it is not sent again. Once this is blocked, look at the account's submissions: `proctor runs retry` "
+            "sends it again if the tag is still not listed"
         )
 
     def verdict(self, delivery: Delivery, submission_id: str) -> Verdict:

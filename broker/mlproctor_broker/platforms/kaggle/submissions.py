@@ -186,8 +186,7 @@ class Submissions:
                 raise _over_the_limit(error, limit[1], int(limit[2])) from None
             if type(error) is Refused:
                 raise Refused(
-                    f"{error}; one possible cause is a file over the competition's size limit",
-                    status=error.status,
+                    f"{error}; a file over the competition's size limit is refused so", status=error.status
                 ) from None
             raise
         if made.ref > 0:

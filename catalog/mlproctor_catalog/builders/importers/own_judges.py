@@ -12,7 +12,11 @@ from mlproctor_catalog.builders.importers.preparing import TASK_SCRIPTS
 from mlproctor_catalog.format.grading import Grading, PlayerAllowance
 
 SPOTS = 1024
-"""At how many places a language model is examined."""
+"""At how many places a language model is examined.
+
+A submission that understates a share f of its losses by more than the judge's tolerance goes unseen with a
+probability of at most (1 - f) ** SPOTS, which is 3% for one token in 300.
+"""
 # A language model of a starter's size takes about an hour of one core, and a busy machine must not fail it.
 MODEL_PLAYER = PlayerAllowance(seconds=2 * 3600.0, cores=2, memory_mib=8192, output_mib=1024)
 MODEL_RULE = (

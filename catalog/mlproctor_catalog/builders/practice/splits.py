@@ -1,6 +1,10 @@
 """From each source's files to a training side and a test side, with the leaks removed.
 
 The target is the last column. `image` and `frames` hold arrays, and `scale` is for the grader alone.
+
+Some weaknesses remain. The audio tasks have features and no waveforms, and `spoken-digits` has the same
+speakers on both sides. The remarks in `wildlife-strikes` often state the outcome. `doctor-visits` holds out
+persons rather than families, and `hydration` is not split by scaffold.
 """
 
 import gzip

@@ -71,7 +71,7 @@ def _concrete(table: pd.DataFrame) -> Split:
 
 
 def _bikeshare(table: pd.DataFrame) -> Split:
-    """`casual` and `registered` add up to the target, so they go."""
+    """`casual` and `registered` add up to the target, so they go. The weather is as observed, not as forecast."""
     table = table.drop(columns=["casual", "registered"]).rename(
         columns={
             "mnth": "month",

@@ -44,7 +44,7 @@ def watch(
         raise CommandError(
             f"--every must be more than 0 and at most {MAX_PAUSE_SECONDS} seconds, not {every}"
         )
-    named = None if key is None else trusted_keys([key])[-1]
+    named = None if key is None else trusted_keys([key])[-1]  # A file of keys has the newest last.
     while True:
         try:
             found = _look(state, named)

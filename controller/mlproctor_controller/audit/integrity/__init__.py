@@ -1,4 +1,10 @@
-"""`audit check`: the log against its tree and signatures, the rows against the log, the blobs against both."""
+"""`audit check`: the log against its tree and signatures, the rows against the log, the blobs against both.
+
+The log does not record everything, so some edits cannot be found. These are a token's hash, parent or
+creation time; an added token that is well-formed for a run or for the service itself; a run's jobs and files,
+until it finishes; bookkeeping such as request ids, leases, queues, nodes and counters; launches that began no
+run; uploads that belong to no agent; and the deletion of a checkpoint.
+"""
 
 from mlproctor_controller.audit.integrity import (
     agent_checks,

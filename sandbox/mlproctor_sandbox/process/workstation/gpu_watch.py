@@ -34,10 +34,7 @@ class GpuWatch:
         self._looked_at = now
         found = handles()
         if found == HAS_HANDLE:
-            return (
-                "the job was killed for holding another job's GPU; to use a GPU, start the job with the "
-                "`gpu` option"
-            )
+            return "the job was killed for holding another job's GPU; to use one, start it with gpu"
         if found == NO_HANDLE:
             self.cleared_at, self._doubted_since = now, math.inf
         else:
