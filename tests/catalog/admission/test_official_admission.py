@@ -27,8 +27,12 @@ LEAKS = {
     "more.json: column 'y'": lambda toy: toy.write(
         "data/more.json", json.dumps([{"id": at, "y": y} for at, y in labelled(toy)])
     ),
-    "test_labels.csv is named": lambda toy: toy.table("data/test_labels.csv", "a,b", [(1, 2), (3, 4)]),
-    "y_test.pkl is named": lambda toy: toy.write("data/y_test.pkl", bytes(range(256))),
+    "test_labels.csv has a name that suggests test labels": lambda toy: toy.table(
+        "data/test_labels.csv", "a,b", [(1, 2), (3, 4)]
+    ),
+    "y_test.pkl has a name that suggests test labels": lambda toy: toy.write(
+        "data/y_test.pkl", bytes(range(256))
+    ),
 }
 
 
