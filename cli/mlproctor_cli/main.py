@@ -73,7 +73,7 @@ audit.app.command()(watch.watch)
 audit.app.command()(replay.lineage)
 app.add_typer(manage.app, name="task", help="Write, check, install, withdraw and correct tasks.")
 app.add_typer(tokens.app, name="token", help="Create, list and revoke tokens.")
-app.add_typer(runs.app, name="runs", help="List runs, read their results, cancel, retry and prune.")
+app.add_typer(runs.app, name="runs", help="List, show, cancel, retry and prune runs.")
 app.add_typer(experiment.app, name="experiment", help="Declare, run, close and export experiments.")
 app.add_typer(audit.app, name="audit", help="Find results, fetch receipts, and check the log.")
 app.add_typer(workers.workers, name="workers", help="List, drain and resume workers.")
@@ -84,22 +84,28 @@ app.add_typer(run.app)
 app.add_typer(mcp.app)
 app.add_typer(ssh.app)
 app.add_typer(training.app)
-app.add_typer(kaggle.app, name="kaggle", help="Check the adapter against your own account.")
+app.add_typer(kaggle.app, name="kaggle", help="Check that mlproctor works with your Kaggle account.")
 app.add_typer(cluster.app)
 app.command()(doctor.doctor)
 app.command()(retention.storage)
 app.command()(storage.gc)
 app.command()(storage.backup)
 app.command()(storage.restore)
-app.add_typer(score.app, name="score", help="Grade and aggregate with no server.")
+app.add_typer(score.app, name="score", help="Score submissions and aggregate results, without a service.")
 app.add_typer(stats.app)
 app.add_typer(manuscript.app)
 app.add_typer(suite.app, name="suite", help="Build the practice tasks.")
-app.add_typer(runtimes.app, name="runtime", help="Build and list the runtimes that tasks name.")
-app.add_typer(weights.app, name="weights", help="Add, list and remove the pretrained models that jobs have.")
+app.add_typer(
+    runtimes.app, name="runtime", help="Build and list runtimes: the Python and packages that jobs use."
+)
+app.add_typer(
+    weights.app, name="weights", help="Add, list and remove the pretrained models that jobs can load."
+)
 app.add_typer(models.app, name="model", help="Add, list and remove the models that hosted agents call.")
-app.add_typer(papers.app, name="papers", help="Install and list the papers that tasks let agents search.")
-app.add_typer(catalog.app, name="catalog", help="The official tasks.")
+app.add_typer(papers.app, name="papers", help="Install and list collections of papers for agents to search.")
+app.add_typer(
+    catalog.app, name="catalog", help="List the official tasks, which Kaggle scores, and see what each needs."
+)
 
 
 def _print_version(wanted: bool) -> None:

@@ -29,28 +29,28 @@ def gateway(
     host: _Host = "127.0.0.1",
     port: _Port = 8750,
     lease_port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="Also serve workstation pods, on this port.")
+        int | None, typer.Option(min=1, max=65535, help="Also listen on this port for workstation pods.")
     ] = None,
 ) -> None:
-    """In a cluster: answer agents, operators and workers."""
+    """Run a cluster's gateway, which serves the API and the dashboard."""
     _run("gateway", host, port, lease_port)
 
 
 @app.command()
 def controller() -> None:
-    """In a cluster: keep deadlines, expire leases, offer evaluations again and finish runs."""
+    """Run a cluster's controller, which enforces deadlines, retries evaluations and finishes runs."""
     _run("controller")
 
 
 @app.command()
 def worker() -> None:
-    """In a cluster: run jobs."""
+    """Run one of a cluster's workers, which execute jobs."""
     _run("worker")
 
 
 @app.command()
 def workstation() -> None:
-    """On Kubernetes: run one run's jobs in its pod. A worker starts this."""
+    """Execute one run's jobs inside its Kubernetes pod. A worker starts this command for you."""
     stop = stop_signal()
 
     from mlproctor_cli.services import logs
@@ -67,23 +67,26 @@ def broker(
         int | None, typer.Option(min=1, max=65535, help="Serve the model proxy to gateways on this port.")
     ] = None,
 ) -> None:
-    """In a cluster: carry submissions to their scoring platform, and agents' calls to their models."""
+    """Run a cluster's broker, which sends submissions to be scored and passes on agents' model calls."""
     _run("broker", host, port)
 
 
 @app.command()
 def grader(host: _Host = "127.0.0.1", port: _Port = 8751) -> None:
-    """In a cluster: hold the labels, and score against them."""
+    """Run a cluster's grader, which stores the labels and scores artifacts."""
     _run("grader", host, port)
 
 
 @app.command()
 def migrate(
     wait: Annotated[
-        float, typer.Option(min=0, metavar="SECONDS", help="How long storage may take to come up.")
+        float,
+        typer.Option(
+            min=0, metavar="SECONDS", help="How long to wait for the database and the bucket to start."
+        ),
     ] = 120,
 ) -> None:
-    """In a cluster: bring the database, the bucket, the log's key and the first tokens up to date."""
+    """Set up or upgrade a cluster's database, bucket, signing key and first tokens."""
     from mlproctor_cli.services.cluster import components
 
     components.migrate(wait)

@@ -25,11 +25,13 @@ def dashboard(as_json: AsJson = False) -> None:
 
 
 def leaderboard(
-    csv: Annotated[Path | None, typer.Option(metavar="FILE", help="Write it as CSV.")] = None,
+    csv: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the leaderboard to this file as CSV.")
+    ] = None,
     site: Annotated[
         Path | None,
         typer.Option(
-            metavar="DIR", help="Write what was released as a static site, in a new or empty folder."
+            metavar="DIR", help="Write the released experiments as a static site, in a new or empty folder."
         ),
     ] = None,
     as_json: AsJson = False,

@@ -18,12 +18,17 @@ from mlproctor_cli.output.terminal import complain, print_json, say
 def demo(
     home: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Keep the service's state here; by default nothing is kept."),
+        typer.Option(
+            metavar="DIR", help="Keep the service's data in this folder. By default, nothing is kept."
+        ),
     ] = None,
     task: Annotated[
-        str, typer.Option(metavar="ID", help="A starter task, or one installed in DIR.")
+        str,
+        typer.Option(
+            metavar="ID", help="The task to run: a starter task, or one that is installed in --home."
+        ),
     ] = "concrete",
-    as_json: Annotated[bool, typer.Option("--json", help="Print the result object alone.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print only the result, as JSON.")] = False,
 ) -> None:
     """Start the service, examine the bundled agent on real data, print the result and verify its receipt."""
     started = time.monotonic()

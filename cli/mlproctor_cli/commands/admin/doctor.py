@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 
 def doctor(as_json: AsJson = False) -> None:
-    """Check the stores, queue, grader, Kaggle, gateway, sandboxes and GPUs that PROCTOR_* names. Exits 1 on a fault."""
+    """Check the storage, queue, grader, Kaggle account, gateway, sandboxes and GPUs.
+
+    The PROCTOR_* variables say which to check. Exits 1 if a check fails.
+    """
     from mlproctor_cli.services.cluster.health import attempt
 
     found = []

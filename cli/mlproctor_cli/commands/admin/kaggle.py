@@ -26,26 +26,35 @@ class ScoreField(StrEnum):
 @app.command()
 def check(
     competition: Annotated[
-        str, typer.Argument(help="One whose rules you have accepted.")
+        str, typer.Argument(help="A competition whose rules you have accepted.")
     ] = "leaf-classification",
     submit: Annotated[
         Path | None,
         typer.Option(
             exists=True,
             dir_okay=False,
-            help="Also plan to submit this: a prediction file, or for a code competition a zip with inference.py.",
+            help="Show how this file would be submitted: predictions, or for a code competition a zip with "
+            "inference.py.",
         ),
     ] = None,
     yes: Annotated[
-        bool, typer.Option("--yes", help="Carry that plan out, which spends a submission.")
+        bool,
+        typer.Option(
+            "--yes", help="Really submit the file of --submit. This uses one of your Kaggle submissions."
+        ),
     ] = False,
-    score_field: Annotated[ScoreField, typer.Option(help="The score to read.")] = ScoreField.PRIVATE,
+    score_field: Annotated[
+        ScoreField, typer.Option(help="Which of Kaggle's two scores to read.")
+    ] = ScoreField.PRIVATE,
     wait: Annotated[
         int, typer.Option(min=1, help="Seconds to wait for the notebook, and for the score.")
     ] = 3600,
     as_json: AsJson = False,
 ) -> None:
-    """Try the adapter on the account in PROCTOR_KAGGLE_*. It only reads, unless told. Exits 1 if a check fails."""
+    """Check that mlproctor works with the Kaggle account in PROCTOR_KAGGLE_*.
+
+    It only reads, unless you give --submit and --yes. Exits 1 if a check fails.
+    """
     from mlproctor_broker.platforms.kaggle.check import Checkup
     from mlproctor_broker.platforms.kaggle.connection import Connection, KaggleSettings
     from mlproctor_cli.services.process import load

@@ -20,27 +20,32 @@ def _price(text: str) -> Any:
 
 @app.command()
 def add(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="What `--model` will call it.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The name that you will give to `--model`.")],
     url: Annotated[
         str,
-        typer.Option("--url", metavar="URL", help="The base URL, as the vendor's own package takes it."),
+        typer.Option(
+            "--url", metavar="URL", help="The endpoint's base URL, as you would give it to the vendor's SDK."
+        ),
     ],
-    api: Annotated[Literal["openai", "anthropic"], typer.Option(help="The format of its calls.")],
+    api: Annotated[Literal["openai", "anthropic"], typer.Option(help="The API that the endpoint speaks.")],
     key_env: Annotated[
-        str, typer.Option(metavar="VAR", help="The variable that holds the key where the broker runs.")
+        str,
+        typer.Option(
+            metavar="VAR", help="The environment variable from which the broker reads the model's key."
+        ),
     ],
     upstream: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="What the endpoint calls it, if not NAME.")
+        str | None, typer.Option(metavar="MODEL", help="The model's name at the endpoint. Default: NAME.")
     ] = None,
     input_price: Annotated[
-        float | None, _price("For a million input tokens. By default, the published price.")
+        float | None, _price("The price of a million input tokens. Default: the published price.")
     ] = None,
-    output_price: Annotated[float | None, _price("For a million output tokens.")] = None,
+    output_price: Annotated[float | None, _price("The price of a million output tokens.")] = None,
     cache_read_price: Annotated[
-        float | None, _price("For a million tokens read from the cache, if not --input-price.")
+        float | None, _price("The price of a million tokens read from the cache. Default: --input-price.")
     ] = None,
     cache_write_price: Annotated[
-        float | None, _price("For a million tokens written to the cache, if not --input-price.")
+        float | None, _price("The price of a million tokens written to the cache. Default: --input-price.")
     ] = None,
     max_output: Annotated[
         int | None,
@@ -50,7 +55,7 @@ def add(
         bool, typer.Option("--token-ids", help="Ask vLLM for token ids and log-probabilities, for training.")
     ] = False,
     team: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A team that may use it. Repeat it for more.")
+        list[str] | None, typer.Option(metavar="NAME", help="A team that may use the model. Can be repeated.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -90,7 +95,7 @@ def add(
 
 @app.command("list")
 def list_(as_json: AsJson = False) -> None:
-    """List the models that new runs can have."""
+    """List the models that new runs can use."""
     with connect() as admin:
         models = admin.models.listing()
     if as_json:
@@ -104,10 +109,10 @@ def list_(as_json: AsJson = False) -> None:
 
 @app.command()
 def remove(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="As `proctor model list` shows it.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The model's name, from `proctor model list`.")],
     as_json: AsJson = False,
 ) -> None:
-    """Take a model from new runs."""
+    """Remove a model, so that new runs cannot use it. Runs that have begun keep it."""
     with connect() as admin:
         removed = admin.models.remove(name)
     if as_json:

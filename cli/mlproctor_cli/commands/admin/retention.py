@@ -12,8 +12,10 @@ from mlproctor_cli.output.terminal import complain, print_columns, print_json, s
 
 
 def storage(
-    team: Annotated[str | None, typer.Option(metavar="NAME", help="Only this team and its runs.")] = None,
-    limit: Annotated[int, typer.Option(help="How many runs, up to 1000.")] = 20,
+    team: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Show only this team and its runs.")
+    ] = None,
+    limit: Annotated[int, typer.Option(help="How many runs to list, up to 1000.")] = 20,
     as_json: AsJson = False,
 ) -> None:
     """Show the bytes that each team has stored, and the largest runs."""
@@ -41,13 +43,18 @@ def prune(
         str | None,
         typer.Argument(
             metavar="[RUN]",
-            help="A finished run's id. Without it, every finished run; a terminal asks first.",
+            help="A finished run's id. Default: every finished run. In a terminal, you are asked to confirm that.",
         ),
     ] = None,
     older_than: Annotated[
-        str, typer.Option(metavar="AGE", help="Spare runs that closed more recently, such as 12h or 30d.")
+        str,
+        typer.Option(
+            metavar="AGE", help="Prune only runs that closed at least this long ago, such as 12h or 30d."
+        ),
     ] = "0",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and free nothing.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would be freed, and change nothing.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Free finished runs' large files, and keep their hashes. This cannot be undone."""

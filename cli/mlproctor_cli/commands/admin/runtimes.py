@@ -15,7 +15,12 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True)
 
-_Name = Annotated[str, typer.Argument(metavar="NAME", help='What a task gives as `runtime = "NAME"`.')]
+_Name = Annotated[
+    str,
+    typer.Argument(
+        metavar="NAME", help='The runtime\'s name, which a task asks for with `runtime = "NAME"`.'
+    ),
+]
 _SHOWN_PACKAGES = 6
 
 
@@ -25,7 +30,8 @@ def build(
     requirements: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="REQUIREMENT...", help="As for pip, such as numpy==2.2.6. python-ml needs none."
+            metavar="REQUIREMENT...",
+            help="Packages in pip's format, such as numpy==2.2.6. For python-ml, you can leave them out.",
         ),
     ] = None,
     files: Annotated[
@@ -34,11 +40,14 @@ def build(
     ] = None,
     allow_source: Annotated[
         bool,
-        typer.Option("--allow-source", help="Build packages that have no wheel. Their code runs unisolated."),
+        typer.Option(
+            "--allow-source",
+            help="Allow packages with no wheel to be built from source. Their build code runs outside the sandbox.",
+        ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Build or replace a runtime with pip, and test it. Running workers take it up by themselves."""
+    """Build or replace a runtime with pip, and test it. Running workers start using it without a restart."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     from mlproctor_sandbox import named_runtimes
@@ -58,12 +67,14 @@ def adopt(
     only: Annotated[
         list[str] | None,
         typer.Option(
-            "--only", metavar="PACKAGE", help="Take just this, with what it needs. Can be repeated."
+            "--only",
+            metavar="PACKAGE",
+            help="Include only this package and its dependencies. Can be repeated.",
         ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make or replace a runtime from an environment that exists, with no network, and test it."""
+    """Make or replace a runtime by copying an existing Python environment, and test it. This needs no network."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     from mlproctor_sandbox import named_runtimes
@@ -95,7 +106,7 @@ def list_runtimes(as_json: AsJson = False) -> None:
 
 @app.command()
 def remove(name: _Name, as_json: AsJson = False) -> None:
-    """Remove a runtime. Running jobs finish in it; later ones that need it are lost."""
+    """Remove a runtime. Running jobs can finish, but later jobs that need it end as `lost`."""
     from mlproctor_sandbox import named_runtimes
 
     named_runtimes.remove(name)

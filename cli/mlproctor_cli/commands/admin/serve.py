@@ -20,17 +20,26 @@ _LINGER_SECONDS = 10
 
 def serve(
     home: Annotated[
-        Path, typer.Option(metavar="DIR", envvar="PROCTOR_HOME", help="Where everything is stored.")
+        Path,
+        typer.Option(
+            metavar="DIR", envvar="PROCTOR_HOME", help="The folder in which the service stores everything."
+        ),
     ] = DEFAULT_HOME,
     port: Annotated[
-        int, typer.Option(metavar="N", min=0, max=65535, help="On 127.0.0.1; 0 picks a free one.")
+        int,
+        typer.Option(
+            metavar="N",
+            min=0,
+            max=65535,
+            help="The port to listen on, at 127.0.0.1. Give 0 to pick a free one.",
+        ),
     ] = 8750,
     sandbox: Annotated[
         str,
         typer.Option(
             metavar="NAME",
             envvar="PROCTOR_SANDBOX",
-            help="auto, bubblewrap, docker, or none for trusted code.",
+            help="The sandbox for jobs: auto, bubblewrap, docker, or none for trusted code.",
         ),
     ] = "auto",
     slots: Annotated[
@@ -44,10 +53,14 @@ def serve(
         ),
     ] = None,
     until_idle: Annotated[
-        bool, typer.Option("--until-idle", help="Stop once it has no work, and no `proctor eval` follows it.")
+        bool,
+        typer.Option(
+            "--until-idle", help="Stop when there is no work left and no `proctor eval` is using the service."
+        ),
     ] = False,
     only_stop: Annotated[
-        bool, typer.Option("--stop", help="Stop the service of that folder, and start none.")
+        bool,
+        typer.Option("--stop", help="Stop the service that is running in --home, instead of starting one."),
     ] = False,
 ) -> None:
     """Run the whole service on this machine, until it is interrupted."""

@@ -11,15 +11,19 @@ from mlproctor_cli.services.labels import notes as label_notes
 
 _Home = Annotated[
     Path | None,
-    typer.Option(help="An embedded service's folder. Without it: PROCTOR_DATABASE_URL and PROCTOR_BLOB_URL."),
+    typer.Option(
+        help="The home folder of an embedded service. For a cluster, set PROCTOR_DATABASE_URL and PROCTOR_BLOB_URL."
+    ),
 ]
 
 
 def gc(
     older_than: Annotated[
-        str, typer.Option(metavar="TIME", help="Spare what is younger, such as 90m, 12h or 7d.")
+        str, typer.Option(metavar="TIME", help="Remove only what is older than this, such as 90m, 12h or 7d.")
     ] = "24h",
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count, and remove nothing.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show what would be removed, and change nothing.")
+    ] = False,
     home: _Home = None,
     as_json: AsJson = False,
 ) -> None:
@@ -51,7 +55,7 @@ def backup(
     ],
     home: _Home = None,
     grader: Annotated[
-        Path | None, typer.Option(help="Also take this grader's folder, which holds the answers.")
+        Path | None, typer.Option(help="Also back up this grader's folder, which holds the labels.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -75,11 +79,14 @@ def restore(
     source: Annotated[Path, typer.Argument(metavar="SOURCE", help="A folder that `proctor backup` made.")],
     home: _Home = None,
     grader: Annotated[
-        Path | None, typer.Option(help="A new or empty folder for the grader's files. In a home: its own.")
+        Path | None,
+        typer.Option(
+            help="A new or empty folder for the grader's files. With --home, the default is inside that folder."
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Fill empty storage from a backup. Start the service afterwards."""
+    """Restore a backup into empty storage. Start the service afterwards."""
     from mlproctor_cli.services import storage
     from mlproctor_controller.maintenance import backups
 

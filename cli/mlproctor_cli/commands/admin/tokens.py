@@ -17,16 +17,22 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 @app.command()
 def create(
-    role: Annotated[str, typer.Option(help="team, auditor, reviewer, operator or worker.")],
-    name: Annotated[str, typer.Option(help="Who holds it. Team tokens with one name share their runs.")],
-    expires_in: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 90s, 12h or 30d.")] = None,
+    role: Annotated[str, typer.Option(help="The token's role: team, auditor, reviewer, operator or worker.")],
+    name: Annotated[
+        str, typer.Option(help="The holder's name. Team tokens with the same name share their runs.")
+    ],
+    expires_in: Annotated[
+        str | None, typer.Option(metavar="TIME", help="How long the token lasts, such as 90s, 12h or 30d.")
+    ] = None,
     scope: Annotated[
         list[str] | None,
-        typer.Option(help="Limit a team or a reviewer to this task, or a worker to this pool. Repeatable."),
+        typer.Option(
+            help="Limit a team or a reviewer to this task, or a worker to this pool. Can be repeated."
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print a new token. It cannot be shown again."""
+    """Create a token and print it. It cannot be shown again."""
     from mlproctor._admin.resource import unchecked
     from mlproctor._admin.tokens import TokenRequest
 
@@ -74,7 +80,7 @@ def list_tokens(
 
 @app.command()
 def revoke(
-    token_id: Annotated[str, typer.Argument(metavar="ID", help="From `proctor token list`.")],
+    token_id: Annotated[str, typer.Argument(metavar="ID", help="The token's id, from `proctor token list`.")],
     as_json: AsJson = False,
 ) -> None:
     """Revoke a token, and the tokens of the runs that it began."""

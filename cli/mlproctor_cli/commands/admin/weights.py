@@ -29,11 +29,14 @@ def add(
     name: Annotated[
         str | None,
         typer.Option(
-            "--name", metavar="NAME", help="Its folder in /models. By default, the last part of SOURCE."
+            "--name",
+            metavar="NAME",
+            help="The name of its folder in /models. Default: the last part of SOURCE.",
         ),
     ] = None,
     revision: Annotated[
-        str | None, typer.Option(metavar="COMMIT", help="A commit, tag or branch on the hub, if not main.")
+        str | None,
+        typer.Option(metavar="COMMIT", help="A commit, tag or branch on Hugging Face. Default: main."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -101,10 +104,12 @@ def list_(as_json: AsJson = False) -> None:
 
 @app.command()
 def remove(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="As `proctor weights list` shows it.")],
+    name: Annotated[
+        str, typer.Argument(metavar="NAME", help="The pretrained model's name, from `proctor weights list`.")
+    ],
     as_json: AsJson = False,
 ) -> None:
-    """Take a model from new runs. Its files stay until the runs that had it are pruned."""
+    """Stop giving a pretrained model to new runs. Its files stay until the runs that had it are pruned."""
     with connect() as admin:
         change = admin.weights.remove(name)
     if as_json:

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 workers = typer.Typer(no_args_is_help=True)
 team = typer.Typer(no_args_is_help=True)
 
-_Worker = Annotated[str, typer.Argument(metavar="NAME", help="From `proctor workers list`.")]
+_Worker = Annotated[
+    str, typer.Argument(metavar="NAME", help="The worker's name, from `proctor workers list`.")
+]
 
 
 @workers.command("list")
@@ -39,7 +41,7 @@ def resume(name: _Worker, as_json: AsJson = False) -> None:
 
 @team.command("list")
 def list_teams(as_json: AsJson = False) -> None:
-    """List teams with their quotas and what they hold now."""
+    """List teams with their quotas, live runs and running jobs."""
     with connect() as admin:
         _show_teams(admin.pools.teams(), as_json)
 
@@ -47,13 +49,18 @@ def list_teams(as_json: AsJson = False) -> None:
 @team.command()
 def quota(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The name on the team's tokens.")],
-    live_runs: Annotated[int | None, typer.Option(help="The most runs at once.")] = None,
+    live_runs: Annotated[
+        int | None, typer.Option(help="The most runs that the team may have live at once.")
+    ] = None,
     running_jobs: Annotated[
-        int | None, typer.Option(help="The most jobs at once. A run's overlapping jobs count once.")
+        int | None,
+        typer.Option(
+            help="The most jobs that the team may have running at once. A run's overlapping jobs count as one."
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Replace a team's quota. What is left out follows the service's default."""
+    """Replace a team's quota. A limit that you leave out returns to the service's default."""
     from mlproctor._admin.pools import Quota
     from mlproctor._admin.resource import unchecked
 

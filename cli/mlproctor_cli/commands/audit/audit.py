@@ -12,13 +12,13 @@ from mlproctor_cli.output.terminal import complain, print_json, print_table, say
 app = typer.Typer(no_args_is_help=True)
 
 _Time = Annotated[
-    str | None, typer.Option(metavar="TIME", help="A date or RFC 3339 time; UTC unless it says.")
+    str | None, typer.Option(metavar="TIME", help="A date or an RFC 3339 time. The default time zone is UTC.")
 ]
 
 
 @app.command()
 def key(
-    every: Annotated[bool, typer.Option("--all", help="The earlier keys too, oldest first.")] = False,
+    every: Annotated[bool, typer.Option("--all", help="Also print the earlier keys, oldest first.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print the log's verifier key. It needs no token."""
@@ -32,7 +32,7 @@ def key(
 
 @app.command()
 def rotate_key(as_json: AsJson = False) -> None:
-    """Sign with a new key from now on, and print it. Old receipts go on verifying with the old key."""
+    """Sign with a new key from now on, and print it. Old receipts still verify with the old key."""
     with connect() as admin:
         new = admin.audit.rotate_key()
     if new.handover is None:
@@ -47,12 +47,15 @@ def rotate_key(as_json: AsJson = False) -> None:
 def receipt(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A finished run's id.")],
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write it here instead of printing it.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the receipt to this file instead of printing it."),
     ] = None,
-    index: Annotated[int | None, typer.Option(help="The log index of a superseded result.")] = None,
+    index: Annotated[
+        int | None, typer.Option(help="Fetch the receipt of a superseded result, by its index in the log.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Fetch a run's receipt, which `proctor verify` checks. A released one needs no token."""
+    """Fetch a run's receipt, which `proctor verify` checks. A released run's receipt needs no token."""
     from mlproctor_cli.output.saving import save_json
 
     with connect(public=True) as admin:
@@ -66,27 +69,32 @@ def receipt(
 
 @app.command()
 def find(
-    run: Annotated[str | None, typer.Option(metavar="ID", help="Those of a run.")] = None,
+    run: Annotated[str | None, typer.Option(metavar="ID", help="Only the results of this run.")] = None,
     submission: Annotated[
-        str | None, typer.Option(metavar="ID", help="Those of the run that made this submission.")
+        str | None, typer.Option(metavar="ID", help="Only the results of the run that made this submission.")
     ] = None,
     artifact: Annotated[
         str | None,
-        typer.Option(metavar="SHA", help="Those of the runs that submitted a file with this SHA-256."),
+        typer.Option(metavar="SHA", help="Only the results of runs that submitted a file with this SHA-256."),
     ] = None,
     snapshot: Annotated[
-        str | None, typer.Option(metavar="SHA", help="Those ranked against this leaderboard snapshot.")
+        str | None,
+        typer.Option(metavar="SHA", help="Only the results that were ranked against this snapshot."),
     ] = None,
-    task: Annotated[str | None, typer.Option(metavar="ID", help="Those on a task.")] = None,
+    task: Annotated[str | None, typer.Option(metavar="ID", help="Only the results on this task.")] = None,
     system: Annotated[
         str | None,
-        typer.Option(metavar="ID", help="Those of a system's experiments, or of runs with this model."),
+        typer.Option(
+            metavar="ID", help="Only the results of this system's experiments, or of runs with this model."
+        ),
     ] = None,
-    experiment: Annotated[str | None, typer.Option(metavar="ID", help="Those of an experiment.")] = None,
+    experiment: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only the results of this experiment.")
+    ] = None,
     since: _Time = None,
     until: _Time = None,
     start: Annotated[int, typer.Option(help="The log index to start from.")] = 0,
-    limit: Annotated[int, typer.Option(help="How many, up to 1000.")] = 100,
+    limit: Annotated[int, typer.Option(help="How many results to list, up to 1000.")] = 100,
     as_json: AsJson = False,
 ) -> None:
     """Find the results that match every filter given, oldest first."""

@@ -21,14 +21,17 @@ _EXIT_STATUS = {"same": 0, "different": 1, "undecided": 2}
 def replay(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A finished run's id.")],
     sandbox: Annotated[
-        str, typer.Option(metavar="NAME", help="auto, bubblewrap, or none for code that you trust.")
+        str,
+        typer.Option(
+            metavar="NAME", help="The sandbox for the jobs: auto, bubblewrap, or none for trusted code."
+        ),
     ] = "auto",
     keep: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Leave the replay's files in this new or empty folder.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run a run's jobs again on this machine, and say whether its artifacts come out the same.
+    """Execute a run's jobs again on this machine, and say whether its artifacts come out the same.
 
     Exits with 0 if they do, 1 if one differs, and 2 if it cannot tell.
     """
@@ -70,7 +73,7 @@ def replay(
 
 def lineage(
     sha256: Annotated[str, typer.Argument(metavar="SHA256", help="The artifact's hash.")],
-    run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="Only in this run.")] = None,
+    run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="Look only in this run.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what made an artifact, and the jobs and files that led to it."""

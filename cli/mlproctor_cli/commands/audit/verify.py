@@ -22,17 +22,22 @@ MAX_FAULTS_SHOWN = 20
 
 
 def verify(
-    file: Annotated[Path, typer.Argument(help="A run's receipt, an experiment's bundle, or its opened zip.")],
+    file: Annotated[
+        Path,
+        typer.Argument(
+            help="A run's receipt, an experiment's bundle, or a zip from `proctor experiment export --open`."
+        ),
+    ],
     key: Annotated[
         list[str],
         typer.Option(
             metavar="VKEY",
-            help="The log's verifier key, a file of keys, or the JSON of /v1/audit/keys. May be repeated.",
+            help="The log's verifier key, a file of keys, or the JSON of /v1/audit/keys. Can be repeated.",
         ),
     ],
     as_json: AsJson = False,
 ) -> None:
-    """Check a receipt or a bundle offline, and recompute its score. Exits 1 if it is at fault."""
+    """Check a receipt or a bundle offline, and recompute its score. Exits 1 if it does not verify."""
     from mlproctor_scoring.audit import guarantees, opened_zip, rescoring
     from mlproctor_scoring.audit.errors import VerificationFailed
     from mlproctor_scoring.documents import read_json

@@ -22,22 +22,25 @@ MAX_PAUSE_SECONDS = 7 * 86400
 
 
 def watch(
-    state: Annotated[Path, typer.Option(metavar="FILE", help="Keeps the last checkpoint and key.")] = Path(
-        "proctor-watch.json"
-    ),
+    state: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE", help="The file that keeps the log checkpoint and key from the last check."
+        ),
+    ] = Path("proctor-watch.json"),
     key: Annotated[
         str | None,
         typer.Option(
-            metavar="VKEY", help="The key to trust.", show_default="the service's, at the first look"
+            metavar="VKEY", help="The key to trust.", show_default="the service's key at the first check"
         ),
     ] = None,
     every: Annotated[
         float | None,
-        typer.Option(metavar="SECONDS", help="Keep looking, this often.", show_default="look once"),
+        typer.Option(metavar="SECONDS", help="Repeat the check at this interval.", show_default="look once"),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check that the log at PROCTOR_URL has only grown since the last look. Exits 1 if not. Needs no token."""
+    """Check that the log at PROCTOR_URL has only grown since the last check. Exits 1 if not. Needs no token."""
     from mlproctor._admin import public_log
 
     if every is not None and not 0 < every <= MAX_PAUSE_SECONDS:

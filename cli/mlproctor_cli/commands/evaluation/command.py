@@ -28,10 +28,15 @@ def evaluate(
     *,
     agents: Annotated[
         list[str] | None,
-        _option("ID", "A ready-made or stored agent, or a folder. Give two to compare them.", "--agent"),
+        _option(
+            "ID",
+            "The name of a ready-made or stored agent, or an agent's folder. Give two to compare them.",
+            "--agent",
+        ),
     ] = None,
     models: Annotated[
-        list[str] | None, _option("NAME", "The model. Give two to compare them.", "--model")
+        list[str] | None,
+        _option("NAME", "The model that the agent calls. Give two to compare them.", "--model"),
     ] = None,
     tasks: Annotated[
         list[str] | None,
@@ -39,32 +44,51 @@ def evaluate(
     ] = None,
     seeds: Seeds = None,
     given_id: Annotated[
-        str | None, _option("ID", "The experiment's id. Alone, it picks that experiment up.", "--id")
+        str | None,
+        _option(
+            "ID", "The experiment's id. With no --agent or --task, this resumes that experiment.", "--id"
+        ),
     ] = None,
     parallel: Annotated[
-        int | None, _option("N", "An experiment's agents at once; 4.", min=1, max=1000)
+        int | None,
+        _option("N", "How many of an experiment's runs may be live at once. Default: 4.", min=1, max=1000),
     ] = None,
     max_cost: Annotated[
         float | None,
-        _option("USD", f"The most that a run may cost; {DEFAULT_MAX_COST:g}, unless --max-tokens is given."),
+        _option(
+            "USD",
+            f"The most that a run may cost. Default: {DEFAULT_MAX_COST:g}, unless --max-tokens is given.",
+        ),
     ] = None,
-    max_tokens: Annotated[int | None, _option("N", "The most tokens in a run, in and out together.")] = None,
-    max_steps: Annotated[int | None, _option("N", "The most model calls in a run.")] = None,
+    max_tokens: Annotated[
+        int | None, _option("N", "The most tokens that a run may use, counting input and output.")
+    ] = None,
+    max_steps: Annotated[int | None, _option("N", "The most model calls that a run may make.")] = None,
     no_max_cost: Annotated[bool, typer.Option("--no-max-cost", help="Put no limit on the cost.")] = False,
     input_price: Annotated[
-        float | None, _option("USD", "For a million input tokens of a model with no published price.")
+        float | None,
+        _option("USD", "The price of a million input tokens, for a model with no published price."),
     ] = None,
-    output_price: Annotated[float | None, _option("USD", "For a million of its output tokens.")] = None,
+    output_price: Annotated[
+        float | None, _option("USD", "The price of a million output tokens, for such a model.")
+    ] = None,
     detach: Annotated[
-        bool, typer.Option("--detach", help="Return once it is declared. The service does the rest.")
+        bool,
+        typer.Option(
+            "--detach",
+            help="Return as soon as the experiment is declared. The service runs it in the background.",
+        ),
     ] = False,
-    out: Annotated[Path | None, _option("FILE", "Where to write the bundle; ID.json.")] = None,
+    out: Annotated[Path | None, _option("FILE", "Where to write the bundle. Default: ID.json.")] = None,
     home: Annotated[
         Path | None, _option("DIR", "Use the embedded service of this folder, even if PROCTOR_URL is set.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Declare, run, close and report an experiment with a hosted agent, and write its bundle."""
+    """Examine a hosted agent on tasks, print a report, and write a bundle of the signed results.
+
+    This declares, runs and closes an experiment.
+    """
     import contextlib
 
     from mlproctor_cli.commands.connection import connect, embedded

@@ -26,14 +26,25 @@ ExperimentId = Annotated[str, typer.Argument(metavar="ID", help="The experiment'
 Tasks = Annotated[list[str] | None, typer.Option(*_TASKS, metavar="ID...", help="The tasks to run.")]
 Seeds = Annotated[
     list[int] | None,
-    typer.Option(*_SEEDS, metavar="N...", help="Every task is run once with each.", show_default="17"),
+    typer.Option(
+        *_SEEDS, metavar="N...", help="The seeds. Each task is run once with each seed.", show_default="17"
+    ),
 ]
-NewId = Annotated[str | None, typer.Option("--id", metavar="ID", help="By default the service makes one up.")]
+NewId = Annotated[
+    str | None,
+    typer.Option("--id", metavar="ID", help="The experiment's id. By default, the service chooses one."),
+]
 Profile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A JSON object that describes the system; it is hashed.")
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="A file with a JSON object that describes the system. Its hash is recorded."
+    ),
 ]
 Control = Annotated[
-    str | None, typer.Option(metavar="ID", help="The experiment whose runs are the benchmarks' baseline.")
+    str | None,
+    typer.Option(
+        metavar="ID", help="An experiment whose runs serve as the baseline in the benchmarks' statistics."
+    ),
 ]
 Protocol = Annotated[
     str | None, typer.Option(metavar="SHA", help="Refuse unless the tasks have this protocol hash.")
@@ -58,7 +69,7 @@ class SeveralValues(TyperCommand):
 @app.command(cls=SeveralValues)
 def declare(
     *,
-    system: Annotated[str, typer.Option(metavar="NAME", help="The system under examination.")],
+    system: Annotated[str, typer.Option(metavar="NAME", help="A name for the system under examination.")],
     tasks: Tasks = None,
     seeds: Seeds = None,
     new_id: NewId = None,
@@ -66,7 +77,7 @@ def declare(
     protocol: Protocol = None,
     as_json: AsJson = False,
 ) -> None:
-    """Fix a system, its tasks and its seeds in the log, before any run. Prints the id."""
+    """Record a system, its tasks and its seeds in the signed log before any run, and print the experiment's id."""
     declaration = _declaration(system, tasks, seeds, new_id, profile, protocol)
     with connect() as admin:
         experiment = admin.experiments.declare(declaration)
@@ -79,10 +90,15 @@ def declare(
 @app.command(cls=SeveralValues)
 def plan(
     experiment: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="A declared experiment: plan what is left of it.")
+        str | None,
+        typer.Argument(
+            metavar="[ID]", help="The id of a declared experiment, to plan only its remaining runs."
+        ),
     ] = None,
     *,
-    system: Annotated[str | None, typer.Option(metavar="NAME", help="As for `declare`.")] = None,
+    system: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A name for the system under examination.")
+    ] = None,
     tasks: Tasks = None,
     seeds: Seeds = None,
     new_id: NewId = None,
@@ -90,7 +106,7 @@ def plan(
     protocol: Protocol = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show the most that an experiment can spend, and what blocks it. Stores nothing; exits 2 if blocked."""
+    """Show the most that an experiment can spend, and what blocks it. Nothing is stored. Exits 2 if it is blocked."""
     if experiment is None:
         declaration = _declaration(system or "unnamed", tasks, seeds, new_id, profile, protocol)
         with connect() as admin:
@@ -105,17 +121,22 @@ def plan(
         raise CommandError(f"the experiment is blocked: {'; '.join(answer.blockers)}")
 
 
-@app.command("resume", help="The same as `run`: take up the live runs, and begin what is left.")
+@app.command(
+    "resume",
+    help="Continue an experiment's live runs, and begin the remaining ones. This is the same as `run`.",
+)
 @app.command()
 @takes_agent
 def run(
     context: typer.Context,
     experiment: ExperimentId,
     agent: AgentOptions,
-    parallel: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Agents at once.")] = 1,
+    parallel: Annotated[
+        int, typer.Option(metavar="N", min=1, max=256, help="How many runs may be live at once.")
+    ] = 1,
     as_json: AsJson = False,
 ) -> None:
-    """Start an agent for every task and seed that has no result yet. Ctrl-C leaves live runs resumable."""
+    """Start an agent for every task and seed that has no result yet. After Ctrl-C, you can resume the live runs."""
     from mlproctor_runner import experiments as experiment_runner
     from mlproctor_runner.agents.pool import AgentPool
 
@@ -149,11 +170,13 @@ def run(
 
 @app.command("list")
 def list_experiments(
-    limit: Annotated[int, typer.Option(help="How many.")] = 50,
-    before: Annotated[str | None, typer.Option(metavar="ID", help="List those older than this one.")] = None,
+    limit: Annotated[int, typer.Option(help="How many experiments to list.")] = 50,
+    before: Annotated[
+        str | None, typer.Option(metavar="ID", help="List only the experiments older than this one.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List experiments, newest first, abandoned ones too."""
+    """List experiments, newest first, including abandoned ones."""
     with connect() as admin:
         experiments = admin.experiments.all(limit, before)
     if as_json:
@@ -187,7 +210,10 @@ def show(experiment: ExperimentId, as_json: AsJson = False) -> None:
 
 @app.command()
 def close(experiment: ExperimentId, as_json: AsJson = False) -> None:
-    """Fix the totals for good. Runs that never started count as zero; unresolved ones are refused."""
+    """Close an experiment, which makes its totals final.
+
+    Runs that never started count as zero. It cannot be closed while a run is live or needs a rerun or a retry.
+    """
     with connect() as admin:
         _show(admin.experiments.close(experiment), as_json)
 
@@ -195,17 +221,20 @@ def close(experiment: ExperimentId, as_json: AsJson = False) -> None:
 @app.command()
 def abandon(
     experiment: ExperimentId,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="It goes into the log.")],
+    reason: Annotated[
+        str,
+        typer.Option(metavar="TEXT", help="Why you are abandoning it. This is recorded in the signed log."),
+    ],
     as_json: AsJson = False,
 ) -> None:
-    """Give an experiment up. It stays listed, and is never ranked."""
+    """Abandon an experiment. It stays listed, and is never ranked."""
     with connect() as admin:
         _show(admin.experiments.abandon(experiment, reason), as_json)
 
 
 @app.command()
 def release(experiment: ExperimentId, as_json: AsJson = False) -> None:
-    """Make an experiment's report, bundle and receipts public. For operators."""
+    """Make an experiment's report, bundle and receipts public. Only an operator can do this."""
     from mlproctor._admin.experiments import public_addresses
 
     with connect() as admin:
@@ -222,7 +251,7 @@ def release(experiment: ExperimentId, as_json: AsJson = False) -> None:
 
 @app.command()
 def report(experiment: ExperimentId, control: Control = None, as_json: AsJson = False) -> None:
-    """Show the scores, how sure they are, and the conditions under which they were earned."""
+    """Show an experiment's scores, their uncertainty, and the conditions under which it ran."""
     from mlproctor_cli.commands.experiment.report_text import print_report
     from mlproctor_cli.commands.experiment.sources import served_report
 
@@ -244,7 +273,8 @@ def export(
     opened: Annotated[
         bool,
         typer.Option(
-            "--open", help="Write a zip that also has the artifacts and retired labels. For operators."
+            "--open",
+            help="Write a zip that also has the artifacts and retired labels. Only an operator can do this.",
         ),
     ] = False,
     home: Home = None,

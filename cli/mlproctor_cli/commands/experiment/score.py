@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="Seal, grade and aggregate, with no server. Output is JSON.", no_args_is_help=True)
 
-AlwaysJson = Annotated[bool, typer.Option("--json", help="Accepted for symmetry; the output is always JSON.")]
-SnapshotFile = Annotated[Path, typer.Argument(help="A leaderboard snapshot (JSON).")]
+AlwaysJson = Annotated[bool, typer.Option("--json", help="Has no effect, because the output is always JSON.")]
+SnapshotFile = Annotated[Path, typer.Argument(help="A snapshot of a board (JSON).")]
 TasksFile = Annotated[Path, typer.Argument(help="A JSON list of tasks.")]
 ResultsFile = Annotated[Path, typer.Argument(help="A JSON list of run results.")]
 
@@ -52,7 +52,9 @@ def seal(snapshot: SnapshotFile, _json: AlwaysJson = False) -> None:
 @app.command()
 def grade(
     snapshot: SnapshotFile,
-    result: Annotated[Path, typer.Argument(help="A raw score with the fields that place it (JSON).")],
+    result: Annotated[
+        Path, typer.Argument(help="A raw score, with the fields that match it to the snapshot (JSON).")
+    ],
     _json: AlwaysJson = False,
 ) -> None:
     """Rank one raw score against a sealed snapshot."""

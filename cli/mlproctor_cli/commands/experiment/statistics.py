@@ -22,20 +22,22 @@ _POLL_SECONDS = 1
 
 def stats(
     experiments: Annotated[
-        list[str], typer.Argument(metavar="ID...", help="One experiment for each system.")
+        list[str], typer.Argument(metavar="ID...", help="The experiments' ids, one for each system.")
     ],
     control: Control = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Also write the files that `proctor stats` reads here.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Also write the input files for `proctor stats` to this folder."),
     ] = None,
     threshold: Annotated[
-        float, typer.Option(help="mlagentbench: the improvement that a success must exceed.")
+        float,
+        typer.Option(help="For mlagentbench: the improvement that a run must exceed to count as a success."),
     ] = 0.1,
     seed: Annotated[int, typer.Option(help="The seed of the bootstrap intervals.")] = 0,
     draws: Annotated[int, typer.Option(help="The number of bootstrap draws.")] = 2_000,
     as_json: AsJson = False,
 ) -> None:
-    """Set experiments side by side, by each benchmark's statistics that their tasks allow."""
+    """Compare experiments by the statistics of other benchmarks, wherever their tasks allow it."""
     from mlproctor_cli.commands.experiment.report_text import print_benchmarks
     from mlproctor_cli.commands.experiment.sources import served_observations
     from mlproctor_cli.output.saving import save_text
@@ -62,11 +64,17 @@ def attempts(
     experiment: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="An experiment that has ended.")
     ] = None,
-    run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="One finished run instead.")] = None,
+    run: Annotated[
+        str | None,
+        typer.Option("--run", metavar="RUN", help="Use this finished run instead of an experiment."),
+    ] = None,
     score: Annotated[
-        bool, typer.Option("--score", help="Have them scored. Later results count each as test feedback.")
+        bool,
+        typer.Option(
+            "--score", help="Score the unsubmitted versions. Later results count each one as test feedback."
+        ),
     ] = False,
-    wait: Annotated[bool, typer.Option(help="With --score, wait for the verdicts.")] = True,
+    wait: Annotated[bool, typer.Option(help="With --score, wait for the scores.")] = True,
     as_json: AsJson = False,
 ) -> None:
     """Show, or score, the versions of the artifact that runs wrote and did not submit. No result changes."""

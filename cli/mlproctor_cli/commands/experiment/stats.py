@@ -18,7 +18,10 @@ app = typer.Typer()
 def stats(
     kind: Annotated[
         Literal["aup", "mlagentbench", "mlgym", "airs", "elo", "mlebench", "all"],
-        typer.Argument(metavar="KIND", help="aup, mlagentbench, mlgym, airs, elo, mlebench, or all."),
+        typer.Argument(
+            metavar="KIND",
+            help="The statistics to compute: aup, mlagentbench, mlgym, airs, elo, mlebench, or all.",
+        ),
     ],
     file: Annotated[
         Path, typer.Argument(help="A CSV with the columns system,task,direction,seed,step,score.")
@@ -30,13 +33,21 @@ def stats(
             "gold, silver, bronze, median, group. Or JSON that maps each task to these."
         ),
     ] = None,
-    actions: Annotated[Path | None, typer.Option(help="mlgym: a CSV of system,task,step,action.")] = None,
-    level: Annotated[int, typer.Option(help="mlgym: the capability level that the tasks test, 0 to 5.")] = 1,
+    actions: Annotated[
+        Path | None, typer.Option(help="For mlgym: a CSV with the columns system,task,step,action.")
+    ] = None,
+    level: Annotated[
+        int, typer.Option(help="For mlgym: the capability level that the tasks test, from 0 to 5.")
+    ] = 1,
     threshold: Annotated[
-        float, typer.Option(help="mlagentbench: the improvement that a success must exceed.")
+        float,
+        typer.Option(help="For mlagentbench: the improvement that a run must exceed to count as a success."),
     ] = 0.1,
     pad_missing: Annotated[
-        bool, typer.Option("--pad-missing", help="airs, mlebench: count a task's missing seeds as failures.")
+        bool,
+        typer.Option(
+            "--pad-missing", help="For airs and mlebench: count a task's missing seeds as failures."
+        ),
     ] = False,
     partial: Annotated[
         bool, typer.Option("--partial", help="Leave out the tasks that lack a baseline or a constant.")

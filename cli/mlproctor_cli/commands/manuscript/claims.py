@@ -17,9 +17,13 @@ def claims(
     run: RunId,
     everything: Annotated[
         bool,
-        typer.Option("--all", help="Also list the traced figures, and the numbers not taken for results."),
+        typer.Option(
+            "--all", help="Also list the traced figures, and the numbers that were not treated as results."
+        ),
     ] = False,
-    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 if a figure is missing.")] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit with 1 if a figure cannot be traced.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Trace the figures in a run's manuscript and SUMMARY.md to its jobs' output."""

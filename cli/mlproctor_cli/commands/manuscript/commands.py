@@ -20,10 +20,16 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True)
 
-_Run = Annotated[str | None, typer.Option(metavar="ID", help="One run's manuscript.")]
-_Task = Annotated[str | None, typer.Option(metavar="ID", help="Those of every run of a task.")]
-_Experiment = Annotated[str | None, typer.Option(metavar="ID", help="Those of an experiment.")]
-_Price = Annotated[float | None, typer.Option(metavar="USD", min=0, max=1e6, help="For a million tokens.")]
+_Run = Annotated[str | None, typer.Option(metavar="ID", help="Select this run's manuscript.")]
+_Task = Annotated[
+    str | None, typer.Option(metavar="ID", help="Select the manuscripts of every run of this task.")
+]
+_Experiment = Annotated[
+    str | None, typer.Option(metavar="ID", help="Select the manuscripts of this experiment.")
+]
+_Price = Annotated[
+    float | None, typer.Option(metavar="USD", min=0, max=1e6, help="The price of a million tokens.")
+]
 
 
 @app.command()
@@ -32,8 +38,10 @@ def new(
     spec: Annotated[
         Path, typer.Option(metavar="FILE", help="The specification: Markdown, text, YAML or JSON.")
     ],
-    task_id: Annotated[str | None, typer.Option("--id", help="By default, the folder's name.")] = None,
-    tier: Annotated[str, typer.Option(help="easy, medium or hard.")] = "easy",
+    task_id: Annotated[
+        str | None, typer.Option("--id", help="The task's id. Default: the folder's name.")
+    ] = None,
+    tier: Annotated[str, typer.Option(help="The task's tier: easy, medium or hard.")] = "easy",
     data: Annotated[Path | None, typer.Option(metavar="DIR", help="Files to copy into /data.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -61,7 +69,7 @@ def new(
 def enrol(
     run: _Run = None, task: _Task = None, experiment: _Experiment = None, as_json: AsJson = False
 ) -> None:
-    """Put finished runs' manuscripts before the reviewers, each under a random number."""
+    """Make finished runs' manuscripts available to reviewers, each under a random number."""
     with connect() as admin:
         enrolled = admin.reviews.enrol(_selected(run, task, experiment))
     if as_json:
@@ -75,22 +83,32 @@ def enrol(
 def auto_review(
     model: Annotated[
         list[str],
-        typer.Option(metavar="NAME", help="Repeatable. Its key is OPENAI_API_KEY or ANTHROPIC_API_KEY."),
+        typer.Option(
+            metavar="NAME",
+            help="A model to review with. Its key is read from OPENAI_API_KEY or ANTHROPIC_API_KEY. Can be repeated.",
+        ),
     ],
     run: _Run = None,
     task: _Task = None,
     experiment: _Experiment = None,
-    model_api: Annotated[str | None, typer.Option(metavar="API", help="openai or anthropic.")] = None,
-    model_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="Like http://127.0.0.1:8000/v1.")
+    model_api: Annotated[
+        str | None, typer.Option(metavar="API", help="The API that the endpoint speaks: openai or anthropic.")
     ] = None,
-    model_options: Annotated[str, typer.Option(metavar="JSON", help="More fields for each request.")] = "{}",
-    max_tokens: Annotated[int, typer.Option(metavar="N", min=1, help="For one reply.")] = 8192,
+    model_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The endpoint's URL, such as http://127.0.0.1:8000/v1.")
+    ] = None,
+    model_options: Annotated[
+        str, typer.Option(metavar="JSON", help="Extra fields to send in each request to the model.")
+    ] = "{}",
+    max_tokens: Annotated[int, typer.Option(metavar="N", min=1, help="The most tokens in one reply.")] = 8192,
     input_price: _Price = None,
     output_price: _Price = None,
     as_json: AsJson = False,
 ) -> None:
-    """Enrol manuscripts, and have models review those that they have not yet. The key stays with this command."""
+    """Enrol manuscripts, and have each model review those that it has not reviewed yet.
+
+    The model's key is never sent to the service.
+    """
     from mlproctor.agents.chat import Chat, ModelError
     from mlproctor_runner import auto_review as reviewer
     from mlproctor_scoring.manuscripts.records import BlindManuscript, StoredReview
@@ -139,7 +157,7 @@ def auto_review(
 def decide(
     number: Number,
     decision: Annotated[str, typer.Argument(metavar="DECISION", help="accept or reject.")],
-    note: Annotated[str, typer.Option(help="Why.")] = "",
+    note: Annotated[str, typer.Option(help="The reason for the decision.")] = "",
     as_json: AsJson = False,
 ) -> None:
     """Accept or reject a reviewed manuscript."""
@@ -159,12 +177,12 @@ def decide(
 @app.command()
 def intervene(
     run: RunId,
-    kind: Annotated[str, typer.Option(help="Such as 'figure fix' or 'LaTeX compilation'.")],
+    kind: Annotated[str, typer.Option(help="The kind of help, such as 'figure fix' or 'LaTeX compilation'.")],
     minutes: Annotated[float, typer.Option(help="How long it took.")],
     note: Annotated[str, typer.Option(help="What was done.")] = "",
     as_json: AsJson = False,
 ) -> None:
-    """Log what a person did for a run."""
+    """Record help that a person gave to a run."""
     from mlproctor._admin.resource import unchecked
     from mlproctor_scoring.manuscripts.records import Intervention, StoredIntervention
 
@@ -189,7 +207,10 @@ def report(
     ] = True,
     as_json: AsJson = False,
 ) -> None:
-    """Set human and automated reviews side by side, with the funnel, their agreement, cost, time and interventions."""
+    """Compare human and automated reviews, and show how many manuscripts passed each stage.
+
+    The report also gives the reviewers' agreement, and the cost, time and interventions.
+    """
     from mlproctor_cli.commands.manuscript import report_text
     from mlproctor_scoring.manuscripts.report import ReviewReport
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True)
 
-Number = Annotated[int, typer.Argument(metavar="NUMBER", min=0, help="The manuscript's.")]
+Number = Annotated[int, typer.Argument(metavar="NUMBER", min=0, help="The manuscript's number.")]
 
 
 @app.command("list")
@@ -47,10 +47,12 @@ def show(number: Number, as_json: AsJson = False) -> None:
 @app.command()
 def get(
     number: Number,
-    folder: Annotated[Path, typer.Option("--to", metavar="DIR", help="Where the two files go.")] = Path(),
+    folder: Annotated[
+        Path, typer.Option("--to", metavar="DIR", help="The folder for the manuscript and the form.")
+    ] = Path(),
     as_json: AsJson = False,
 ) -> None:
-    """Download a manuscript with its code, and a form to fill in. A form that is there already is kept."""
+    """Download a manuscript with its code, and a form to fill in. An existing form is not overwritten."""
     manuscript = _read(number)
     archive, form = folder / f"manuscript-{number}.zip", folder / f"review-{number}.toml"
     folder.mkdir(parents=True, exist_ok=True)
@@ -67,7 +69,7 @@ def get(
 @app.command()
 def submit(
     form: Annotated[
-        Path, typer.Argument(metavar="FORM", help="As `proctor review get` wrote it, filled in.")
+        Path, typer.Argument(metavar="FORM", help="The form from `proctor review get`, filled in.")
     ],
     as_json: AsJson = False,
 ) -> None:

@@ -27,34 +27,61 @@ def _option(metavar: str, text: str) -> Any:
 class AgentOptions:
     agent: Annotated[
         str | None,
-        _option("NAME", "A bundled agent. With only a model and limits, `run` and `rollout` host any other."),
+        _option(
+            "NAME",
+            "The agent's name. `run` and `rollout` host a ready-made or stored agent if you give only a model "
+            "and limits. Otherwise it must be a bundled agent.",
+        ),
     ] = None
     agent_cmd: Annotated[
         str | None,
-        _option("CMD", "Your program; it gets PROCTOR_URL, PROCTOR_RUN and that run's PROCTOR_TOKEN."),
+        _option(
+            "CMD",
+            "The command that starts your own agent. It gets PROCTOR_URL, PROCTOR_RUN and that run's PROCTOR_TOKEN.",
+        ),
     ] = None
-    kit: Annotated[Path | None, _option("DIR", "A folder with prompt.md, skills/ and code/.")] = None
+    kit: Annotated[
+        Path | None, _option("DIR", "The agent's kit: a folder with prompt.md, skills/ and code/.")
+    ] = None
     model: Annotated[
-        str | None, _option("NAME", "The model. Its key is OPENAI_API_KEY or ANTHROPIC_API_KEY.")
+        str | None,
+        _option(
+            "NAME",
+            "The model that the agent calls. An external agent reads its key from OPENAI_API_KEY or ANTHROPIC_API_KEY.",
+        ),
     ] = None
     model_api: Annotated[
-        str | None, _option("API", "openai, responses or anthropic; by default, by the model's name.")
+        str | None,
+        _option(
+            "API",
+            "The model's API: openai, responses or anthropic. By default, it is chosen from the model's name.",
+        ),
     ] = None
-    model_url: Annotated[str | None, _option("URL", "The endpoint, like http://127.0.0.1:8000/v1.")] = None
-    model_options: Annotated[str | None, _option("JSON", "More fields for each request to the model.")] = None
+    model_url: Annotated[
+        str | None, _option("URL", "The endpoint's URL, such as http://127.0.0.1:8000/v1.")
+    ] = None
+    model_options: Annotated[
+        str | None, _option("JSON", "Extra fields to send in each request to the model.")
+    ] = None
     model_retry_seconds: Annotated[
-        float | None, _option("S", "How long to outlast a fault of the endpoint; 300.")
+        float | None, _option("S", "How long to keep retrying when the endpoint fails. Default: 300.")
     ] = None
-    max_steps: Annotated[int | None, _option("N", "The most model calls in a run.")] = None
-    max_tokens: Annotated[int | None, _option("N", "The most tokens in a run, in and out together.")] = None
-    max_cost: Annotated[float | None, _option("USD", "The most that a run may cost; needs the prices.")] = (
+    max_steps: Annotated[int | None, _option("N", "The most model calls that a run may make.")] = None
+    max_tokens: Annotated[
+        int | None, _option("N", "The most tokens that a run may use, counting input and output.")
+    ] = None
+    max_cost: Annotated[
+        float | None, _option("USD", "The most that a run may cost. This needs the model's prices.")
+    ] = None
+    input_price: Annotated[float | None, _option("USD", "The price of a million input tokens.")] = None
+    cached_price: Annotated[float | None, _option("USD", "The price of a million cached input tokens.")] = (
         None
     )
-    input_price: Annotated[float | None, _option("USD", "For a million prompt tokens.")] = None
-    cached_price: Annotated[float | None, _option("USD", "For a million cached prompt tokens.")] = None
-    output_price: Annotated[float | None, _option("USD", "For a million reply tokens.")] = None
-    reply_tokens: Annotated[int | None, _option("N", "The longest reply; 8192.")] = None
-    context_tokens: Annotated[int | None, _option("N", "Prompts are trimmed to about this; 64000.")] = None
+    output_price: Annotated[float | None, _option("USD", "The price of a million output tokens.")] = None
+    reply_tokens: Annotated[int | None, _option("N", "The most tokens in one reply. Default: 8192.")] = None
+    context_tokens: Annotated[
+        int | None, _option("N", "Trim prompts to about this many tokens. Default: 64000.")
+    ] = None
     unconfined: Annotated[
         bool, typer.Option("--unconfined", help="Let your program read this machine's labels and your token.")
     ] = False

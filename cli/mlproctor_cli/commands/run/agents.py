@@ -23,7 +23,8 @@ def add(
     python: Annotated[
         str | None,
         typer.Option(
-            metavar="VERSION", help="The Python that it will run in, if not that of the usual runtime."
+            metavar="VERSION",
+            help="The version of Python that the agent will run in. Default: that of the usual runtime.",
         ),
     ] = None,
     as_json: AsJson = False,
@@ -56,7 +57,9 @@ def add(
 
 @app.command("list")
 def list_(
-    versions: Annotated[bool, typer.Option("--versions", help="Earlier versions too, newest first.")] = False,
+    versions: Annotated[
+        bool, typer.Option("--versions", help="Also list earlier versions, newest first.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the stored agents, and the ready-made ones that have not been used yet."""

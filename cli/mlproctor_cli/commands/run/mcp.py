@@ -11,7 +11,7 @@ app = typer.Typer()
 
 @app.command("mcp")
 def mcp() -> None:
-    """Serve one run's tools to an MCP client, over stdio. PROCTOR_TOKEN is the run's token."""
+    """Serve one run's tools to an MCP client, over stdio. Set PROCTOR_TOKEN to the run's token."""
     import asyncio
 
     asyncio.run(_serve(_run_id()))

@@ -27,11 +27,13 @@ _Ending = tuple["Result", str | None]
 @app.command()
 @takes_agent
 def run(
-    task: Annotated[str, typer.Option(metavar="ID", help="One that `proctor task list` shows.")],
+    task: Annotated[str, typer.Option(metavar="ID", help="The task's id, from `proctor task list`.")],
     agent: AgentOptions,
-    seed: Annotated[int, typer.Option(metavar="N", help="Jobs see it as PROCTOR_SEED.")] = 17,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="The run's seed, which jobs see as PROCTOR_SEED.")
+    ] = 17,
     effort: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="The model's reasoning effort, for the record.")
+        str | None, typer.Option(metavar="TEXT", help="The model's reasoning effort. It is only recorded.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -17,7 +17,7 @@ app = typer.Typer(no_args_is_help=True)
 
 @app.command("list")
 def list_runs(
-    limit: Annotated[int, typer.Option(help="How many, up to 1000.")] = 50,
+    limit: Annotated[int, typer.Option(help="How many runs to list, up to 1000.")] = 50,
     before: Annotated[
         str | None, typer.Option(metavar="RUN", help="List the runs older than this one.")
     ] = None,
@@ -42,14 +42,14 @@ def result(run: RunId, as_json: AsJson = False) -> None:
 
 @app.command()
 def cancel(run: RunId, as_json: AsJson = False) -> None:
-    """End a run now. It is scored on what it has, as at its deadline."""
+    """End a run now. It is scored as if its deadline had come."""
     with connect() as admin:
         _show(admin.runs.cancel(run), as_json)
 
 
 @app.command()
 def retry(run: RunId, as_json: AsJson = False) -> None:
-    """Carry a run's blocked evaluations to their platform again."""
+    """Send a run's blocked evaluations to be scored again."""
     with connect() as admin:
         _show(admin.runs.retry(run), as_json)
 

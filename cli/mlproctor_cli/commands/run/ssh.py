@@ -22,7 +22,7 @@ _TOKENS = "ssh-tokens"
 
 @app.command("ssh-gateway")
 def gateway() -> None:
-    """As an SSH key's forced command: read one operation as a line of JSON, and print the reply."""
+    """Read one operation as a line of JSON, and print the reply. SSH runs this as a key's forced command."""
     reply = _answer()
     print(json.dumps(reply), flush=True)
     if not reply["ok"]:
@@ -47,12 +47,21 @@ def _answer() -> dict[str, Any]:
 
 @app.command("ssh-authorize")
 def authorize(
-    key: Annotated[Path, typer.Argument(metavar="PUBLIC_KEY", help="The agent's key, such as agent.pub.")],
+    key: Annotated[
+        Path, typer.Argument(metavar="PUBLIC_KEY", help="The agent's public key file, such as agent.pub.")
+    ],
     run: Annotated[
-        str | None, typer.Option(help="A begun run. Leave it out if PROCTOR_TOKEN is the run's own.")
+        str | None,
+        typer.Option(
+            help="The run that the key may work on. Leave it out if PROCTOR_TOKEN is that run's token."
+        ),
     ] = None,
     harness: Annotated[
-        bool, typer.Option("--harness", help="Bind the key to PROCTOR_TOKEN itself. Never for an agent.")
+        bool,
+        typer.Option(
+            "--harness",
+            help="Give the key the rights of PROCTOR_TOKEN, instead of one run. Never give such a key to an agent.",
+        ),
     ] = False,
     token_file: Annotated[
         Path | None,

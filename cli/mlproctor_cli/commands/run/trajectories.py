@@ -28,7 +28,7 @@ def trajectory(
         bool, typer.Option("--json", help="Print one JSON document: ATIF, by default.")
     ] = False,
 ) -> None:
-    """Print every operation of a run, what it answered, and what the agent reported."""
+    """Print a run's operations with their replies, and whatever the agent reported."""
     # Nothing is printed until the whole has arrived, since half of a JSON Lines file looks like a whole one.
     with tempfile.TemporaryFile() as whole, connect() as admin:
         admin.runs.export_trajectory(run, form or (Format.ATIF if as_json else Format.JSONL), whole)

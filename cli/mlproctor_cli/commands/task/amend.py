@@ -17,8 +17,10 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
-_Reason = Annotated[str, typer.Option(help="Why; it goes in the log.")]
-_Version = Annotated[str | None, typer.Option(metavar="SHA256", help="Only the version with this hash.")]
+_Reason = Annotated[str, typer.Option(help="The reason, which is recorded in the signed log.")]
+_Version = Annotated[
+    str | None, typer.Option(metavar="SHA256", help="Apply this only to the task's version with this hash.")
+]
 
 
 @app.command()
@@ -28,7 +30,10 @@ def withdraw(
     version: _Version = None,
     as_json: AsJson = False,
 ) -> None:
-    """Stop a task from being begun or counted. Closed experiments get new totals beside their old ones."""
+    """Withdraw a task, so that it takes no new runs and no longer counts.
+
+    Closed experiments get new totals beside their old ones.
+    """
     from mlproctor._admin.resource import unchecked
     from mlproctor._admin.tasks import Withdrawal
 
@@ -39,7 +44,10 @@ def withdraw(
 
 @app.command()
 def retire(task: _TaskId, version: _Version = None, home: Home = None, as_json: AsJson = False) -> None:
-    """End a task's ranked runs for good, so that its labels may be published. Its results stand."""
+    """Retire a task permanently, so that its labels may be published.
+
+    Its results stand, but later runs are not ranked.
+    """
     from mlproctor._admin.resource import unchecked
     from mlproctor._admin.tasks import Retirement
 
@@ -63,16 +71,20 @@ def retire(task: _TaskId, version: _Version = None, home: Home = None, as_json: 
 def correct(
     task: _TaskId,
     board: Annotated[
-        Path, typer.Argument(metavar="FILE", help="An id,score table, or a sealed snapshot (.json).")
+        Path,
+        typer.Argument(
+            metavar="FILE",
+            help="The new board: a table with the columns id,score, or a sealed snapshot (.json).",
+        ),
     ],
     reason: _Reason,
     replaces: Annotated[
         str | None,
-        typer.Option(metavar="SHA256", help="The snapshot to replace; by default the task's current one."),
+        typer.Option(metavar="SHA256", help="The snapshot to replace. Default: the task's current one."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Replace a task's leaderboard. Finished runs and closed experiments get new figures beside their old ones."""
+    """Replace a task's board. Finished runs and closed experiments get new figures beside their old ones."""
     from mlproctor._admin.resource import unchecked
     from mlproctor._admin.tasks import Correction
     from mlproctor_catalog.format.board import with_rows_of

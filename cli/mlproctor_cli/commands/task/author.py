@@ -20,7 +20,7 @@ JudgeSandbox = Annotated[
     typer.Option(
         "--sandbox",
         metavar="NAME",
-        help="For a task with a judge: auto, bubblewrap, docker, or none for trusted code.",
+        help="The sandbox for a task's judge: auto, bubblewrap, docker, or none for trusted code.",
         show_default="PROCTOR_SANDBOX, or auto",
     ),
 ]
@@ -29,13 +29,16 @@ JudgeSandbox = Annotated[
 @app.command()
 def new(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
-    task_id: Annotated[str | None, typer.Option("--id", help="Default: the folder's name.")] = None,
+    task_id: Annotated[
+        str | None, typer.Option("--id", help="The task's id. Default: the folder's name.")
+    ] = None,
     kind: Annotated[
         str,
         typer.Option(
             "--kind",
             metavar="KIND",
-            help="table; file, code, model or speed, which have a judge; or manuscript.",
+            help="What the agent submits: table, file, code, model, speed or manuscript. All but table and "
+            "manuscript have a judge.",
         ),
     ] = "table",
     as_json: AsJson = False,
@@ -58,7 +61,7 @@ def check(
     sandbox: JudgeSandbox = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check a task folder and attack its reward. Exits 1 if it is not admitted."""
+    """Check a task folder, and try to cheat on the task. Exits 1 if it is not admitted."""
     report = examine(directory, sandbox)
     task = report.folder.task if report.folder else None
     if as_json:
@@ -85,7 +88,8 @@ def rebuild(
     packages: Annotated[
         Path | None,
         typer.Option(
-            metavar="DIR", help="Read those packages' wheels here, not through pip. Implies --from-source."
+            metavar="DIR",
+            help="Read those packages' wheels from this folder instead of using pip. Implies --from-source.",
         ),
     ] = None,
     as_json: AsJson = False,

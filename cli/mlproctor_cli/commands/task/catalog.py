@@ -44,7 +44,7 @@ def list_tasks(as_json: AsJson = False) -> None:
 def status(
     what: Annotated[str, typer.Argument(metavar="[ID|TIER|all]", help="Which tasks.")] = "all",
     directory: StoreOption = DEFAULT_STORE,
-    offline: Annotated[bool, typer.Option("--offline", help="Ask neither Kaggle nor the service.")] = False,
+    offline: Annotated[bool, typer.Option("--offline", help="Do not contact Kaggle or the service.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Say what blocks each official task now, and what to do. Asks Kaggle and the service where it can."""
@@ -105,7 +105,9 @@ def _installed() -> "dict[str, Served] | str":
 @app.command()
 def validate(
     file: Annotated[Path, typer.Argument(help="A catalog in Simreal-MLBench's format.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Accepted; the output is always JSON.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Has no effect, because the output is always JSON.")
+    ] = False,
 ) -> None:
     """Check a catalog's structure. Exits 2 if it is not valid."""
     from mlproctor_catalog.official import validate_catalog

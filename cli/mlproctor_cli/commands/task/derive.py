@@ -27,18 +27,35 @@ def derive(
         str,
         typer.Argument(
             metavar="ID|DIR|TABLE",
-            help="A prepared official task, a task folder, a folder of classes, or a labelled table.",
+            help="A prepared official task, a task folder, a folder with a subfolder for each class, or a "
+            "labelled table.",
         ),
     ],
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Default: a folder here, named by the new id or the data."),
+        typer.Option(
+            metavar="DIR",
+            help="The new task's folder. By default, it is made here and named after the new id or the data.",
+        ),
     ] = None,
     directory: StoreOption = DEFAULT_STORE,
-    split: Annotated[_Split | None, typer.Option(help="Default: the catalog's hint, or random.")] = None,
-    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="The group, or the time.")] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="For the split and the new ids.")] = 17,
-    test_fraction: Annotated[float, typer.Option(help="The share to hold out.")] = 0.2,
+    split: Annotated[
+        _Split | None,
+        typer.Option(help="How to split the rows. Default: what the catalog suggests, or random."),
+    ] = None,
+    by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN",
+            help="The column that holds the group or the time, for a grouped or chronological split.",
+        ),
+    ] = None,
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**32 - 1, help="The seed for the split and the new ids.")
+    ] = 17,
+    test_fraction: Annotated[
+        float, typer.Option(help="The share of the rows to hold out for testing.")
+    ] = 0.2,
     train: Annotated[
         str | None, typer.Option(metavar="FILE", help="The training table, under data/.")
     ] = None,
@@ -49,44 +66,57 @@ def derive(
     target: Annotated[
         str | None,
         typer.Option(
-            metavar="COLUMN", help="The label. Default: as the parent's submission names it, or `label`."
+            metavar="COLUMN",
+            help="The label column. Default: the one in the source task's submission, or `label`.",
         ),
     ] = None,
     join: Annotated[
-        list[str] | None, typer.Option(metavar="FILE", help="Add this table's columns, by those it shares.")
+        list[str] | None,
+        typer.Option(
+            metavar="FILE",
+            help="Add this table's columns, matching rows on the columns that both tables have.",
+        ),
     ] = None,
     include: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Copy these files as they are.")
     ] = None,
     drop: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="Remove it from both sides.")
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Remove this column from the training and test data."),
     ] = None,
     metric: Annotated[
         str | None,
         typer.Option(
             metavar="NAME",
-            help="What scores it. Default: the parent's, or for class folders accuracy or mcc.",
+            help="The metric. Default: the source task's, or for class folders accuracy or mcc.",
         ),
     ] = None,
-    keep_ids: Annotated[bool, typer.Option("--keep-ids", help="Do not draw new ids.")] = False,
+    keep_ids: Annotated[
+        bool, typer.Option("--keep-ids", help="Keep the rows' ids instead of drawing new ones.")
+    ] = False,
     files: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Where a table's files are. Default: near the table.")
+        str | None,
+        typer.Option(
+            metavar="DIR",
+            help="The folder of the files that the table's rows name. By default, they are looked for near the table.",
+        ),
     ] = None,
     keep_files: Annotated[
         bool, typer.Option("--keep-files", help="Rename the rows' files, but leave their bytes as they are.")
     ] = False,
     max_side: Annotated[
-        int, typer.Option(min=8, metavar="PIXELS", help="Pictures of classes are scaled down to this.")
+        int,
+        typer.Option(min=8, metavar="PIXELS", help="Scale the pictures in class folders down to this size."),
     ] = 512,
     fit_rows: Annotated[
-        int, typer.Option(min=100, help="The most examples that a system is fitted on.")
+        int, typer.Option(min=100, help="The most examples that a reference system is fitted on.")
     ] = 20_000,
     reference: Annotated[
         Path | None,
         typer.Option(metavar="PATH", help="Your own board: a folder of submissions, or a table of id,score."),
     ] = None,
     no_board: Annotated[
-        bool, typer.Option("--no-board", help="Fit no reference systems; runs get a raw score alone.")
+        bool, typer.Option("--no-board", help="Fit no reference systems, so that runs get only a raw score.")
     ] = False,
     draft: Annotated[
         bool, typer.Option("--draft", help="Write the task without its board, and do not check it.")

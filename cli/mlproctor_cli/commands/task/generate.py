@@ -18,19 +18,25 @@ app = typer.Typer()
 
 @app.command()
 def generate(
-    count: Annotated[int, typer.Option(min=1, metavar="N", help="How many tasks.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets a folder for each task.")],
+    count: Annotated[int, typer.Option(min=1, metavar="N", help="How many tasks to make.")],
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where to write the tasks, each in its own folder.")
+    ],
     family: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this family. Default: all, in turn.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Make tasks of this family only. Default: every family in turn."),
     ] = None,
     size: Annotated[Size, typer.Option(help="A full task has ten times the rows.")] = Size.MICRO,
     secret_file: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="The same secret gives the same tasks. Default: a new one."),
+        typer.Option(
+            metavar="FILE",
+            help="A file with the secret. The same secret gives the same tasks. By default, a new one is drawn.",
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make admitted tasks from a secret, with labels that no model has seen."""
+    """Generate fresh tasks from a secret, with labels that no model has seen. Each has passed admission."""
     from mlproctor_catalog.builders.generate import secret
     from mlproctor_cli.services.labels import notes
 

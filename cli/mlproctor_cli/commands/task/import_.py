@@ -37,29 +37,45 @@ class _Tier(StrEnum):
 
 @app.command("import")
 def import_(
-    benchmark: Annotated[_Benchmark, typer.Argument(help="Whose format it is.")],
-    path: Annotated[Path, typer.Argument(help="One task's folder or file, or a checkout for all its tasks.")],
+    benchmark: Annotated[_Benchmark, typer.Argument(help="The benchmark to import from.")],
+    path: Annotated[
+        Path,
+        typer.Argument(
+            help="One task's folder or file, or a checkout of the benchmark to import all of its tasks."
+        ),
+    ],
     out: Annotated[
         Path | None,
         typer.Option(
-            metavar="DIR", help="The task's folder, or the one that gets them all. Default: imported/ID."
+            metavar="DIR",
+            help="Where to write the task, or the folder for all of the tasks. Default: imported/ID.",
         ),
     ] = None,
-    raw: Annotated[Path | None, typer.Option(help="The data that you have downloaded for it.")] = None,
-    board: Annotated[Path | None, typer.Option(help="MLE-bench: a leaderboard, or a folder of them.")] = None,
+    raw: Annotated[Path | None, typer.Option(help="The task's data, if you have downloaded it.")] = None,
+    board: Annotated[
+        Path | None, typer.Option(help="For mlebench: a competition's leaderboard file, or a folder of them.")
+    ] = None,
     example: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A submission that their grader accepts.")
+        Path | None,
+        typer.Option(metavar="FILE", help="A submission that the benchmark's own grading code accepts."),
     ] = None,
-    task_id: Annotated[str | None, typer.Option("--id", help="Default: BENCHMARK-NAME.")] = None,
+    task_id: Annotated[
+        str | None, typer.Option("--id", help="The new task's id. Default: BENCHMARK-NAME.")
+    ] = None,
     metric: Annotated[
-        str | None, typer.Option(help="The metric that counts, where its files do not say.")
+        str | None, typer.Option(help="The metric that counts, if the task's files do not say.")
     ] = None,
-    direction: Annotated[_Direction | None, typer.Option(help="Which is better, likewise.")] = None,
+    direction: Annotated[
+        _Direction | None,
+        typer.Option(help="Whether a higher or a lower score is better, if the task's files do not say."),
+    ] = None,
     tier: Annotated[
-        _Tier | None, typer.Option(help="Default: hard for airs and mlebench, else easy.")
+        _Tier | None,
+        typer.Option(help="The task's tier. Default: hard for airs and mlebench, otherwise easy."),
     ] = None,
     packages: Annotated[
-        list[str] | None, typer.Option("--with", metavar="REQUIREMENT", help="Add this to its runtimes.")
+        list[str] | None,
+        typer.Option("--with", metavar="REQUIREMENT", help="Add this package to the task's runtimes."),
     ] = None,
     runtime: Annotated[
         str | None, typer.Option(help="Use this runtime for everything, and build none.")
@@ -68,21 +84,27 @@ def import_(
         str | None, typer.Option(metavar="HASH", help="Offer literature search in this collection of papers.")
     ] = None,
     cutoff: Annotated[
-        str | None, typer.Option(metavar="DAY", help="With --papers: the last day whose papers are offered.")
+        str | None,
+        typer.Option(metavar="DAY", help="With --papers, offer only papers published on or before this day."),
     ] = None,
-    build: Annotated[bool, typer.Option(help="Have pip build the runtimes that it needs.")] = True,
+    build: Annotated[bool, typer.Option(help="Build the runtimes that the task needs, with pip.")] = True,
     allow_download: Annotated[
         bool,
         typer.Option(
-            "--allow-download", help="Run a preparation that downloads outside the sandbox, with your rights."
+            "--allow-download",
+            help="Allow a preparation script that downloads data. It runs outside the sandbox, with your rights.",
         ),
     ] = False,
     sandbox: Annotated[
-        str, typer.Option(envvar="PROCTOR_SANDBOX", help="auto, bubblewrap, docker or none.")
+        str,
+        typer.Option(
+            envvar="PROCTOR_SANDBOX",
+            help="The sandbox for the benchmark's code: auto, bubblewrap, docker or none.",
+        ),
     ] = "auto",
     as_json: AsJson = False,
 ) -> None:
-    """Make task folders from another benchmark's. Exits 2 if none could be made, and says what each lacks."""
+    """Import tasks from another benchmark, and say what each still needs. Exits 2 if none could be imported."""
     from dataclasses import asdict
 
     from mlproctor_catalog.builders.importers.conversion import Options

@@ -23,7 +23,7 @@ app = typer.Typer(no_args_is_help=True)
 def add(
     directories: Annotated[
         list[Path],
-        typer.Argument(metavar="DIR...", help="A folder that holds task.toml, or a folder of those."),
+        typer.Argument(metavar="DIR...", help="A folder that holds task.toml, or a folder of such folders."),
     ],
     sandbox: JudgeSandbox = None,
     as_json: AsJson = False,
@@ -98,12 +98,13 @@ def show_report(
 @app.command()
 def add_starters(
     wait: Annotated[
-        float, typer.Option(min=0, metavar="SECONDS", help="How long the service may take to come up.")
+        float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for the service to start.")
     ] = 300,
     unless_revoked: Annotated[
         bool,
         typer.Option(
-            "--unless-revoked", help="If the token was revoked, say so and succeed. For a deployment's job."
+            "--unless-revoked",
+            help="Succeed with a note if the token was revoked. This is meant for a deployment's setup job.",
         ),
     ] = False,
     as_json: AsJson = False,
@@ -144,7 +145,7 @@ def add_starters(
 
 @app.command("list")
 def list_tasks(as_json: AsJson = False) -> None:
-    """List the tasks that can be begun."""
+    """List the tasks that you can run."""
     with connect() as admin:
         tasks = admin.tasks.all()
     if as_json:

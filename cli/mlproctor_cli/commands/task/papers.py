@@ -28,11 +28,13 @@ def add(
         Path, typer.Argument(metavar="DIR", help="A folder of PDF, Markdown or text files.")
     ],
     name: Annotated[
-        str | None, typer.Option(help="A label for `papers list`. Default: the folder's.")
+        str | None, typer.Option(help="A name to show in `proctor papers list`. Default: the folder's name.")
     ] = None,
     index: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="A table of file, date and title. Default: DIR/index.csv."),
+        typer.Option(
+            metavar="FILE", help="A table with the columns file, date and title. Default: DIR/index.csv."
+        ),
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show each paper's date and title, and install nothing.")

@@ -49,7 +49,10 @@ def prepare(
     directory: StoreOption = DEFAULT_STORE,
     archive: Annotated[
         Path | None,
-        typer.Option(metavar="PATH", help="Data on disk: an archive, its files, or a folder of ID.zip."),
+        typer.Option(
+            metavar="PATH",
+            help="Use data that is already on disk: an archive, its unpacked files, or a folder of ID.zip archives.",
+        ),
     ] = None,
     board: _Board = None,
     sample: Annotated[
@@ -58,22 +61,30 @@ def prepare(
     ] = None,
     id_column: Annotated[str | None, typer.Option(metavar="NAME", help="The sample's id column.")] = None,
     allow: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="Give agents these files too.")
+        list[str] | None, typer.Option(metavar="GLOB", help="Also give agents the files that match.")
     ] = None,
-    deny: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Keep files from agents.")] = None,
+    deny: Annotated[
+        list[str] | None, typer.Option(metavar="GLOB", help="Hide the files that match from agents.")
+    ] = None,
     kind: Annotated[
-        _Kind | None, typer.Option(help="Where the platform's differs from the catalog's.")
+        _Kind | None,
+        typer.Option(help="The kind of submission that the platform takes, if the catalog has it wrong."),
     ] = None,
-    again: Annotated[bool, typer.Option("--again", help="Build a prepared task's folder anew.")] = False,
+    again: Annotated[
+        bool, typer.Option("--again", help="Build the folder again, even if the task is already prepared.")
+    ] = False,
     max_unpacked_gb: Annotated[
         float | None,
         typer.Option(
-            min=1e-6, max=1e6, metavar="GB", help="By default 200 times the archive, and 1 at least."
+            min=1e-6,
+            max=1e6,
+            metavar="GB",
+            help="The most that an archive may unpack to. Default: 200 times its size, and at least 1 GB.",
         ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make official tasks' folders: data, frozen board and brief. Exits 2 if any task failed."""
+    """Prepare folders for official tasks, each with its data, frozen board and brief. Exits 2 if any task failed."""
     from mlproctor_catalog.builders.kaggle import steps
     from mlproctor_catalog.builders.kaggle.store import CompetitionStore
     from mlproctor_catalog.format.task import SubmissionKind
@@ -123,7 +134,10 @@ def prepare(
 def freeze(
     what: _Tasks, directory: StoreOption = DEFAULT_STORE, board: _Board = None, as_json: AsJson = False
 ) -> None:
-    """Freeze official tasks' final private boards, with no data. `prepare` does so where there is none yet."""
+    """Freeze the final private boards of official tasks, without fetching their data.
+
+    `prepare` also does this for a task that has no board yet.
+    """
     from mlproctor_catalog.builders.kaggle import steps
     from mlproctor_catalog.builders.kaggle.store import CompetitionStore
 
@@ -147,14 +161,18 @@ def confirm(
     what: Annotated[str, typer.Argument(metavar="ID", help="A competition's id, or its prepared folder.")],
     directory: StoreOption = DEFAULT_STORE,
     sign_off_board: Annotated[
-        bool, typer.Option("--sign-off-board", help="Also vouch that a doubted board is final and private.")
+        bool,
+        typer.Option(
+            "--sign-off-board",
+            help="Also confirm that a board which needs your sign-off is the final private one.",
+        ),
     ] = False,
     by: Annotated[
-        str | None, typer.Option(metavar="NAME", help="For the record. Default: your login.")
+        str | None, typer.Option(metavar="NAME", help="The name to record. Default: your login.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Say that you have read a prepared task's brief against its files. Editing the brief undoes this."""
+    """Confirm that you have checked a prepared task's brief against its files. Editing the brief undoes this."""
     from mlproctor_catalog.builders.kaggle import steps
     from mlproctor_catalog.builders.kaggle.store import CompetitionStore
     from mlproctor_catalog.official.preparation_record import RECORD

@@ -22,15 +22,22 @@ app = typer.Typer()
 @app.command()
 def probe(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="An official task's folder.")],
-    run: Annotated[bool, typer.Option("--run", help="Send them. Without this, they are only shown.")] = False,
+    run: Annotated[
+        bool, typer.Option("--run", help="Send the probes. Without this, they are only shown.")
+    ] = False,
     limit: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="Settle at most this many, to leave quota for runs."),
+        typer.Option(min=1, metavar="N", help="Send at most this many probes, to leave quota for runs."),
     ] = None,
-    wait: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="For each probe's score.")] = 1800,
+    wait: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for each probe's score.")
+    ] = 1800,
     as_json: AsJson = False,
 ) -> None:
-    """Show the probes that spend the platform's quota, or send them. Exits 1 if the task is not admitted."""
+    """Show or send an official task's probes: admission checks that use the platform's submission quota.
+
+    Exits 1 if the task is not admitted.
+    """
     from mlproctor_catalog.admission.admit import admit
     from mlproctor_scoring.spec import Track
 

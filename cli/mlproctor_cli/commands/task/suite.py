@@ -39,18 +39,25 @@ def list_suite(as_json: AsJson = False) -> None:
 
 @app.command()
 def build(
-    directory: Annotated[Path, typer.Argument(metavar="DIR", help="Gets a folder for each task.")],
+    directory: Annotated[
+        Path, typer.Argument(metavar="DIR", help="Where to write the tasks, each in its own folder.")
+    ],
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[TASK]...", help="Tasks, or kinds of task. Default: all.")
+        list[str] | None,
+        typer.Argument(metavar="[TASK]...", help="The tasks, or kinds of task, to build. Default: all."),
     ] = None,
     packages: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Read the packages here, and download nothing.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Read the packages from this folder instead of downloading them."),
     ] = None,
     add: Annotated[bool, typer.Option("--add", help="Install each task in the running service.")] = False,
     sandbox: JudgeSandbox = None,
     as_json: AsJson = False,
 ) -> None:
-    """Build the practice tasks from their packages, fit their boards and admit them. Repeat it to go on."""
+    """Build the practice tasks from their packages, fit their boards and admit them.
+
+    If it stops, run it again to continue.
+    """
     from mlproctor_catalog.builders.practice import PRACTICE, building
     from mlproctor_catalog.builders.practice.entries import select
     from mlproctor_catalog.builders.practice.packages import Packages

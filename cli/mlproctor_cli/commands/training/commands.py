@@ -27,25 +27,52 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _Episodes = Annotated[
-    int, typer.Option("--episodes", "-k", metavar="K", min=1, max=1024, help="Of each reward task and seed.")
+    int,
+    typer.Option(
+        "--episodes",
+        "-k",
+        metavar="K",
+        min=1,
+        max=1024,
+        help="How many episodes to play for each reward task and seed.",
+    ),
 ]
-_Parallel = Annotated[int, typer.Option(metavar="N", min=1, max=256, help="Agents at once.")]
+_Parallel = Annotated[
+    int, typer.Option(metavar="N", min=1, max=256, help="How many runs may be live at once.")
+]
 
 
 @app.command()
 @takes_agent
 def rollout(
     *,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Gets episodes.jsonl. Name it again to resume.")],
+    out: Annotated[
+        Path,
+        typer.Option(
+            metavar="DIR", help="The folder for episodes.jsonl. Give the same folder again to resume."
+        ),
+    ],
     task: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Repeat it. By default, the suite's reward tasks.")
+        list[str] | None,
+        typer.Option(
+            metavar="ID", help="A task to play. Can be repeated. Default: the suite's reward tasks."
+        ),
     ] = None,
-    suite: Annotated[str | None, typer.Option(metavar="ID", help="The suite to keep to.")] = None,
+    suite: Annotated[
+        str | None, typer.Option(metavar="ID", help="The training suite whose split the runs must follow.")
+    ] = None,
     episodes: _Episodes = 4,
     seed: Annotated[
-        list[int] | None, typer.Option(metavar="N", help="Each makes a group; repeat it.", show_default="17")
+        list[int] | None,
+        typer.Option(
+            metavar="N",
+            help="A seed. Each task and seed makes one group of episodes. Can be repeated.",
+            show_default="17",
+        ),
     ] = None,
-    scale: Annotated[bool, typer.Option(help="Divide advantages by their group's deviation.")] = True,
+    scale: Annotated[
+        bool, typer.Option(help="Divide advantages by their group's standard deviation.")
+    ] = True,
     parallel: _Parallel = 2,
     agent: AgentOptions,
     as_json: AsJson = False,
@@ -91,17 +118,24 @@ def rollout(
 @takes_agent
 def improve(
     suite: Annotated[
-        str, typer.Argument(metavar="SUITE", help="It gives the tasks, the seeds and the rule.")
+        str,
+        typer.Argument(
+            metavar="SUITE",
+            help="The training suite, which gives the tasks, the seeds and the rule for promotions.",
+        ),
     ],
     *,
     propose_cmd: Annotated[
         str | None,
         typer.Option(
-            metavar="CMD", help="Edits the kit at PROCTOR_KIT, from PROCTOR_FEEDBACK. By default, --model."
+            metavar="CMD",
+            help="A command that reads PROCTOR_FEEDBACK and edits the kit at PROCTOR_KIT. By default, --model "
+            "proposes the edits.",
         ),
     ] = None,
     challenger: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Enter this kit, in place of a proposal.")
+        Path | None,
+        typer.Option(metavar="DIR", help="Try this kit as the challenger, instead of proposing one."),
     ] = None,
     rounds: Annotated[int, typer.Option(metavar="N", min=1, help="How many more challengers to try.")] = 1,
     episodes: _Episodes = 2,
@@ -109,7 +143,7 @@ def improve(
         Path | None,
         typer.Option(
             metavar="DIR",
-            help="For each round's rollout. Name it again to resume.",
+            help="The folder for each round's rollout. Give the same folder again to resume.",
             show_default="improve-SUITE",
         ),
     ] = None,
@@ -117,7 +151,10 @@ def improve(
     agent: AgentOptions,
     as_json: AsJson = False,
 ) -> None:
-    """Have the champion's kit propose a challenger, and let the suite's rule decide. --kit is the first champion."""
+    """Improve an agent's kit by proposing changes, and keeping those that pass the suite's rule.
+
+    The best kit so far is the champion, and each new one is a challenger. --kit gives the first champion.
+    """
     from mlproctor.training import Kit
     from mlproctor_runner.training.loop import Loop
     from mlproctor_runner.training.proposers import Proposal

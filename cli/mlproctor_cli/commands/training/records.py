@@ -39,21 +39,24 @@ def declare(
     suite: _Suite,
     reward: Annotated[list[str] | None, _tasks("A task to learn from.")] = None,
     promotion: Annotated[list[str] | None, _tasks("A task to compare kits on.")] = None,
-    final: Annotated[list[str] | None, _tasks("A task that no learning run may touch.")] = None,
+    final: Annotated[list[str] | None, _tasks("A task that no training run may use.")] = None,
     seed: Annotated[
         list[int] | None,
-        typer.Option(metavar="N", help="A seed of promotions; repeat it.", show_default="17"),
+        typer.Option(metavar="N", help="A seed for the promotion runs. Can be repeated.", show_default="17"),
     ] = None,
-    min_gain: Annotated[float, typer.Option(help="Points of mean score that a challenger must gain.")] = 1.0,
+    min_gain: Annotated[
+        float, typer.Option(help="How many points of mean score a challenger must gain.")
+    ] = 1.0,
     max_task_loss: Annotated[
-        float | None, typer.Option(help="Points that it may lose on any one task.")
+        float | None, typer.Option(help="The most points that a challenger may lose on any one task.")
     ] = None,
     max_p_value: Annotated[
-        float | None, typer.Option(help="For a one-sided sign test over the pairs.")
+        float | None,
+        typer.Option(help="The largest p-value to accept, from a one-sided sign test over the paired runs."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Split tasks, and fix the rule for promotions, in the log. A suite stands for good."""
+    """Record a split of tasks and the rule for promotions in the signed log. A suite cannot be changed later."""
     import math
 
     from mlproctor._admin.resource import unchecked
@@ -86,10 +89,13 @@ def list_suites(as_json: AsJson = False) -> None:
 @suites.command("show")
 def show_suite(
     suite: _Suite,
-    team: Annotated[str | None, typer.Option(help="For an operator or auditor: whose promotions.")] = None,
+    team: Annotated[
+        str | None,
+        typer.Option(help="The team whose promotions to show, if you are an operator or an auditor."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """A suite's tasks and rule, and the line of its champions."""
+    """Show a suite's tasks, its rule and its champions so far."""
     with connect() as admin:
         found = _training(admin).suite(suite, team)
     if as_json:
@@ -108,7 +114,7 @@ def add_kit(
     ],
     as_json: AsJson = False,
 ) -> None:
-    """Store a kit. Prints its hash."""
+    """Store a kit, and print its hash."""
     from mlproctor.training import Kit
     from mlproctor_runner.training.loop import store_kit
 
@@ -134,7 +140,7 @@ def get_kit(
 
 @promotions.command("show")
 def show_promotion(promotion: _Promotion, as_json: AsJson = False) -> None:
-    """A promotion's runs, and the reasons for its decision."""
+    """Show a promotion's runs, and the reasons for its decision."""
     with connect() as admin:
         found = _training(admin).promotion(promotion)
     (print_json if as_json else print_promotion)(found)
@@ -143,7 +149,7 @@ def show_promotion(promotion: _Promotion, as_json: AsJson = False) -> None:
 @promotions.command()
 def abandon(
     promotion: _Promotion,
-    reason: Annotated[str, typer.Option(help="It goes to the log.")],
+    reason: Annotated[str, typer.Option(help="The reason, which is recorded in the signed log.")],
     as_json: AsJson = False,
 ) -> None:
     """Reject an open promotion's challenger, and cancel its live runs."""
