@@ -46,7 +46,7 @@ class Settings(BaseSettings):
     log_secret: SecretStr = SecretStr("")
     """The log's signing keys are derived from it."""
     previous_log_secret: SecretStr | None = None
-    """While the secret is being changed: it lets the old key vouch for the new one."""
+    """Set this to the old secret while you change it, so that the old key can vouch for the new one."""
     log_origin: Annotated[str, Field(pattern=r"^[!-*,-~]{1,200}$")] | None = None
     """The log's name, read when its first key is made. Printable ASCII with no space or plus."""
     platforms: frozenset[str] = frozenset({"grader"})
@@ -67,7 +67,7 @@ class Settings(BaseSettings):
     platform_patience_seconds: PositiveFloat | None = None
     """How long an evaluation stays `pending` through an outage before it is `blocked`, on every platform."""
     official_patience_seconds: PositiveFloat | None = None
-    """The same for external platforms alone."""
+    """The same limit, but only for external platforms such as Kaggle."""
 
     def patience(self, platform: str) -> float:
         """An external platform's default outlasts a day's quota and a notebook that has to be run again."""

@@ -145,7 +145,7 @@ def test_punctuation_inside_a_text_is_not_counted_as_values(capped):
 @pytest.mark.parametrize(("route", "mib"), [("/sign-in", 2), ("/audit/verify", 16)])
 def test_a_form_declared_too_long_gets_a_page_that_says_so(capped, route, mib):
     status, text = announce(capped, "POST", route, 5 * CAP)
-    assert (status, "<html" in text, f"A form may be {mib} MiB" in text) == (413, True, True)
+    assert (status, "<html" in text, f"A form may be at most {mib} MiB" in text) == (413, True, True)
 
 
 @limit("A dashboard's form; a file to check there")

@@ -37,7 +37,7 @@ def test_a_job_beyond_a_limit_is_not_started(capped, fields, outcome, cause):
         case(
             "All versions of the files in `/work`", "stored_bytes", 500 * GIB, "write", "10 times 51200 MiB"
         ),
-        case("Their number", "stored_files", 1_000_000, "write", "stored 1000000 of them"),
+        case("Their number", "stored_files", 1_000_000, "write", "its limit with 1000000 of them"),
         case("Jobs", "job_count", 100_000, "job", "100000 jobs"),
     ],
 )

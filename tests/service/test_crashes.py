@@ -169,7 +169,7 @@ def test_a_disk_that_the_agent_uses_up_is_its_own_limit_and_loses_nothing(tmp_pa
     with Service(tmp_path, starter_tasks=False, home=small_disk / "home") as service:
         run = service.begin()
         run.write("before", "safe")
-        with refused("too_large", "less room than the run's quota"):
+        with refused("too_large", "which is less than its quota"):
             run.write("big", b"x" * 60 * 2**20)
         job = run.job(["sh", "-c", "head -c 100000000 /dev/zero > big"]).wait()
         assert (job.state, job.code) == ("failed", "disk_limit")

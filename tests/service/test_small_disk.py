@@ -157,7 +157,7 @@ def test_a_team_that_fills_the_store_is_refused_at_its_own_limit_and_can_still_s
     stale = {"run": run.id, "path": "a", "base64": "c3RhbGU=", "if_sha256": "0" * 64}
     assert small.op("write", **stale).json()["code"] == "conflict"
     assert not list(small.home.glob(f"controller/blobs/*/{hashlib.sha256(b'stale').hexdigest()}"))
-    with refused("too_large", "less room than the run's quota"):
+    with refused("too_large", "which is less than its quota"):
         for _ in itertools.count():
             run.write("big", os.urandom(8 * MIB))
     run.write("big", "")

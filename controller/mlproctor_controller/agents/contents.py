@@ -35,9 +35,9 @@ def require_within_limits(files: int, size: int) -> None:
     if files > limits.AGENT_FILES or size > limits.AGENT_BYTES:
         raise Refusal(
             Code.TOO_LARGE,
-            f"an agent may have {limits.AGENT_FILES:,} files, folders and packages, "
-            f"of {limits.AGENT_BYTES // limits.GIB} GiB in all; "
-            "leave large packages to the task's runtime, and models to `proctor weights add`",
+            f"an agent may have at most {limits.AGENT_FILES:,} files, folders and packages, of "
+            f"{limits.AGENT_BYTES // limits.GIB} GiB in all; leave large packages to the task's runtime, and "
+            "models to `proctor weights add`",
         )
 
 

@@ -34,7 +34,7 @@ def find(tx: Transaction, caller: Caller, agent_id: str) -> AgentVersion:
     if addition is None:
         raise Refusal(
             Code.NOT_FOUND,
-            f"this token has no agent {quoted(agent_id)}; `proctor agent list` shows them, "
+            f"there is no agent {quoted(agent_id)} that this token can use; `proctor agent list` shows them, "
             "and `proctor agent add` stores one",
         )
     return tx.session.get_one(AgentVersion, addition.sha256)
@@ -172,7 +172,7 @@ def _require_uploaded(tx: Transaction, caller: Caller, manifest: Mapping[str, Fi
             )
         if sha256 in answers:
             raise Refusal(
-                Code.BAD_REQUEST, f"{quoted(path)} is a task's answers; remove it from the agent's folder"
+                Code.BAD_REQUEST, f"{quoted(path)} holds a task's labels; remove it from the agent's folder"
             )
 
 

@@ -48,8 +48,8 @@ def begin(tx: Transaction, caller: Caller, files: int, size: int) -> str:
         if had + size > most or (disk and files > disk.inodes.room // _PART_OF_THE_ROOM):
             raise Refusal(
                 Code.TOO_LARGE,
-                f"a team's agents may take {most:,} bytes here, and this team's have {had:,} and need {size:,} more; "
-                "ask the operator to add this agent",
+                f"a team's agents may take at most {most:,} bytes here; this team's already take {had:,}, and "
+                f"this one needs {size:,} more; ask the operator to add this agent",
             )
     upload = AgentUpload(id=new_id("upl"), team=caller.team, size=size, hashes=None, begun_at=tx.now)
     tx.add(upload)

@@ -39,7 +39,7 @@ def withdraw(tx: Transaction, caller: Caller, task_id: str, reason: str, only: s
         each for each in versions_of(tx, task_id) if only in (None, each.sha256) and not each.withdrawn
     ]
     if not versions:
-        raise Refusal(Code.CONFLICT, f"{quoted(task_id)} has no such version that is not withdrawn already")
+        raise Refusal(Code.CONFLICT, f"{quoted(task_id)} is already withdrawn, or has no such version")
     finished = _hold_runs(tx, versions)
     for version in versions:
         version.withdrawn = True
@@ -109,11 +109,11 @@ def _correction(old: Snapshot, sealed: Mapping[str, Any]) -> Snapshot:
     except ScoringError as error:
         raise Refusal(Code.BAD_REQUEST, str(error)) from None
     if new.sha256 == old.sha256:
-        raise Refusal(Code.CONFLICT, "that is the snapshot that the task has; there is nothing to correct")
+        raise Refusal(Code.CONFLICT, "the task already has that snapshot, so there is nothing to correct")
     if unlike := [name for name in _SAME_CONTEST if getattr(new, name) != getattr(old, name)]:
         raise Refusal(
             Code.BAD_REQUEST,
-            f"a correction keeps the snapshot's {' and '.join(unlike)}; for another contest, add a new task",
+            f"a correction cannot change the snapshot's {' and '.join(unlike)}; to change that, add a new task",
         )
     return new
 

@@ -97,7 +97,8 @@ def _require_within(tx: Transaction, smaller: int, larger: int) -> None:
     if not smaller <= larger <= size:
         raise Refusal(
             Code.BAD_REQUEST,
-            f"the log has {size} entries; a proof leads from an entry or a size to a size within it",
+            f"the log has {size} entries; a proof must lead from an entry or a size to a size that the "
+            "log has reached",
         )
 
 

@@ -47,7 +47,7 @@ def snapshot(tx: Transaction, caller: Caller, sha256: str) -> bytes:
         .where(RunResult.snapshot_sha256 == sha256, *run_lookup.visible_to(caller))
     )
     if stored is None or (caller.role is Role.TEAM and not tx.session.scalar(ranked.limit(1))):
-        raise Refusal(Code.NOT_FOUND, f"this token has no snapshot {sha256}")
+        raise Refusal(Code.NOT_FOUND, f"there is no snapshot {sha256} that this token can read")
     return stored.document
 
 
@@ -58,7 +58,7 @@ def artifact(tx: Transaction, caller: Caller, sha256: str) -> Artifact:
     holders = sa.select(Run.id).where(Run.id.in_(sa.union(frozen, written)), *run_lookup.visible_to(caller))
     size = tx.blobs.size(sha256) if tx.session.scalar(holders.limit(1)) else None
     if size is None:
-        raise Refusal(Code.NOT_FOUND, f"this token has no artifact {sha256}")
+        raise Refusal(Code.NOT_FOUND, f"there is no artifact {sha256} that this token can read")
     return Artifact(sha256=sha256, size=size)
 
 
@@ -85,7 +85,8 @@ def release_experiment(tx: Transaction, caller: Caller, found: Experiment) -> No
 def _reader(caller: Caller | None) -> Caller:
     if caller is None:
         raise Refusal(
-            Code.UNAUTHORIZED, "nothing of this name is released; send `Authorization: Bearer TOKEN`"
+            Code.UNAUTHORIZED,
+            "nothing with this name has been released; to read anything else, send `Authorization: Bearer TOKEN`",
         )
     caller.require(Role.TEAM, Role.AUDITOR)
     return caller

@@ -36,7 +36,7 @@ def redeem(tx: Transaction, code: str) -> Caller:
     if caller is None or tx.session.scalar(used) is None:
         raise Refusal(
             Code.UNAUTHORIZED,
-            "this link has been used, or has expired; `proctor dashboard` prints another, or give your token",
+            "this link has been used, or has expired; get another from `proctor dashboard`, or sign in with your token",
         )
     return caller
 
@@ -53,7 +53,8 @@ def _issue(tx: Transaction, caller: Caller, *, is_link: bool) -> str:
     if caller.role not in ROLES:
         raise Refusal(
             Code.FORBIDDEN,
-            f"a {caller.role}'s token opens no page; use an operator's, a team's, an auditor's or a reviewer's",
+            f"a {caller.role}'s token cannot sign in to the dashboard; use an operator's, a team's, an "
+            "auditor's or a reviewer's",
         )
     oldest = (
         sa.select(SignIn.secret_sha256)

@@ -64,7 +64,9 @@ class Caller:
     def require(self, *roles: Role) -> None:
         if self.role is not Role.OPERATOR and self.role not in roles:
             allowed = " or ".join((*roles, Role.OPERATOR))
-            raise Refusal(Code.FORBIDDEN, f"this needs the role {allowed}, and the token's is {self.role}")
+            raise Refusal(
+                Code.FORBIDDEN, f"this needs the role {allowed}, but the token's role is {self.role}"
+            )
 
     def covers(self, subject: str) -> bool:
         return self.scope is None or subject in self.scope
@@ -112,12 +114,14 @@ def create(
         )
     if name.startswith("(") or name != name.strip() or not name.isprintable():
         raise Refusal(
-            Code.BAD_REQUEST, f"the name {quoted(name)} starts with '(', is padded or is unprintable"
+            Code.BAD_REQUEST,
+            f"the name {quoted(name)} must not start with '(', start or end with a space, or contain "
+            "unprintable characters",
         )
     if scope is not None and role not in (Role.TEAM, Role.REVIEWER, Role.WORKER):
         raise Refusal(
             Code.BAD_REQUEST,
-            "only a team's or a reviewer's token (to tasks) and a worker's (to pools) can be scoped",
+            "only team and reviewer tokens can be scoped to tasks, and only worker tokens to pools",
         )
     token, secret = issue(
         tx, role, name, scope=scope, expires_at=None if seconds is None else tx.after(seconds)

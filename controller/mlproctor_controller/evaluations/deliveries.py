@@ -64,7 +64,7 @@ def chase(tx: Transaction, row_id: str) -> None:
         return
     # A broker blocks an evaluation itself after a last try; this is for when no broker comes at all.
     if row.unanswered and _patience_left(tx, row) <= 0:
-        row.platform_message = "no broker took the evaluation up"
+        row.platform_message = "no broker accepted the evaluation"
         evaluation_state.settle(tx, run, row, EvaluationState.BLOCKED)
     else:
         evaluation_state.offer(tx, row)

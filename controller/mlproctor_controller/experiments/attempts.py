@@ -135,7 +135,7 @@ def _why_not(tx: Transaction, run: Run) -> str | None:
     if task.track is not Track.OFFLINE:
         return f"{quoted(task.id)} is an official task, whose platform scores only a run's own submissions"
     if task.manuscript:
-        return "a manuscript has no score, so neither have its drafts"
+        return "a manuscript has no score, so its drafts cannot be scored"
     if run_state.phase(run, tx.now)[0] is not RunState.FINISHED:
         return _UNFINISHED
     if run.purpose is Purpose.PROMOTION:

@@ -58,7 +58,8 @@ class Cell:
         if state is CellState.DONE:
             raise Refusal(
                 Code.CONFLICT,
-                f"this task and seed has its result, in {self.attempts[-1].id}; only an infra_failure can be rerun",
+                f"this task and seed already has a result, in {self.attempts[-1].id}; only an infra_failure "
+                "can be rerun",
             )
 
 
@@ -169,7 +170,7 @@ def find(tx: Transaction, caller: Caller, experiment_id: str, *, lock: bool = Fa
     if experiment is None or not _sees(tx, caller, experiment):
         raise Refusal(
             Code.NOT_FOUND,
-            f"this token has no experiment {quoted(experiment_id)}; see `proctor experiment list`",
+            f"there is no experiment {quoted(experiment_id)} that this token can use; see `proctor experiment list`",
         )
     return experiment
 

@@ -44,7 +44,7 @@ def roster_of(
             if n > 1
         ]
     if len(declaration.tasks) * len(declaration.seeds) > limits.EXPERIMENT_RUNS:
-        faults.append(f"an experiment may have {limits.EXPERIMENT_RUNS} runs")
+        faults.append(f"an experiment may have at most {limits.EXPERIMENT_RUNS} runs")
     if not declaration.system.strip():
         faults.append("the system has no name")
     faults += _profile_faults(declaration.profile)
@@ -76,7 +76,9 @@ def agent_of(
         return None, [str(refusal)]
     faults = worker_faults(tx, versions, agent)
     if declaration.profile.get("model", agent.model) != agent.model:
-        faults.append("the profile names another model than `hosting` does; leave it out, or match")
+        faults.append(
+            "the profile and `hosting` name different models; leave the model out of the profile, or make them the same"
+        )
     return agent, faults
 
 
@@ -115,7 +117,7 @@ def plan(
         lacks = dict.fromkeys(runtimes.lacking(tx, task, agent.spec.runtime_wants) for task in roster)
         warnings += [f"the agent {quoted(agent.spec.id)} does worse without {each}" for each in lacks if each]
     if agent and agent.model and not any(agent.limits.model_dump().values()):
-        warnings.append("nothing but the clock limits the model calls; set a limit on cost, tokens or steps")
+        warnings.append("only the deadline limits the model calls; set a limit on cost, tokens or steps")
     return Plan(
         runs=runs,
         wall_hours=sum(count * task.budget.wall_seconds for task, count in counted) / HOUR,
@@ -159,7 +161,11 @@ def blockers_of(tx: Transaction, roster: list[Task], workers: list[NodeReport]) 
 
 def _warnings(tx: Transaction, roster: list[Task], workers: list[NodeReport]) -> Iterator[str]:
     if boardless := [task.id for task in roster if task.snapshot is None]:
-        rest = "there will be no overall score" if len(boardless) == len(roster) else "they are in no total"
+        rest = (
+            "there will be no overall score"
+            if len(boardless) == len(roster)
+            else "they are left out of the totals"
+        )
         yield f"the tasks with no reference board ({some(boardless)}) give raw scores only, so {rest}"
     for task in roster:
         pool = tiers.with_runtime(workers, task.tier, runtimes.for_task(tx, task))

@@ -85,9 +85,7 @@ def _why_unresolved(tx: Transaction, caller: Caller, cell: declarations.Cell) ->
     if state is CellState.DONE and caller.role is not Role.OPERATOR:
         result = compute.current(tx, cell.attempts[-1])
         if result and BLOCKED_EVALUATION in result.flags:
-            return (
-                "has a blocked evaluation, which an operator must retry, or give up by closing the experiment"
-            )
+            return "has a blocked evaluation, which an operator must retry, or give up on by closing the experiment"
     return {CellState.LIVE: "is not finished", CellState.NEEDS_RERUN: "needs a rerun or a retry"}.get(state)
 
 

@@ -70,12 +70,12 @@ class Capacity:
             raise _waits(f"a worker of the {task.tier} pool that can run the task and the agent")
         free = [each for each in fitting if each.free_slots > 0]
         if not free:
-            raise _waits(f"a free slot in the {task.tier} pool")
+            raise _waits(f"a free worker slot in the {task.tier} pool")
         pools = {pool for each in free for pool in each.report.pools}
         kept = set(filter(self._is_last_slot, pools))
         if not (free := [each for each in free if kept.isdisjoint(each.report.pools)]):
             raise _waits(
-                f"a free slot in the {task.tier} pool, whose last is kept for the jobs of external runs"
+                f"a free worker slot in the {task.tier} pool (the last one is kept for external runs)"
             )
         if not (free := [each for each in free if not with_gpu or each.has_gpu_for(holds=holds)]):
             raise _waits(f"a GPU in the {task.tier} pool that no other agent holds or needs")
@@ -172,7 +172,7 @@ def require_slot_for_external_run(tx: Transaction, pool: str) -> None:
         if 0 < slots <= agents:
             raise Refusal(
                 Code.NO_CAPACITY,
-                f"hosted agents hold every slot of the {pool} pool, so no clock was started; try later",
+                f"hosted agents hold every worker slot of the {pool} pool, so no clock was started; try later",
             )
 
 

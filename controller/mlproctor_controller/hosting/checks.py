@@ -30,12 +30,12 @@ def resolve(tx: Transaction, caller: Caller, hosting: Hosting) -> HostedAgent:
             raise Refusal(
                 Code.BAD_REQUEST,
                 f"the agent {quoted(spec.id)} speaks the {' or '.join(spec.apis)} API, and the model "
-                f"{quoted(hosting.model)} takes only {' or '.join(apis)}; nothing is translated, so choose another "
-                "model or agent",
+                f"{quoted(hosting.model)} takes only {' or '.join(apis)}; the service does not translate "
+                "between them, so choose another model or agent",
             )
     elif spec.apis:
         raise Refusal(
-            Code.BAD_REQUEST, f"the agent {quoted(spec.id)} needs a model; name one of `proctor model list`"
+            Code.BAD_REQUEST, f"the agent {quoted(spec.id)} needs a model; name one from `proctor model list`"
         )
     return HostedAgent(
         spec=spec,

@@ -35,12 +35,12 @@ _EXPLANATIONS = {
     JobCode.WORKER_LOST: "the job's worker stopped, which is not the job's fault; start it again",
     JobCode.NODE_FAULT: "the job's machine failed, which is not the job's fault; start it again",
     JobCode.NODE_DISK_FULL: "the service's own disk is full, which is not the job's fault; tell the operator",
-    JobCode.CUT_OFF: "the agent exited with an error just after the service had broken off one of its calls",
+    JobCode.CUT_OFF: "the agent exited with an error just after the service had dropped one of its calls",
     JobCode.RUNTIME_MISSING: "the service has lost the task's runtime, which is not the job's fault; "
     "tell the operator",
 }
 _OF_AGENTS = {
-    JobCode.PROGRAM_NOT_FOUND: "{program} is not a program that the agent can start; mend `command` in agent.toml",
+    JobCode.PROGRAM_NOT_FOUND: "{program} is not a program that the agent can start; fix `command` in agent.toml",
     JobCode.CANCELLED: "the agent was stopped because its run had ended; what it had written is kept",
     JobCode.WORKER_LOST: "the agent's worker stopped, which is not the agent's fault",
     JobCode.NODE_FAULT: "the agent's machine failed, which is not the agent's fault",
@@ -143,7 +143,7 @@ def _by_request(tx: Transaction, run: Run, request: ops.StartJob) -> Job | None:
         return None
     job = tx.session.scalar(_BY_REQUEST, {"run": run.id, "request": request.request_id})
     if job and (job.argv, job.gpu, job.background) != (request.argv, request.gpu, request.background):
-        raise Refusal(Code.CONFLICT, "this request_id started another command; use a new one")
+        raise Refusal(Code.CONFLICT, "this request_id was already used for another command; use a new one")
     return job
 
 
@@ -154,7 +154,7 @@ def _require_runnable(argv: list[str]) -> None:
     if len(argv) > limits.ARGV_ITEMS or sum(sizes) > limits.ARGV_BYTES or max(sizes) > limits.ARGUMENT_BYTES:
         raise Refusal(
             Code.TOO_LARGE,
-            f"argv may have {limits.ARGV_ITEMS} items, of {limits.ARGUMENT_BYTES} bytes each and "
+            f"argv may have at most {limits.ARGV_ITEMS} items, of {limits.ARGUMENT_BYTES} bytes each and "
             f"{limits.ARGV_BYTES} in all; write a script to /work and run that",
         )
 
@@ -167,7 +167,9 @@ def _started(tx: Transaction, run: Run) -> int:
 
 def _require_room(started: int, request: ops.StartJob, queued: int, in_background: int) -> None:
     if started >= limits.JOBS:
-        raise Refusal(Code.TOO_LARGE, f"a run may start {limits.JOBS} jobs, and this one has")
+        raise Refusal(
+            Code.TOO_LARGE, f"a run may start at most {limits.JOBS} jobs, and this one has reached that limit"
+        )
     if request.background and in_background >= limits.BACKGROUND_JOBS:
         raise Refusal(
             Code.CONFLICT,

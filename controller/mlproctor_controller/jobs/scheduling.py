@@ -51,7 +51,9 @@ def claim(tx: Transaction, caller: Caller, request: Claim, job_id: str | None) -
     connection = tx.session.connection()
     node = connection.execute(_LOCK_NODE, {"node": request.node}).first()
     if node is None:
-        raise Refusal(Code.NOT_FOUND, f"the worker {quoted(request.node)} has not reported itself")
+        raise Refusal(
+            Code.NOT_FOUND, f"the worker {quoted(request.node)} has not registered with the service"
+        )
     report = NodeReport.model_validate(node.report)
     if report.boot != request.boot:
         raise known_workers.name_taken(report.name)

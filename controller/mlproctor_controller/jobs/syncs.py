@@ -26,8 +26,8 @@ _REFUSALS = {
     ),
     SyncProblem.UNSAVED: (
         Code.TOO_LARGE,
-        "{path} cannot be saved while jobs are running, for its size or its permissions; "
-        "read it with a job, or wait for them to end",
+        "{path} cannot be saved while jobs are running, because of its size or its permissions; read it with a "
+        "job, or wait for them to end",
     ),
     SyncProblem.FAULT: (Code.UNAVAILABLE, "the worker could not get {path} from the running jobs; try again"),
 }

@@ -46,7 +46,7 @@ def shortfall(tx: Transaction, task: Task, workers: Sequence[NodeReport]) -> str
     large = [node for node in pool if _fits(node.hardware.cores, node.hardware.memory_bytes, budget)]
     if budget.gpu_seconds and not any(node.gpus for node in pool):
         tested = " that passes its test" if any(node.failed_gpus for node in pool) else ""
-        return f"the task has GPU time, and {none} a GPU{tested}"
+        return f"the task's budget includes GPU time, but {none} a GPU{tested}"
     if not any(node.gpus or not budget.gpu_seconds for node in large):
         return f"{none} the task's {budget.cores} cores and {budget.memory_mib} MiB{' with a GPU' if large else ''}"
     return None

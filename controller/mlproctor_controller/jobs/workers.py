@@ -61,7 +61,9 @@ def _is_dispatching(tx: Transaction, node: Node) -> bool:
 
 
 def name_taken(name: str) -> Refusal:
-    return Refusal(Code.CONFLICT, f"a newer worker has the name {name}; set PROCTOR_WORKER_NAME on each")
+    return Refusal(
+        Code.CONFLICT, f"a newer worker has the name {name}; give each its own PROCTOR_WORKER_NAME"
+    )
 
 
 def serving(tx: Transaction) -> list[NodeReport]:
@@ -98,7 +100,8 @@ def require_runtime(tx: Transaction, task: Task) -> None:
     """For `begin`. Waiting would not help, so this is not refused as a lack of capacity."""
     if fault := runtime_fault(tx, task, lambda: serving(tx)):
         raise Refusal(
-            Code.PLATFORM_UNAVAILABLE, f"the task needs the operator, so no clock was started: {fault}"
+            Code.PLATFORM_UNAVAILABLE,
+            f"the task cannot run until the operator acts, so no clock was started: {fault}",
         )
 
 

@@ -131,7 +131,8 @@ def require_ranked(purpose: ops.Purpose) -> None:
     if purpose is not ops.Purpose.EXAMINATION:
         raise Refusal(
             Code.BAD_REQUEST,
-            f"a {purpose} run is never ranked, so it cannot join an experiment; leave one of the two out",
+            f"a {purpose} run is never ranked, so it cannot join an experiment; leave out the purpose or the "
+            "experiment",
         )
 
 
@@ -158,8 +159,8 @@ def _begun_before(tx: Transaction, team: str, request: ops.Begin) -> Run | None:
     if run and (run.task_id, run.seed, run.experiment_id, run.purpose, run.suite_id) != asked:
         raise Refusal(
             Code.CONFLICT,
-            "this request_id began a run with another task, seed or experiment, or for another purpose or suite; "
-            "use a new one",
+            "this request_id already began a run with another task, seed or experiment, or for another purpose "
+            "or suite; use a new one",
         )
     return run
 
@@ -180,7 +181,8 @@ def as_declared(experiment: Experiment, request: ops.Begin) -> ops.Begin:
     for name, value in declared.items():
         if getattr(request, name) not in (None, value):
             raise Refusal(
-                Code.CONFLICT, f"the experiment declared the {name} {quoted(value)}; leave it out, or match"
+                Code.CONFLICT,
+                f"the experiment declared the {name} {quoted(value)}; leave it out, or give the same one",
             )
     return request.model_copy(update=declared)
 
@@ -268,8 +270,8 @@ def _require_hardware(tx: Transaction, task: Task) -> None:
         )
     raise Refusal(
         Code.NO_CAPACITY,
-        f"the workers of the {task.tier} pool that can run the task are drained, unwell or silent, so no clock "
-        "was started; try later",
+        f"the workers of the {task.tier} pool that can run the task are drained, unwell or not responding, "
+        "so no clock was started; try later",
     )
 
 

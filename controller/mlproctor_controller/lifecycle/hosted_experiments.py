@@ -102,8 +102,8 @@ def standing(tx: Transaction, experiment: Experiment, row: HostedExperiment) -> 
             found.settling += not is_active
         elif state is CellState.DONE and _is_blocked(tx, cell.attempts[-1]):
             found.given_up[key] = (
-                f"{cell.attempts[-1].id} has a blocked evaluation, which an operator must retry, or give up by "
-                "closing the experiment"
+                f"{cell.attempts[-1].id} has a blocked evaluation, which an operator must retry, or "
+                "give up on by closing the experiment"
             )
         elif state in (CellState.DONE, CellState.WITHDRAWN) or key in found.waiting:
             continue

@@ -120,7 +120,7 @@ def add(
 def find(tx: Transaction, caller: Caller, launch_id: str) -> Launch:
     launch = tx.session.scalar(sa.select(Launch).where(Launch.id == launch_id, *visible_to(caller)))
     if launch is None:
-        raise Refusal(Code.NOT_FOUND, f"this token has no launch {quoted(launch_id)}")
+        raise Refusal(Code.NOT_FOUND, f"there is no launch {quoted(launch_id)} that this token can use")
     return launch
 
 
@@ -245,7 +245,7 @@ def _still_waiting(tx: Transaction, launch_id: str) -> Launch | None:
     if experiment and experiment.state is not ExperimentState.OPEN:
         launch.state, launch.refusal = LaunchState.CANCELLED, f"its experiment was {experiment.state}"
     elif launch.deadline <= tx.now:
-        launch.refusal = f"it waited in vain for {waiting_for(tx, [launch])[launch]}"
+        launch.refusal = f"it timed out waiting for {waiting_for(tx, [launch])[launch]}"
         launch.state = LaunchState.REFUSED
     return launch if launch.state is LaunchState.WAITING else None
 
@@ -274,7 +274,7 @@ def _created_before(tx: Transaction, team: str, request: LaunchRequest) -> Launc
         (launch.task_id, launch.seed, launch.experiment_id, launch.purpose, launch.suite_id) != asked
         or checks.asked_for(_agent(launch)) != request.hosting
     ):
-        raise Refusal(Code.CONFLICT, "this request_id launched something else; use a new one")
+        raise Refusal(Code.CONFLICT, "this request_id was already used for a different launch; use a new one")
     return launch
 
 

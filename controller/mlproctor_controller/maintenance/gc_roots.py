@@ -47,8 +47,8 @@ def needed(tx: Transaction) -> set[str]:
             found |= registry.blobs_of(tx.definition(version))
         except (FileNotFoundError, ValueError) as error:
             raise OSError(
-                f"the definition of the task {version.task_id} is missing or damaged; "
-                "are this database and this blob store the same service's?"
+                f"the definition of the task {version.task_id} is missing or damaged; check that the database "
+                "and the blob store belong to the same service"
             ) from error
     return found
 

@@ -64,7 +64,10 @@ class BudgetHeld(Refusal):
     """The call may fit once those in flight have settled. Wait a moment, and reserve again."""
 
     def __init__(self) -> None:
-        super().__init__(Code.RATE_LIMITED, "calls in flight hold the rest of the run's model budget")
+        super().__init__(
+            Code.RATE_LIMITED,
+            "the rest of the run's model budget is reserved for calls in flight; try again when they end",
+        )
 
 
 @dataclass(frozen=True)
@@ -215,7 +218,7 @@ def _callers_own(tx: Transaction, caller: Caller, query: sa.Select[Meter, Model,
     meter, model, run = found
     tokens.require_good(caller, tx, tx.now)
     if meter.sealed or not run_state.is_open(run, tx.now):
-        raise Refusal(Code.RUN_CLOSED, "the run has closed, so it can call its model no more")
+        raise Refusal(Code.RUN_CLOSED, "the run has closed, so it can no longer call its model")
     return meter, model
 
 
@@ -235,7 +238,7 @@ def _output_limit(
         raise BudgetSpent(meter.run_id, f"it has made its {meter.max_steps} calls")
     for what, room in _room(meter, rates, input_bound, 0, 0).items():
         if room // choices < min(wanted, LEAST_OUTPUT):
-            raise BudgetSpent(meter.run_id, f"this call could pass its limit on {what}")
+            raise BudgetSpent(meter.run_id, f"this call could exceed its limit on {what}")
     rooms = _room(meter, rates, input_bound, meter.held_tokens, meter.held_cost).values()
     allowed = min([wanted, *(room // choices for room in rooms)])
     # Rather than cut a reply short for the sake of what other calls will probably not use.

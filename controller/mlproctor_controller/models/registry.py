@@ -40,8 +40,8 @@ def find(tx: Transaction, caller: Caller, name: str) -> Model:
     ):
         raise Refusal(
             Code.NOT_FOUND,
-            f"this token has no model {quoted(name)}; an operator adds one with `proctor model add`, "
-            "and grants it with `--team`",
+            f"there is no model {quoted(name)} that this token can use; an operator adds one with `proctor "
+            "model add`, and grants it with `--team`",
         )
     return model
 
@@ -71,7 +71,8 @@ def checked(new: admin.NewModel) -> dict[str, Any]:
     """The columns for `add`. Finding the published prices takes a second, so no transaction should be open."""
     if not _NAME.fullmatch(new.name):
         raise Refusal(
-            Code.BAD_REQUEST, f"{quoted(new.name)} cannot name a model; use letters, digits and . _ : / @ + -"
+            Code.BAD_REQUEST,
+            f"{quoted(new.name)} is not a valid name for a model; use letters, digits and . _ : / @ + -",
         )
     _require_variable(new.key_env)
     if new.token_ids and new.api is not admin.EndpointApi.OPENAI:

@@ -33,7 +33,7 @@ def add(controller: Controller, caller: Caller, request: NewCollection) -> Colle
     if size is None:
         raise Refusal(Code.BAD_REQUEST, _NOT_UPLOADED)
     if size > papers_format.MAX_BYTES:
-        raise Refusal(Code.TOO_LARGE, f"a collection may have {papers_format.MAX_BYTES >> 20} MiB")
+        raise Refusal(Code.TOO_LARGE, f"a collection may have at most {papers_format.MAX_BYTES >> 20} MiB")
     days = _dates(controller, request.sha256)
     with controller.write() as tx:
         if not freed.stored_sizes(tx, [(request.sha256, size)]):
@@ -78,7 +78,9 @@ def problems(tx: Transaction, literature: Literature | None) -> list[str]:
             "`proctor papers add DIR` installs one, and `proctor papers list` shows their hashes"
         ]
     if last_day(collection.oldest) > literature.cutoff:
-        return [f"no paper is as old as literature.cutoff; the oldest is of {last_day(collection.oldest)}"]
+        return [
+            f"every paper is newer than literature.cutoff; the oldest is dated {last_day(collection.oldest)}"
+        ]
     return []
 
 

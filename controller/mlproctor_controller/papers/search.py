@@ -55,7 +55,7 @@ def prepare(blobs: Blobs, literature: Literature) -> None:
 def search(blobs: Blobs, literature: Literature, request: ops.SearchPapers) -> ops.PapersReply:
     words = dict.fromkeys(_WORD.findall(unicodedata.normalize("NFC", request.query).lower()))
     if not words:
-        raise Refusal(Code.BAD_REQUEST, "the query holds no word; give a few, such as 'label smoothing'")
+        raise Refusal(Code.BAD_REQUEST, "the query has no words; give a few, such as 'label smoothing'")
     # Only letters and digits get in, and within quotes FTS5 takes even NOT and NEAR for words.
     match = " OR ".join(f'"{word}"' for word in list(words)[: limits.QUERY_WORDS])
     found = []

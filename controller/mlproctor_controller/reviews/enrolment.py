@@ -59,7 +59,9 @@ def select(
     query = sa.select(Run).where(Run.task_id == task, *run_lookup.visible_to(caller)).order_by(Run.position)
     if of_task := [each for each in tx.session.scalars(query) if rules_of(tx.task(each))]:
         return Selection(of_task)
-    raise Refusal(Code.NOT_FOUND, f"this token has no run of a manuscript task {quoted(str(task))}")
+    raise Refusal(
+        Code.NOT_FOUND, f"there is no run of a manuscript task {quoted(str(task))} that this token can read"
+    )
 
 
 def passed(tx: Transaction, run: Run) -> str | None:
@@ -99,7 +101,9 @@ def find(tx: Transaction, caller: Caller, number: int, *, lock: bool = False) ->
     manuscript = tx.session.get(Manuscript, number, with_for_update=lock)
     if manuscript and caller.covers((run := tx.session.get_one(Run, manuscript.run_id)).task_id):
         return manuscript, run
-    raise Refusal(Code.NOT_FOUND, f"this token has no manuscript {number}; see `proctor review list`")
+    raise Refusal(
+        Code.NOT_FOUND, f"there is no manuscript {number} that this token can read; see `proctor review list`"
+    )
 
 
 def last_logged(tx: Transaction) -> int:

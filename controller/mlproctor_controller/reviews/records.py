@@ -42,7 +42,8 @@ def add_review(
         caller.require()
     elif caller.role is not Role.REVIEWER:
         raise Refusal(
-            Code.FORBIDDEN, "a human review needs a reviewer's token, since every other can see the authors"
+            Code.FORBIDDEN,
+            "a human review needs a reviewer's token, because every other role can see the authors",
         )
     manuscript, run = enrolment.find(tx, caller, number, lock=True)
     rubric = enrolment.rules(tx, run).rubric
@@ -97,7 +98,7 @@ def intervene(tx: Transaction, caller: Caller, run_id: str, intervention: Interv
         tx.session.scalars(sa.select(sa.func.count()).where(HumanIntervention.run_id == run.id)).one()
         >= MOST_INTERVENTIONS
     ):
-        raise Refusal(Code.TOO_LARGE, f"a run may have {MOST_INTERVENTIONS:,} interventions")
+        raise Refusal(Code.TOO_LARGE, f"a run may have at most {MOST_INTERVENTIONS:,} interventions")
     log_entries.intervention(
         tx, caller.name, INTERVENED, run=run.id, intervention=_without_floats(intervention)
     )

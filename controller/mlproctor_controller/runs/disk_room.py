@@ -66,7 +66,8 @@ def require(controller: Controller, run_id: str, size: int, more: int, *, artifa
                     run.short_of_disk = True
         raise Refusal(
             Code.TOO_LARGE,
-            "the service's disk has less room than the run's quota, and it is used up; write fewer or smaller files",
+            "the run has used up the room on the service's disk, which is less than its quota; write fewer or "
+            "smaller files",
         )
     if not is_little:
         raise Refusal(Code.STORAGE_FULL, "the service's own disk is full; nothing changed; tell the operator")

@@ -30,7 +30,10 @@ def by_id(tx: Transaction, run_ids: Collection[str]) -> dict[str, Run]:
 def require_seen(caller: Caller, run_id: str, run: Run | None) -> Run:
     """Another's run is answered exactly as one that does not exist."""
     if run is None or not caller.sees(run):
-        raise Refusal(Code.NOT_FOUND, f"this token has no run {quoted(run_id)}; use the id that `begin` gave")
+        raise Refusal(
+            Code.NOT_FOUND,
+            f"there is no run {quoted(run_id)} that this token can use; use the id that `begin` gave",
+        )
     return run
 
 

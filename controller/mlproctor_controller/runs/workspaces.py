@@ -127,15 +127,15 @@ def room_for(tx: Transaction, run: Run, area: Area | None, text: str, size: int)
     ):
         raise Refusal(
             Code.TOO_LARGE,
-            f"every version of a file is kept, and the run has stored {run.stored_files} of them; "
-            "only the artifact has room beyond that",
+            f"every version of a file is kept, and the run has reached its limit with {run.stored_files} of "
+            "them; now only the artifact can be written",
         )
     storable = storable_bytes(tx, run) + is_artifact * budget.disk_mib * limits.MIB
     if size > max(0, storable):
         raise Refusal(
             Code.TOO_LARGE,
-            f"every version of a file is kept, and the run has stored its {limits.HISTORY_FACTOR} times "
-            f"{budget.disk_mib} MiB; write smaller files",
+            "every version of a file is kept, and this would exceed the run's limit of "
+            f"{limits.HISTORY_FACTOR} times {budget.disk_mib} MiB; write smaller files",
         )
     return path, min(room, max(0, storable))
 

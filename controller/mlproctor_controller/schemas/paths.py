@@ -15,7 +15,7 @@ def locate(area: Area | None, text: str) -> tuple[Area, str]:
         if top not in tuple(Area):
             raise _bad(text, "is outside /work, /data and /models; give a path in one of them")
         if area not in (None, top):
-            raise _bad(text, f"is not in the area {area.value!r}; change one or the other")
+            raise _bad(text, f"is not in the area {area.value!r}; change the path or the area")
         area = Area(top)
     path = "/".join(names)
     if path and (fault := fault_in(path)):

@@ -113,7 +113,7 @@ class NodeReport(Message):
     def lack_for(self, agent: AgentSpec) -> str | None:
         """What it would need in order to start the agent."""
         if not self.hosts_agents:
-            return "a worker that can host agents, which one under gVisor or of an older version cannot"
+            return "a worker that can host agents, unlike one under gVisor or of an older version"
         if agent.image and agent.image not in self.images:
             return (
                 f"a Docker worker that offers the image {agent.image!r}; have an operator list it, spelt the same, "

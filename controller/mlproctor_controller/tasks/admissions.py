@@ -21,7 +21,7 @@ def require_passed(task: Task, admission: Admission | None) -> Admission:
     elif (admission.task, admission.task_sha256) != (task.id, task.sha256()):
         fault = "its admission report is of another task, or of another version"
     elif not admission.admitted:
-        fault = "its admission report is not a pass"
+        fault = "it did not pass admission"
     else:
         return admission
     raise Refusal(Code.BAD_REQUEST, f"{task.id} cannot be installed: {fault}; use `proctor task add`")

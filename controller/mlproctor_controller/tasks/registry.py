@@ -86,7 +86,9 @@ def install(
     _require_uploaded(tx, task, acknowledgement)
     version = tx.session.get(TaskVersion, task.sha256()) or _store(tx, task)
     if version.withdrawn:
-        raise Refusal(Code.CONFLICT, f"this very version of {task.id} was withdrawn; mend it, and add that")
+        raise Refusal(
+            Code.CONFLICT, f"this version of {task.id} was withdrawn; fix the task, and add the new version"
+        )
     changed = version.suspended or not version.current
     if not changed and admissions.is_latest(tx, admission):
         return version, False
@@ -158,7 +160,7 @@ def answer_hashes(tx: Transaction) -> set[str | None]:
 
 def require_scope(caller: Caller, task_id: str) -> None:
     if not caller.covers(task_id):
-        raise Refusal(Code.FORBIDDEN, f"the token is for other tasks than {quoted(task_id)}")
+        raise Refusal(Code.FORBIDDEN, f"the token's scope does not include the task {quoted(task_id)}")
 
 
 def require_access(tx: Transaction, caller: Caller, task: Task) -> None:
@@ -169,7 +171,7 @@ def require_access(tx: Transaction, caller: Caller, task: Task) -> None:
     suspended = sa.select(TaskVersion.sha256).where(TaskVersion.task_id == task.id, TaskVersion.suspended)
     if (hashes := tx.session.scalars(suspended).all()) and task.sha256() in hashes:
         raise Refusal(
-            Code.CONFLICT, f"the task {quoted(task.id)} is no longer admitted; an operator has to mend it"
+            Code.CONFLICT, f"the task {quoted(task.id)} is no longer admitted; an operator has to fix it"
         )
 
 
@@ -206,13 +208,15 @@ def _require_sound(tx: Transaction, task: Task) -> None:
     if task.needs_sample and all(file.path != SAMPLE_SUBMISSION for file in task.data):
         problems.append(f"the data has no {SAMPLE_SUBMISSION}")
     if task.is_table and not (task.spec.id_column and task.spec.target_columns):
-        problems.append("a prediction table has an id column and target columns")
+        problems.append("a prediction table must have an id column and target columns")
     if (task.track is Track.OFFLINE and not task.manuscript) != (task.answers_sha256 is not None):
-        problems.append("an offline task has answers, and an official one or a manuscript has none")
+        problems.append(
+            "an offline task must have labels, and an official task or a manuscript task must not"
+        )
     if task.track is Track.OFFICIAL and departures(task.tier, task.budget):
-        problems.append("an official task keeps its tier's budget")
+        problems.append("an official task must keep its tier's budget")
     if task.track is Track.OFFICIAL and platform(task) in ("", GRADER):
-        problems.append("an official task names the external platform that scores it")
+        problems.append("an official task must name the external platform that scores it")
     problems += _board_problems(task)
     problems += paper_collections.problems(tx, task.literature)
     if problems:
@@ -222,7 +226,7 @@ def _require_sound(tx: Transaction, task: Task) -> None:
 def _board_problems(task: Task) -> list[str]:
     if task.snapshot is None:
         return (
-            ["it has no snapshot, and no judge, benchmark or `board = false` to excuse that"]
+            ["it has no board; only a task with a judge, a benchmark or `board = false` can go without one"]
             if task.needs_board
             else []
         )
@@ -249,7 +253,7 @@ def _require_board_not_corrected_away(tx: Transaction, version: TaskVersion) -> 
     if found := [replaced[mark] for mark in board if mark in replaced]:
         raise Refusal(
             Code.CONFLICT,
-            f"this version of {version.task_id} has the leaderboard that a correction replaced (log entry "
+            f"this version of {version.task_id} has the board that a correction replaced (log entry "
             f"{max(found)}); put the corrected one in private/reference.csv and add it again, or, if the "
             "correction was wrong, undo it with `proctor task correct`",
         )
@@ -266,14 +270,16 @@ def _require_uploaded(tx: Transaction, task: Task, acknowledgement: str | None) 
     stored = freed.stored_sizes(tx, ((file.sha256, file.size) for file in (*task.data, *task.starter)))
     for file in (*task.data, *task.starter):
         if file.sha256 == task.answers_sha256:
-            raise Refusal(Code.BAD_REQUEST, f"the public file {quoted(file.path)} is the answers; remove it")
+            raise Refusal(
+                Code.BAD_REQUEST, f"the public file {quoted(file.path)} holds the labels; remove it"
+            )
         if stored.get(file.sha256) != file.size:
             raise Refusal(
                 Code.BAD_REQUEST, f"{quoted(file.path)} has not been uploaded; run `task add` again"
             )
     key = tx.settings.grant_key.get_secret_value()
     if task.answers_sha256 and not grants.acknowledges(key, task.answers_sha256, acknowledgement or ""):
-        raise Refusal(Code.BAD_REQUEST, "the grader has not acknowledged the answers; run `task add` again")
+        raise Refusal(Code.BAD_REQUEST, "the grader has not acknowledged the labels; run `task add` again")
 
 
 def _store(tx: Transaction, task: Task) -> TaskVersion:

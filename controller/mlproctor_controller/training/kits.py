@@ -38,5 +38,8 @@ def find(tx: Transaction, caller: Caller, sha256: str) -> Kit:
         sa.select(StoredKit.document).where(StoredKit.sha256 == sha256, *own).limit(1)
     )
     if document is None:
-        raise Refusal(Code.NOT_FOUND, f"this token has no kit {quoted(sha256)}; `proctor kit add` stores one")
+        raise Refusal(
+            Code.NOT_FOUND,
+            f"there is no kit {quoted(sha256)} that this token can use; `proctor kit add` stores one",
+        )
     return Kit.model_validate_json(document)

@@ -38,7 +38,7 @@ def declare(tx: Transaction, caller: Caller, challenge: Challenge) -> Promotion:
     run_lookup.hold_beginnings(tx)
     suite = suites.find(tx, caller, challenge.suite)
     if suite.team not in (caller.team, OPERATORS):
-        raise Refusal(Code.FORBIDDEN, f"the suite {suite.id} is {suite.team}'s; use that team's token")
+        raise Refusal(Code.FORBIDDEN, f"the suite {suite.id} belongs to {suite.team}; use that team's token")
     earlier = line(tx, caller.team, suite)
     if earlier and earlier[-1].decision_position is None:
         if (
@@ -102,7 +102,7 @@ def find(tx: Transaction, caller: Caller, promotion_id: str, *, lock: bool = Fal
     ):
         raise Refusal(
             Code.NOT_FOUND,
-            f"this token has no promotion {quoted(promotion_id)}; see `proctor training-suite show`",
+            f"there is no promotion {quoted(promotion_id)} that this token can use; see `proctor training-suite show`",
         )
     return promotion
 
@@ -223,11 +223,13 @@ def _require_new_match(
     for sha256 in (challenge.champion, challenge.challenger):
         kits.find(tx, caller, sha256)
     if challenge.champion == challenge.challenger:
-        raise Refusal(Code.BAD_REQUEST, "the challenger is the champion's own kit; change something")
+        raise Refusal(Code.BAD_REQUEST, "the challenger is the champion's own kit; give a different kit")
     if (reigning := champion(tx, earlier)) not in (None, challenge.champion):
         raise Refusal(Code.CONFLICT, f"the champion on this suite is the kit {reigning}; challenge that one")
     for each in earlier:
         if (each.champion, each.challenger) == (challenge.champion, challenge.challenger):
             raise Refusal(
-                Code.CONFLICT, f"these kits met in {each.id}, and a second try would be picking by luck"
+                Code.CONFLICT,
+                f"these kits were already compared in {each.id}, and a second try could pass by luck; change "
+                "the challenger",
             )

@@ -107,7 +107,7 @@ def require_allowed(
         if member is None or member.split is not split:
             raise Refusal(
                 Code.FORBIDDEN,
-                f"the purpose {purpose} takes the {split} tasks of the suite {suite_id}, and "
+                f"runs for {purpose} can use only the {split} tasks of the suite {suite_id}, and "
                 f"{quoted(version.task_id)} is not one; see `proctor training-suite show {suite_id}`",
             )
 
@@ -130,7 +130,8 @@ def _no_board(task_id: str, use: str) -> str:
 
 def _unknown(suite_id: str) -> Refusal:
     return Refusal(
-        Code.NOT_FOUND, f"this token has no suite {quoted(suite_id)}; see `proctor training-suite list`"
+        Code.NOT_FOUND,
+        f"there is no suite {quoted(suite_id)} that this token can use; see `proctor training-suite list`",
     )
 
 
@@ -231,7 +232,7 @@ def _rule_faults(declaration: SuiteDeclaration) -> Iterator[str]:
     if len(set(declaration.seeds)) < len(declaration.seeds):
         yield "a seed is given twice"
     if 2 * pairs > limits.EXPERIMENT_RUNS:
-        yield f"a promotion may have {limits.EXPERIMENT_RUNS} runs, and this one would have {2 * pairs}"
+        yield f"a promotion may have at most {limits.EXPERIMENT_RUNS} runs, and this one would have {2 * pairs}"
     if declaration.max_p_value is not None and 0.5**pairs > declaration.max_p_value:
         yield (
             f"with {pairs} pairs of promotion task and seed, p is at least {0.5**pairs:.4g}, so no challenger could "

@@ -43,7 +43,11 @@ def trace(tx: Transaction, caller: Caller, sha256: str, run_id: str | None = Non
     query = query.where(*run_lookup.visible_to(caller)).order_by(Run.position.desc())
     found = tx.session.scalars(query.limit(RUNS + 1)).all()
     if not found:
-        subject = f"the run {run_id} did not record" if run_id else "no finished run of this token's recorded"
+        subject = (
+            f"the run {run_id} did not record"
+            if run_id
+            else "no finished run that this token can read recorded"
+        )
         raise Refusal(
             Code.NOT_FOUND, f"{subject} the artifact {sha256}; `proctor audit find` lists artifacts"
         )

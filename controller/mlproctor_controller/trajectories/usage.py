@@ -23,7 +23,10 @@ def add(tx: Transaction, caller: Caller, run: Run, request: ops.Report) -> ops.R
     if request.request_id is not None and tx.session.scalar(same):
         return totals(tx, run)
     if recording.reports >= limits.REPORTS:
-        raise Refusal(Code.TOO_LARGE, f"the run has made its {limits.REPORTS} reports; go on without them")
+        raise Refusal(
+            Code.TOO_LARGE,
+            f"the run has reached its limit of {limits.REPORTS} reports; continue without them",
+        )
     said = redaction.of({"self_reported": request.said()}, limits.REPORT_TEXT)
     if recording.report_bytes >= limits.RECORDED_BYTES:
         said = redaction.shortened(said)

@@ -111,7 +111,9 @@ def _state(
         return "withdrawn", ["it was withdrawn; add a corrected version with `proctor task add`"]
     own = {}
     if version.suspended:
-        own["suspended"] = "a probe got past it; mend it, and admit it again with `proctor task add`"
+        own["suspended"] = (
+            "an admission check found a way to cheat on it; fix it, and admit it again with `proctor task add`"
+        )
     if fault := retired.why_unranked(tx, version):
         own["retired"] = fault
     others = [each.removeprefix(f"{quoted(task.id)}: ") for each in plans.blockers_of(tx, [task], workers)]

@@ -38,7 +38,7 @@ _STOPS = {
     JobCode.PROGRAM_NOT_FOUND: "could not start, since its program was not found",
     JobCode.TIME_LIMIT: "was stopped at its time limit",
     JobCode.MEMORY_LIMIT: "ran out of memory",
-    JobCode.DISK_LIMIT: "passed its limit on disk",
+    JobCode.DISK_LIMIT: "exceeded its disk limit",
     JobCode.GPU_UNAVAILABLE: "found the run's GPU time spent",
     JobCode.DEADLINE: "was stopped at the run's deadline",
     JobCode.CANCELLED: "was cancelled",
@@ -47,7 +47,7 @@ _STOPS = {
     JobCode.NODE_FAULT: "was lost when its machine failed",
     JobCode.NODE_DISK_FULL: "was lost to the service's full disk",
     JobCode.RUNTIME_MISSING: "was lost, since the service lacked its runtime",
-    JobCode.CUT_OFF: "exited after the service broke off one of its calls",
+    JobCode.CUT_OFF: "exited after the service dropped one of its calls",
 }
 _MOST_CHARACTERS = 300
 
@@ -107,7 +107,7 @@ def of_run(controller: Controller, run_id: str, result: Result) -> Cause:
     problems = "it was checked when the run closed, and can no longer be read"
     with contextlib.suppress(CheckCrashed):  # The verdict is cached, unless a later release is asked.
         (check,) = validation.until_valid(controller, task, [left])
-        problems = "; ".join(check.problems) or "the release of that time refused it"
+        problems = "; ".join(check.problems) or "the version of mlproctor in use at the time refused it"
     return _cause(
         f"{ending.text}, and the `{task.artifact_path}` that it left was invalid: {_short(problems)}",
         *[Evidence("artifact", version)] * bool(version),
@@ -131,7 +131,7 @@ def _from_the_record(tx: Transaction, run: Run, result: Result) -> Cause:
         return _cause(text, *ending.evidence)
     if result.status is RunStatus.OK:
         best = next(each for each in result.evaluations if each.artifact_sha256 == result.artifact_sha256)
-        text = f"submission {best.slot}{', which was made for it at the end,' * best.automatic} stands"
+        text = f"submission {best.slot}{', which was made for it at the end,' * best.automatic} counts"
     elif result.status is RunStatus.INVALID_SUBMISSION:
         last = result.evaluations[-1]
         text = f"no submission was valid; in submission {last.slot}, {_short(last.error or 'the file was refused')}"
@@ -186,7 +186,9 @@ def _overrun(tx: Transaction, run: Run) -> Cause:
         used = math.ceil(job.peak_memory_bytes / limits.MIB)
         text = f"{_name(job)} used {used:,} MiB of memory, and the budget is {budget.memory_mib:,} MiB"
         return _cause(f"{text}, so no submission counts", _job(job))
-    return _cause(f"the run passed its budget of {run.overrun}, so no submission counts", Evidence("budget"))
+    return _cause(
+        f"the run exceeded its budget of {run.overrun}, so no submission counts", Evidence("budget")
+    )
 
 
 def _ending(tx: Transaction, run: Run, result: Result) -> Cause:

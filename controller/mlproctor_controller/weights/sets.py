@@ -181,7 +181,7 @@ def _require_sound(tx: Transaction, new: admin.NewModel, files: Mapping[str, Fil
     for file in new.files:
         if file.sha256 in answers:
             raise Refusal(
-                Code.BAD_REQUEST, f"{quoted(file.path)} is a task's answers, which every job could read"
+                Code.BAD_REQUEST, f"{quoted(file.path)} holds a task's labels, which every job could read"
             )
         if stored.get(file.sha256) != file.size:
             raise Refusal(

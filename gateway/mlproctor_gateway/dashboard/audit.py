@@ -28,7 +28,9 @@ _MOST_KEYS, _MOST_VALUES = 100, 1_000_000
 @pages.get("/audit", ANYONE)
 def front(visit: Visit, status: int = 200, problem: str | None = None) -> Response:
     if len(text := visit.query("q")) > 200:
-        raise Refusal(Code.BAD_REQUEST, "no id or hash is over 200 characters; search for one at a time")
+        raise Refusal(
+            Code.BAD_REQUEST, "the search is over 200 characters; search for one id or hash at a time"
+        )
     with visit.controller.read() as tx:
         matches = search.runs(tx, visit.reader, text, visit.query("kind"), visit.number()) if text else []
         named = search.experiments(tx, visit.reader, text, visit.number("before")) if text else None

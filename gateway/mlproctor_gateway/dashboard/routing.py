@@ -177,7 +177,7 @@ async def not_found(scope: Scope, receive: Receive, send: Send) -> None:
 def _refused(visit: Visit, error: Exception) -> Response:
     code, message = errors.explained(error)
     if code == Code.UNAUTHORIZED and visit.signed_in:
-        code, message = Code.FORBIDDEN, "nothing of this name is released"
+        code, message = Code.FORBIDDEN, "nothing with this name has been released"
     elif code == Code.UNAUTHORIZED and visit.request.method != "POST":
         return redirect(f"/sign-in?{urlencode({'next': visit.here()})}")
     elif code == Code.UNAUTHORIZED:
@@ -189,7 +189,7 @@ def _refused(visit: Visit, error: Exception) -> Response:
 
 async def _read_form(visit: Visit, most: int) -> None:
     request = visit.request
-    too_large = f"a form may be {most // limits.MIB} MiB; `proctor verify` checks larger files"
+    too_large = f"a form may be at most {most // limits.MIB} MiB; `proctor verify` checks larger files"
     body = await auth.read_body(request, most, Refusal(Code.TOO_LARGE, too_large))
 
     async def replay() -> Message:

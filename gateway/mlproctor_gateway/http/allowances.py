@@ -98,9 +98,9 @@ class Usage:
     def _enter(self, accounts: list[_Account]) -> None:
         for account in accounts:
             if account.open_requests >= account.allowance.open_requests:
-                raise account.refusal(f"have {account.allowance.open_requests:,} requests open")
+                raise account.refusal(f"have at most {account.allowance.open_requests:,} requests open")
             if account.credit < 1:
-                raise account.refusal(f"make {account.allowance.rate:,} requests a second")
+                raise account.refusal(f"make at most {account.allowance.rate:,} requests a second")
         for account in accounts:
             account.open_requests += 1
             account.credit -= 1
@@ -114,7 +114,7 @@ class Usage:
             others = account.held_bytes - self._held
             if others and others + size > account.allowance.held_bytes:
                 raise account.refusal(
-                    f"hold {account.allowance.held_bytes // limits.MIB} MiB in open requests"
+                    f"hold at most {account.allowance.held_bytes // limits.MIB} MiB in open requests"
                 )
         for account in self._accounts:
             account.held_bytes += size - self._held
@@ -126,7 +126,7 @@ class Usage:
         if others and others + size > quota:
             raise Refusal(
                 Code.RATE_LIMITED,
-                f"a run's unfinished uploads may hold {quota:,} bytes in all; try again when one has ended",
+                f"a run's unfinished uploads may hold at most {quota:,} bytes in all; try again when one has ended",
             )
         self._run_id, self._uploaded = run_id, size
         self._all.uploading[run_id] = others + size

@@ -28,14 +28,14 @@ def require_room_for(settings: Settings, task: Task) -> None:
     if task.budget.files > max(settings.listed_files, TIER_BUDGETS[task.tier].files):
         raise Refusal(
             Code.TOO_LARGE,
-            f"the budget allows {task.budget.files:,} files in /work, and a job may change {settings.listed_files:,}; "
-            "lower `files` in task.toml, or raise PROCTOR_LISTED_FILES",
+            f"the budget allows {task.budget.files:,} files in /work, but a job may change at most "
+            f"{settings.listed_files:,}; lower `files` in task.toml, or raise PROCTOR_LISTED_FILES",
         )
 
 
 def too_long(settings: Settings) -> Refusal:
     return Refusal(
         Code.TOO_LARGE,
-        f"a list may have {settings.listed_files:,} files, of {limits.LISTED_FILE_BYTES} bytes each as JSON; "
-        "the operator can raise PROCTOR_LISTED_FILES, if the service has 5 KiB of memory for each",
+        f"a list may have at most {settings.listed_files:,} files, of {limits.LISTED_FILE_BYTES} bytes each as "
+        "JSON; the operator can raise PROCTOR_LISTED_FILES, if the service has 5 KiB of memory for each",
     )

@@ -28,7 +28,7 @@ logger = structlog.get_logger()
 
 RECONNECT_SECONDS = 30
 """Long enough for a broker to restart, so that the agent need not notice."""
-_UNSET = "the gateway has no way to a broker; its operator must set PROCTOR_MODEL_PROXY_URL"
+_UNSET = "the gateway has no broker to send model calls to; its operator must set PROCTOR_MODEL_PROXY_URL"
 _UNREACHABLE = (
     "the service's model proxy cannot be reached; try again, or tell the operator to check its brokers"
 )

@@ -27,14 +27,14 @@ Index = Annotated[int, Query(ge=0, lt=2**62)]
 
 @public.get("/v1/audit/key", response_class=PlainTextResponse)
 def read_key(controller: TheController) -> str:
-    """The verifier key that signs checkpoints now."""
+    """Read the verifier key for the log's current signing key."""
     with controller.read() as tx:
         return signing.keys(tx)[-1].vkey
 
 
 @public.get("/v1/audit/keys")
 def list_keys(controller: TheController) -> list[Key]:
-    """Every key, oldest first, each with the note in which the one before vouches for it."""
+    """List every key, oldest first, each with the note in which the previous key vouches for it."""
     with controller.read() as tx:
         return [_key(key) for key in signing.keys(tx)]
 
@@ -48,7 +48,7 @@ def rotate_key(controller: TheController, caller: TheCaller) -> Key:
 
 @public.get("/v1/audit/checkpoint", response_class=PlainTextResponse)
 def read_checkpoint(controller: TheController) -> str:
-    """A signed checkpoint of the whole log."""
+    """Get a signed checkpoint of the whole log."""
     return signing.checkpoint(controller).note
 
 
@@ -74,7 +74,7 @@ def list_entries(
     kind: Kind | None = None,
     run: str | None = None,
 ) -> Entries:
-    """Read the log from `start`, or only one `kind` or `run` of it. `next` is the next page's `start`."""
+    """Read the log from `start`, optionally for one `kind` or `run`. Give `next` as the next page's `start`."""
     with controller.read() as tx:
         indexes = log_entries.page(tx, start, limit + 1, kind, run)
         entries = [
@@ -101,20 +101,23 @@ def find_results(wanted: Annotated[Search, Query()], controller: TheController, 
 def read_receipt(
     run: str, controller: TheController, caller: AnyCaller, index: Annotated[int | None, Query(ge=0)] = None
 ) -> Response:
-    """A finished run's receipt; with `index`, a superseded one. For its team and auditors, and public once released."""
+    """Get a finished run's receipt, or with `index` a superseded one.
+
+    Its team and auditors can read it, and anyone can once it is released.
+    """
     return JSONResponse(receipts.receipt(controller, caller, run, index))
 
 
 @readers.get("/v1/audit/snapshots/{sha256}")
 def read_snapshot(sha256: Hash, controller: TheController, caller: TheCaller) -> Response:
-    """A frozen leaderboard."""
+    """Get a snapshot of a board."""
     with controller.read() as tx:
         return Response(visibility.snapshot(tx, caller, sha256), media_type="application/json")
 
 
 @readers.get("/v1/audit/artifacts/{sha256}")
 def read_artifact(sha256: Hash, http: Request, controller: TheController, caller: TheCaller) -> Response:
-    """An artifact's original bytes."""
+    """Download an artifact's original bytes."""
     with controller.read() as tx:
         artifact = visibility.artifact(tx, caller, sha256)
     return transfers.download(controller.blobs, artifact, http.headers.get("range", ""))

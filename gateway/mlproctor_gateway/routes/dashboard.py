@@ -30,7 +30,7 @@ def create_sign_in_link(controller: TheController, caller: TheCaller) -> SignInL
 async def read_leaderboard(
     http: Request, controller: TheController, caller: AnyCaller, format: Literal["json", "csv"] = "json"
 ) -> Response:
-    """The closed experiments that the token may read, ranked. With none, those that were released."""
+    """Rank the closed experiments that the token may read. With no token, rank those that were released."""
     if caller:
         caller.require(Role.TEAM, Role.AUDITOR)
     write, kind = (exports.csv_of, "text/csv") if format == "csv" else (exports.json_of, "application/json")

@@ -50,7 +50,7 @@ ROUTERS = [owners, readers, operators, public]
 
 @owners.post("/v1/experiment-plans")
 def plan_declaration(declaration: Declaration, controller: TheController, caller: TheCaller) -> Plan:
-    """What a declaration would spend, and what blocks it. Nothing is stored."""
+    """Show what an experiment would spend, and what blocks it. Nothing is stored."""
     with controller.read() as tx:
         return plans.for_declaration(tx, caller, declaration)
 
@@ -74,28 +74,31 @@ def list_experiments(
     before: str | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> list[ExperimentSummary]:
-    """List experiments, abandoned ones too, newest first. `before` is the last id of the page before."""
+    """List experiments, newest first, including abandoned ones. For the next page, give the last id as `before`."""
     with controller.read() as tx:
         return [_summary(tx, each) for each in declarations.listing(tx, caller, before, limit)]
 
 
 @readers.get("/v1/experiments/{experiment}")
 def read_experiment(experiment: str, controller: TheController, caller: TheCaller) -> ExperimentDetail:
-    """An experiment, with every attempt at each task and seed."""
+    """Read an experiment, with every attempt at each task and seed."""
     with controller.read() as tx:
         return _detail(tx, declarations.find(tx, caller, experiment))
 
 
 @readers.get("/v1/experiments/{experiment}/plan")
 def plan_remainder(experiment: str, controller: TheController, caller: TheCaller) -> Plan:
-    """What the runs that are still to be begun would spend, and what blocks them."""
+    """Show what the experiment's remaining runs would spend, and what blocks them."""
     with controller.read() as tx:
         return declarations.remaining_plan(tx, caller, declarations.find(tx, caller, experiment))
 
 
 @owners.post("/v1/experiments/{experiment}/close")
 def close(experiment: str, controller: TheController, caller: TheCaller) -> ExperimentDetail:
-    """Fix the totals. Unresolved runs are refused, and those never started count as zero."""
+    """Close an experiment, which makes its totals final.
+
+    Runs that never started count as zero. It cannot be closed while a run is live or needs a rerun or a retry.
+    """
     with controller.write() as tx:
         found = declarations.find(tx, caller, experiment, lock=True)
         totals.close(tx, caller, found)
@@ -106,7 +109,7 @@ def close(experiment: str, controller: TheController, caller: TheCaller) -> Expe
 def abandon(
     experiment: str, request: Abandonment, controller: TheController, caller: TheCaller
 ) -> ExperimentDetail:
-    """Give an experiment up. It stays listed."""
+    """Abandon an experiment. It stays listed."""
     with controller.write() as tx:
         found = declarations.find(tx, caller, experiment, lock=True)
         declarations.abandon(tx, caller, found, request.reason)
@@ -117,7 +120,7 @@ def abandon(
 def resume(
     experiment: str, request: Resumption, controller: TheController, caller: TheCaller
 ) -> ExperimentDetail:
-    """Have the service try again whatever it gave up in a hosted experiment."""
+    """Retry the runs of a hosted experiment that the service had given up on."""
     with controller.write() as tx:
         found = declarations.find(tx, caller, experiment, lock=True)
         hosted_experiments.resume(tx, caller, found, request.parallel)
@@ -144,8 +147,9 @@ def open_labels(experiment: str, controller: TheController, caller: TheCaller) -
 def read_report(
     experiment: str, controller: TheController, caller: AnyCaller, control: str | None = None
 ) -> ExperimentReport:
-    """Totals, intervals, coverage and conditions. For its team and auditors, and public once released.
+    """Read the totals, intervals, coverage and conditions.
 
+    The experiment's team and auditors can read them, and anyone can once it is released.
     `control` is another experiment, whose runs are the baseline of the benchmarks' statistics.
     """
     with controller.read() as tx:
@@ -164,14 +168,17 @@ def read_report(
 
 @public.get("/v1/experiments/{experiment}/observations")
 def read_observations(experiment: str, controller: TheController, caller: AnyCaller) -> Observations:
-    """The raw scores, constants and counts of actions behind the benchmarks' statistics. For the report's readers."""
+    """Read the raw scores, constants and counts of actions behind the benchmarks' statistics.
+
+    Whoever can read the report can read these.
+    """
     with controller.read() as tx:
         return experiment_statistics.of(tx, visibility.experiment(tx, caller, experiment))
 
 
 @owners.post("/v1/experiments/{experiment}/attempts")
 def score_attempts(experiment: str, controller: TheController, caller: TheCaller) -> Progress:
-    """Have the attempts of an ended experiment's runs scored. Repeating it is safe."""
+    """Score the unsubmitted artifacts of an experiment that has ended. Repeating it is safe."""
     with controller.read() as tx:
         wanted = attempts.runs_to_score(tx, declarations.find(tx, caller, experiment))
     for run in wanted:  # One by one, so that a large experiment does not hold the log's lock.
@@ -182,14 +189,14 @@ def score_attempts(experiment: str, controller: TheController, caller: TheCaller
 
 @readers.get("/v1/experiments/{experiment}/attempts")
 def read_attempts(experiment: str, controller: TheController, caller: TheCaller) -> Progress:
-    """How many versions of its runs' artifacts are in each state."""
+    """Count the versions of the runs' artifacts in each state."""
     with controller.read() as tx:
         return attempts.progress(tx, declarations.find(tx, caller, experiment))
 
 
 @owners.post("/v1/runs/{run}/attempts")
 def score_run_attempts(run: str, controller: TheController, caller: TheCaller) -> Attempts:
-    """Have a finished offline run's unsubmitted artifacts scored. Later results count each as test feedback."""
+    """Score a finished offline run's unsubmitted artifacts. Later results count each as test feedback."""
     with controller.write() as tx:
         found = run_lookup.find(tx, caller, run, lock=True)
         attempts.request(tx, caller, found)
@@ -198,14 +205,14 @@ def score_run_attempts(run: str, controller: TheController, caller: TheCaller) -
 
 @readers.get("/v1/runs/{run}/attempts")
 def read_run_attempts(run: str, controller: TheController, caller: TheCaller) -> Attempts:
-    """Each version of a finished run's artifact, with its raw score where it has one."""
+    """List each version of a finished run's artifact, with its raw score if it has one."""
     with controller.read() as tx:
         return attempts.view(tx, run_lookup.find(tx, caller, run))
 
 
 @public.get("/v1/experiments/{experiment}/bundle")
 def read_bundle(experiment: str, controller: TheController, caller: AnyCaller) -> Response:
-    """All that is needed to verify a closed experiment offline. Its readers are the report's."""
+    """Get all that is needed to verify a closed experiment offline. Whoever can read the report can read this."""
     return JSONResponse(receipts.bundle(controller, caller, experiment))
 
 

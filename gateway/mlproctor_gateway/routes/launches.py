@@ -17,7 +17,7 @@ ROUTERS = [owners, readers]
 
 @owners.post("/v1/launches")
 def create_launch(request: LaunchRequest, controller: TheController, caller: TheCaller) -> Launch:
-    """Have the service run an agent on a task. The run and its clock begin when a worker has a slot."""
+    """Have the service run an agent on a task. The run and its clock begin when a worker has room."""
     begin.index_papers(controller, caller, request.task)
     with controller.write() as tx:
         return launches.views(tx, [launches.create(tx, caller, request)])[0]
@@ -32,14 +32,14 @@ def list_launches(
     before: str | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> list[Launch]:
-    """List launches, newest first. `before` is the last id of the page before."""
+    """List launches, newest first. For the next page, give the last id as `before`."""
     with controller.read() as tx:
         return launches.views(tx, launches.listing(tx, caller, experiment, run, before, limit))
 
 
 @readers.get("/v1/launches/{launch}")
 def read_launch(launch: str, controller: TheController, caller: TheCaller) -> Launch:
-    """What a launch is waiting for, or its run and its agent's jobs, or why it was refused."""
+    """Show what a launch is waiting for, or its run and its agent's jobs, or why it was refused."""
     with controller.read() as tx:
         return launches.views(tx, [launches.find(tx, caller, launch)])[0]
 

@@ -43,7 +43,7 @@ def read_recorded_files(
 def read_lineage(
     sha256: Annotated[Sha256, Path()], controller: TheController, caller: TheCaller, run: str | None = None
 ) -> Lineage:
-    """For each finished run that recorded an artifact: what made it, and the jobs and files before it."""
+    """Show what made an artifact, and the jobs and files that led to it, in each finished run that recorded it."""
     with controller.read() as tx:
         return lineage.trace(tx, caller, sha256, run)
 

@@ -51,7 +51,9 @@ def _require_own_origin(http: Request) -> None:
     origin = http.headers.get("origin", "").lower()
     scheme, _, host = origin.partition("://")
     if scheme in ("http", "https") and host != http.headers.get("host", "").lower():
-        raise Refusal(Code.FORBIDDEN, f"a page of {quoted(origin)} may not call /mcp; send no Origin")
+        raise Refusal(
+            Code.FORBIDDEN, f"a web page at {quoted(origin)} may not call /mcp; leave out the Origin header"
+        )
 
 
 def _dispatcher(gateway: State, caller: Caller) -> AsyncDispatcher:

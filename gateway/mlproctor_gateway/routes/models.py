@@ -13,7 +13,7 @@ ROUTERS = [teams, operators]
 
 @operators.get("/v1/models")
 def list_models(controller: TheController) -> list[ModelView]:
-    """List the models that new runs can have."""
+    """List the models that new runs can use."""
     with controller.read() as tx:
         return [registry.view(each) for each in registry.listing(tx)]
 
@@ -35,6 +35,6 @@ def add_model(request: NewModel, controller: TheController, caller: TheCaller) -
 
 @operators.post("/v1/models/removals")
 def remove_model(request: ModelRemoval, controller: TheController, caller: TheCaller) -> ModelView:
-    """Give new runs a model no longer. The runs that have it keep it."""
+    """Remove a model, so that new runs cannot use it. Runs that have begun keep it."""
     with controller.write() as tx:
         return registry.remove(tx, caller, request.name)

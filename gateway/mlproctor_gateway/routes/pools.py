@@ -30,7 +30,7 @@ def drain(worker: str, request: Drain, controller: TheController, caller: TheCal
 
 @router.get("/v1/teams")
 def list_teams(controller: TheController) -> list[Standing]:
-    """List the teams that have begun a run or have a quota, with what they hold now."""
+    """List the teams that have begun a run or have a quota, with their live runs and running jobs."""
     with controller.read() as tx:
         return quotas.listing(tx)
 
@@ -39,6 +39,6 @@ def list_teams(controller: TheController) -> list[Standing]:
 def set_quota(
     team: Annotated[str, Path(max_length=200)], quota: Quota, controller: TheController, caller: TheCaller
 ) -> Standing:
-    """Replace a team's quota. What is left out follows the service's default."""
+    """Replace a team's quota. A limit that is left out returns to the service's default."""
     with controller.write() as tx:
         return quotas.set_quota(tx, caller, team, quota)

@@ -40,7 +40,7 @@ Number = Annotated[int, Path(ge=0, le=10**12)]
 
 @operators.post("/v1/manuscripts")
 def enrol_manuscripts(selected: Selected, controller: TheController, caller: TheCaller) -> list[Enrolled]:
-    """Put a run's, a task's or an experiment's manuscripts before the reviewers, each under a random number."""
+    """Make the manuscripts of a run, a task or an experiment available to reviewers, each under a random number."""
     with controller.write() as tx:
         selection = enrolment.select(tx, caller, selected.run, selected.task, selected.experiment)
         numbers = {each.run_id: each.number for each in enrolment.enrol(tx, caller, selection)}
@@ -78,7 +78,7 @@ async def download_manuscript(
 
 @reviewers.post("/v1/manuscripts/{number}/reviews")
 def add_review(number: Number, review: Review, controller: TheController, caller: TheCaller) -> StoredReview:
-    """Give this reviewer's one review of a manuscript. An operator, who is not blind, cannot."""
+    """Give this reviewer's one review of a manuscript. An operator cannot, because operators can see the authors."""
     with controller.write() as tx:
         return records.add_review(tx, caller, number, review)
 
@@ -111,7 +111,7 @@ async def read_manuscript_report(
     experiment: str | None = None,
     claims: bool = True,
 ) -> ReviewReport:
-    """The funnel, both kinds of review with their agreement, and the effort, of one `run`, `task` or `experiment`."""
+    """Report on the manuscripts of one `run`, `task` or `experiment`: their stages, reviews, agreement and effort."""
     return await _apart(
         http, partial(report.report, controller, caller, run, task, experiment, claims=claims)
     )
@@ -127,7 +127,7 @@ async def read_claims(run: str, http: Request, controller: TheController, caller
 def add_intervention(
     run: str, intervention: Intervention, controller: TheController, caller: TheCaller
 ) -> StoredIntervention:
-    """Log what a person did for a run: its kind, a note and the minutes that it took."""
+    """Record help that a person gave to a run: its kind, a note and the minutes that it took."""
     with controller.write() as tx:
         return records.intervene(tx, caller, run, intervention)
 

@@ -42,7 +42,7 @@ def read_result(run: str, controller: TheController, caller: TheCaller) -> Resul
 
 @owners.post("/v1/runs/{run}/tokens")
 def create_run_token(run: str, controller: TheController, caller: TheCaller) -> BeginReply:
-    """Make another token that opens this run alone, as `begin` does."""
+    """Make another token for this run alone, like the one that `begin` gives."""
     with controller.write() as tx:
         return begin.with_token(tx, caller, run_lookup.find(tx, caller, run))
 
@@ -58,7 +58,7 @@ def cancel_run(run: str, controller: TheController, caller: TheCaller) -> Result
 
 @operators.post("/v1/runs/{run}/retry")
 def retry_run(run: str, controller: TheController, caller: TheCaller) -> Result:
-    """Carry the run's blocked evaluations to their platform again."""
+    """Send the run's blocked evaluations to be scored again."""
     with controller.write() as tx:
         run_lookup.hold_beginnings(tx)  # or a rerun could begin meanwhile
         found = run_lookup.find(tx, caller, run, lock=True)

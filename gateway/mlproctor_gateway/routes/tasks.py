@@ -50,14 +50,14 @@ def list_tasks(controller: TheController, caller: TheCaller) -> list[TaskSummary
 
 @operators.get("/v1/task-ids")
 def list_task_ids(controller: TheController) -> list[str]:
-    """The id of every task that was ever installed, withdrawn ones too."""
+    """List the id of every task that was ever installed, including withdrawn ones."""
     with controller.read() as tx:
         return sorted(registry.ever_installed(tx))
 
 
 @auditors.get("/v1/official-tasks")
 def list_official_tasks(controller: TheController) -> list[OfficialStatus]:
-    """The installed task of each competition, and what blocks it."""
+    """List the installed task of each competition, and what blocks it."""
     with controller.read() as tx:
         found = catalog.by_competition(tx)
     return [OfficialStatus(competition=name, **dict(each.served())) for name, each in found.items()]
@@ -66,7 +66,7 @@ def list_official_tasks(controller: TheController) -> list[OfficialStatus]:
 @operators.post("/v1/task-uploads")
 @auth.lists_files
 def plan_upload(request: UploadRequest, controller: TheController) -> UploadPlan:
-    """Say which public files are still needed, and where the answers are to go."""
+    """Say which public files are still needed, and where to send the labels."""
     settings, answers = controller.settings, request.answers_sha256
     file_list_limits.require_few(settings, len(request.files))
     stored = controller.blobs.sizes(request.files)
@@ -86,7 +86,7 @@ async def upload_files(http: Request, controller: TheController) -> list[str]:
 @operators.post("/v1/tasks")
 @auth.lists_files
 def install_task(request: Installation, controller: TheController, caller: TheCaller) -> Installed:
-    """Install a task whose files and answers have been uploaded, and whose admission report is a pass."""
+    """Install a task that has passed admission, once its files and labels have been uploaded."""
     file_list_limits.require_room_for(controller.settings, request.task)
     # Asked now, so that the transaction need not wait for S3.
     controller.blobs.recent_sizes(registry.blobs_of(request.task))
@@ -99,21 +99,21 @@ def install_task(request: Installation, controller: TheController, caller: TheCa
 
 @operators.post("/v1/task-refusals")
 def log_refusal(request: Admission, controller: TheController, caller: TheCaller) -> LoggedRefusal:
-    """Log a failed admission. If it has a bypass and that version is installed, no new run of it can begin."""
+    """Log a failed admission. If it found a way to cheat on an installed version, that version takes no new runs."""
     with controller.write() as tx:
         return admissions.record_refusal(tx, caller, request)
 
 
 @auditors.get("/v1/task-admissions")
 def list_admissions(controller: TheController, task: TaskId | None = None) -> list[LoggedAdmission]:
-    """The admission reports of one task or of all, passes and refusals, oldest first."""
+    """List the admission reports of one task or of all tasks, oldest first, whether they passed or failed."""
     with controller.read() as tx:
         return admissions.history(tx, task)
 
 
 @operators.post("/v1/tasks/{task}/grants")
 def grant(task: str, request: OfficialGrant, controller: TheController, caller: TheCaller) -> OfficialGrant:
-    """Let a `team` begin an official task, or with `"allowed": false`, no longer."""
+    """Let a `team` begin an official task. With `"allowed": false`, take that right away."""
     with controller.write() as tx:
         registry.grant(tx, caller, task, request.team, allowed=request.allowed)
     return request
@@ -128,7 +128,7 @@ def withdraw(task: str, request: Withdrawal, controller: TheController, caller: 
 
 @operators.post("/v1/tasks/{task}/retirement")
 def retire(task: str, request: Retirement, controller: TheController, caller: TheCaller) -> Retired:
-    """Retire a task's labels for good. No more runs on them count, and its results stand."""
+    """Retire a task's labels permanently. Its results stand, but later runs on them do not count."""
     with controller.write() as tx:
         return opening.retire(tx, caller, task, request.task_sha256)
 

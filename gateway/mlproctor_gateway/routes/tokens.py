@@ -13,7 +13,7 @@ ROUTERS = [router]
 
 @router.post("/v1/tokens")
 def create_token(request: TokenRequest, controller: TheController, caller: TheCaller) -> NewToken:
-    """Create a token. The secret is in this answer and nowhere else."""
+    """Create a token. Its secret is shown only in this reply."""
     with controller.write() as tx:
         row, secret = tokens.create(tx, caller, request.role, request.name, request.scope, request.expires_in)
         return NewToken(**dict(TokenSummary.model_validate(row)), token=secret)
@@ -21,7 +21,7 @@ def create_token(request: TokenRequest, controller: TheController, caller: TheCa
 
 @router.get("/v1/tokens")
 def list_tokens(controller: TheController, run: str | None = None) -> list[TokenSummary]:
-    """List tokens without their secrets; with `run`, that run's."""
+    """List tokens without their secrets. With `run`, list that run's tokens."""
     with controller.read() as tx:
         return [TokenSummary.model_validate(row) for row in tokens.listing(tx, run)]
 

@@ -46,7 +46,7 @@ class PromotionDetail(training.PromotionDetail[Decision]):
 def declare_suite(
     declaration: SuiteDeclaration, controller: TheController, caller: TheCaller
 ) -> SuiteSummary:
-    """Split tasks into reward, promotion and final, and fix the rule for promotions. Repeating it is safe."""
+    """Split tasks into reward, promotion and final sets, and set the rule for promotions. Repeating it is safe."""
     with controller.write() as tx:
         return _suite(tx, caller, suites.declare(tx, caller, declaration))
 
@@ -62,7 +62,7 @@ def list_suites(controller: TheController, caller: TheCaller) -> list[SuiteSumma
 def read_suite(
     suite: str, controller: TheController, caller: TheCaller, team: str | None = None
 ) -> SuiteDetail:
-    """A suite, with one team's promotions and champion. An operator or an auditor may name the `team`."""
+    """Read a suite, with one team's promotions and champion. An operator or an auditor may name the `team`."""
     with controller.read() as tx:
         found = suites.find(tx, caller, suite)
         line = promotions.line(tx, caller.team if caller.role is Role.TEAM else team or found.team, found)
@@ -75,7 +75,7 @@ def read_suite(
 
 @owners.post("/v1/reward-checks")
 def check_reward_tasks(wanted: RewardTasks, controller: TheController, caller: TheCaller) -> RewardTasks:
-    """Refuse unless this token may begin reward runs of all these tasks. Nothing is stored."""
+    """Check that this token may begin reward runs of all these tasks. Nothing is stored."""
     with controller.read() as tx:
         suites.require_rewarding(tx, caller, wanted)
     return wanted
@@ -97,21 +97,21 @@ def read_kit(kit: str, controller: TheController, caller: TheCaller) -> Kit:
 
 @owners.post("/v1/promotions")
 def declare_promotion(challenge: Challenge, controller: TheController, caller: TheCaller) -> PromotionDetail:
-    """Set a challenger against a suite's champion, before any of their runs."""
+    """Open a promotion, which compares a challenger with a suite's champion. Do this before any of their runs."""
     with controller.write() as tx:
         return _detail(tx, promotions.declare(tx, caller, challenge))
 
 
 @readers.get("/v1/promotions/{promotion}")
 def read_promotion(promotion: str, controller: TheController, caller: TheCaller) -> PromotionDetail:
-    """A promotion, with each side's runs of each task and seed."""
+    """Read a promotion, with each side's runs of each task and seed."""
     with controller.read() as tx:
         return _detail(tx, promotions.find(tx, caller, promotion))
 
 
 @owners.post("/v1/promotions/{promotion}/runs")
 def begin_trial(promotion: str, trial: Trial, controller: TheController, caller: TheCaller) -> BeginReply:
-    """Begin one side's run of a task and seed, or take it up if it is live."""
+    """Begin one side's run of a task and seed, or resume it if it is live."""
     with controller.write() as tx:
         return begin.begin_in_promotion(tx, caller, promotion, trial)
 

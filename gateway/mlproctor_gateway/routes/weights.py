@@ -22,7 +22,7 @@ def list_weights(controller: TheController) -> WeightSet:
 @operators.post("/v1/weights")
 @auth.lists_files
 def add_weights(request: NewModel, controller: TheController, caller: TheCaller) -> WeightsChange:
-    """Give new runs a model, whose files have been uploaded as a task's are."""
+    """Add a pretrained model for new runs. Upload its files first, in the same way as a task's."""
     file_list_limits.require_few(controller.settings, len(request.files))
     # Asked now, so that the transaction need not wait for S3.
     controller.blobs.recent_sizes({file.sha256 for file in request.files})
@@ -33,7 +33,7 @@ def add_weights(request: NewModel, controller: TheController, caller: TheCaller)
 
 @operators.post("/v1/weights/removals")
 def remove_weights(request: WeightsRemoval, controller: TheController, caller: TheCaller) -> WeightsChange:
-    """Give new runs a model no longer. The runs that have it keep it."""
+    """Stop giving a pretrained model to new runs. Runs that have begun keep it."""
     with controller.write() as tx:
         run_lookup.hold_beginnings(tx)
         return sets.remove(tx, caller, request.name)

@@ -50,7 +50,7 @@ ROUTERS = [router]
 
 @router.post("/v1/worker/report")
 def report(news: NodeReport, controller: TheController, caller: TheCaller) -> NodeOrders:
-    """Describe a node, and learn which of its runs have finished or moved."""
+    """Describe a worker, and learn which of its runs have finished or moved."""
     with controller.write() as tx:
         return workers.report(tx, caller, news)
 

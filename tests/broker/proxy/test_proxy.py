@@ -621,7 +621,7 @@ def test_a_trial_calls_a_tool_or_says_what_is_wrong(world, endpoint, way, monkey
             assert (trial.api, trial.model, trial.called_tool) == (api, "declared", True)
         monkeypatch.setenv("WRONG_KEY", "sk-wrong-0123456789-abcd")
         faults = {
-            "has no model": {"teams": []},
+            "there is no model": {"teams": []},
             "set UNSET_KEY": {"key_env": "UNSET_KEY"},
             r"401: Incorrect API key provided: \[hidden\].*WRONG_KEY": {"key_env": "WRONG_KEY"},
             "404.*--url": {"url": endpoint.url() + "/more"},

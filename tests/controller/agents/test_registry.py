@@ -84,7 +84,7 @@ def test_knowing_a_hash_does_not_get_a_team_anothers_file(rules):
 
 def test_an_installed_tasks_answers_are_refused(rules):
     (answers,) = (rules.root / rules.new_task()).glob("private/answers.*")
-    with refused("bad_request", "is a task's answers"):
+    with refused("bad_request", "holds a task's labels"):
         store(rules, {"agent/hints.txt": answers.read_bytes()})
 
 

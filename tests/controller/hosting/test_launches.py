@@ -22,7 +22,7 @@ def test_a_launch_waits_with_no_clock_and_begins_when_a_slot_is_free(rules):
     first, second = rules.launch(), rules.launch()
     rules.sweep()
     assert states(rules, [first, second]) == ["begun", "waiting"]
-    assert rules.launched(second).waiting_for == "a free slot in the easy pool"
+    assert rules.launched(second).waiting_for == "a free worker slot in the easy pool"
     given = rules.start_agent(rules.launched(first).run)
     rules.pass_time(20)
     rules.commit(given.job)
@@ -92,7 +92,7 @@ def test_a_launch_ends_by_a_cancel_at_its_deadline_or_with_its_token(rules):
     rules.pass_time(6)
     rules.sweep()
     assert states(rules, [cancelled, late, revoked]) == ["cancelled", "refused", "waiting"]
-    assert "in vain for a worker of the easy pool" in rules.launched(late).refusal
+    assert "timed out waiting for a worker of the easy pool" in rules.launched(late).refusal
     rules.do(workers.drain, rules.operator, "node", draining=False)
     rules.sweep()
     assert "the token was revoked" in rules.launched(revoked).refusal
@@ -153,7 +153,7 @@ def test_agents_leave_a_slot_for_an_external_run_that_has_yet_to_begin(rules):
     rules.report_node(slots=2)
     made = [rules.launch(task := rules.new_task()), rules.launch(task)]
     rules.sweep()
-    assert "kept for the jobs of external runs" in rules.launched(made[1]).waiting_for
+    assert "kept for external runs" in rules.launched(made[1]).waiting_for
     rules.start_agent(rules.launched(made[0]).run, "agent")
     external = rules.begin(task)
     assert rules.job(external, rules.start_job(external)).state == "running"
@@ -165,7 +165,7 @@ def test_a_pools_only_slot_serves_external_runs_or_an_agent_and_never_both(rules
     rules.sweep()
     assert rules.launched(launch).state == "waiting"
     rules.finish(external)
-    with refused("no_capacity", "hosted agents hold every slot"):
+    with refused("no_capacity", "hosted agents hold every worker slot"):
         rules.begin(task)
     rules.commit(rules.start_agent(rules.launched(launch).run).job)
     rules.sweep()

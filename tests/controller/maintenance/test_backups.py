@@ -162,6 +162,6 @@ def test_an_update_keeps_the_answers_that_a_grader_has_lost(rules, folder, tmp_p
     (answers / "abc").write_text("id,y")
     backups.make(rules.controller, folder, {"grader/answers": answers})
     (answers / "abc").unlink()
-    with pytest.raises(backups.BackupError, match="answers that the grader now lacks"):
+    with pytest.raises(backups.BackupError, match="labels that the grader now lacks"):
         backups.make(rules.controller, folder, {"grader/answers": answers})
     assert (folder / "grader/answers/abc").read_text() == "id,y"

@@ -23,7 +23,7 @@ def test_a_model_that_could_leak_a_secret_is_refused_without_repeating_it(rules)
         ({"url": "https://models.invalid/v1?key=hunter2"}, "no user, password"),
         ({"url": "models.invalid/hunter2"}, "http or https"),
         ({"url": "http://models.invalid:hunter2"}, "http or https"),
-        ({"name": "a model"}, "cannot name a model"),
+        ({"name": "a model"}, "is not a valid name for a model"),
         ({"output_price": None}, "both --input-price and --output-price"),
         ({"api": "anthropic", "token_ids": True}, "needs --api openai"),
     ]:
@@ -37,7 +37,7 @@ def test_a_team_needs_a_grant(rules):
     add_model(rules, teams=["ours"])
     assert rules.do(registry.find, rules.caller(Role.TEAM, "ours"), "big").upstream == "big"
     for caller in (rules.caller(Role.TEAM, "theirs"), rules.caller(Role.AUDITOR, "ours")):
-        with pytest.raises(Refusal, match="has no model 'big'"):
+        with pytest.raises(Refusal, match="no model 'big' that this token can use"):
             rules.do(registry.find, caller, "big")
 
 

@@ -74,7 +74,7 @@ def test_an_official_task_is_refused_by_its_folder_and_by_the_service(rules):
         ("0" * 64, "2020", "literature.cutoff must be a day"),
         ("0" * 64, "2020-01-01T12:00:00Z", "literature.cutoff must be a day"),
         ("0" * 64, "2020-01-01", "has no collection of papers 0000"),
-        (None, "2014-05-31", "no paper is as old as literature.cutoff"),
+        (None, "2014-05-31", "every paper is newer than literature.cutoff"),
     ],
 )
 def test_a_task_that_could_offer_no_paper_is_not_installed(rules, sha256, cutoff, cause):

@@ -92,7 +92,7 @@ def test_a_query_is_words_whatever_syntax_it_holds(offer, query):
 
 
 def test_a_query_with_no_word_is_refused(offer):
-    with pytest.raises(Refusal, match="holds no word"):
+    with pytest.raises(Refusal, match="has no words"):
         offer().search('"*" ()')
 
 

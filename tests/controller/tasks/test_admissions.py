@@ -47,10 +47,10 @@ def test_a_task_is_not_installed_without_its_own_passing_report(rules, task):
     for report, words in (
         (None, "no admission report"),
         (passing_report(task.model_copy(update={"brief": "Another."})), "another version"),
-        (Admission.model_validate(claims), "not a pass"),
-        (with_probe(task, Probe(group="check", name="labels", outcome="crashed")), "not a pass"),
-        (passing_report(task).model_copy(update={"problems": ("it leaks",)}), "not a pass"),
-        (passing_report(task).model_copy(update={"probes": unattacked}), "not a pass"),
+        (Admission.model_validate(claims), "did not pass admission"),
+        (with_probe(task, Probe(group="check", name="labels", outcome="crashed")), "did not pass admission"),
+        (passing_report(task).model_copy(update={"problems": ("it leaks",)}), "did not pass admission"),
+        (passing_report(task).model_copy(update={"probes": unattacked}), "did not pass admission"),
     ):
         with refused("bad_request", words):
             install(rules, task, report)

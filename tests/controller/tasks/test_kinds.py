@@ -87,9 +87,9 @@ def test_no_clock_starts_for_a_runtime_that_no_worker_has(rules, tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"snapshot": None}, "no snapshot"),
+        ({"snapshot": None}, "it has no board"),
         ({"links": {"x": "/etc"}}, "only into /data"),
-        ({"answers_sha256": None}, "an offline task has answers"),
+        ({"answers_sha256": None}, "an offline task must have labels"),
     ],
 )
 def test_the_controller_holds_a_task_to_the_rules_itself(rules, tmp_path, change, words):

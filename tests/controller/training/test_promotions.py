@@ -107,7 +107,7 @@ def test_a_challenger_gets_one_try_even_if_it_is_abandoned(arena):
     with refused("conflict", "still open"):
         arena.challenge("a", "c")
     assert not arena.end(promotion, promotions.abandon, "it looks unlucky").decision.accepted
-    with refused("conflict", "picking by luck"):
+    with refused("conflict", "could pass by luck"):
         arena.challenge("a", "b")
     with refused("conflict", "takes no more runs"):
         arena.begin(promotion, "challenger")

@@ -48,7 +48,7 @@ def test_each_split_is_kept_out_of_the_runs_below_it_whether_or_not_they_name_th
         for suite in (None, "s"):
             with refused("forbidden", f"is a {name} task of the suite s"):
                 begin(rules, red, split[name], purpose, suite=suite)
-    with refused("forbidden", "takes the final tasks of the suite s"):
+    with refused("forbidden", "can use only the final tasks of the suite s"):
         begin(rules, red, split["reward"], "examination", suite="s")
     with refused("not_found", "no suite 'other'"):
         begin(rules, red, split["reward"], "reward", suite="other")

@@ -89,7 +89,7 @@ def test_a_set_has_one_hash_however_it_came_about_and_adding_again_changes_nothi
         ("b", None, {"hub_names": ["owner--a"]}, "conflict", "already load another model"),
         ("b", {"../a/model.bin": "x"}, {}, "bad_request", "holds '..'"),
         ("b", {"x": "1", "x/y": "2"}, {}, "bad_request", "both a file and a folder"),
-        ("b", {"notes.csv": submission()}, {}, "bad_request", "is a task's answers"),
+        ("b", {"notes.csv": submission()}, {}, "bad_request", "holds a task's labels"),
     ],
 )
 def test_a_model_that_is_refused_changes_nothing(rules, name, files, fields, code, said):

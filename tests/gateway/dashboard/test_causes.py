@@ -43,13 +43,13 @@ def test_a_live_run_says_what_it_waits_for(rules, cause):
 
 def test_a_run_with_a_score_says_which_submission_stands(rules, cause):
     assert (
-        cause(rules.scored(rules.new_task(), "3"))[0] == "the agent finished the run, and submission 1 stands"
+        cause(rules.scored(rules.new_task(), "3"))[0] == "the agent finished the run, and submission 1 counts"
     )
     rules.write(run := rules.begin(), submission())
     rules.finish(run)
     assert cause(run)[0].endswith("and its submissions to be scored")
     rules.judge(rules.evaluations(run)[0], "3")
-    assert cause(run)[0].endswith("submission 1, which was made for it at the end, stands")
+    assert cause(run)[0].endswith("submission 1, which was made for it at the end, counts")
 
 
 def test_an_invalid_submission_names_its_problem(rules, cause):

@@ -60,7 +60,7 @@ def visitors(site, world):
     for token in (of_run, site.token("worker")):
         made.append(machine := site.stranger())
         refused = machine.send_form("/sign-in", token=token)
-        assert (refused.status_code, "opens no page" in refused.text) == (403, True)
+        assert (refused.status_code, "cannot sign in to the dashboard" in refused.text) == (403, True)
         machine.headers["Authorization"] = f"Bearer {token}"
     return made
 

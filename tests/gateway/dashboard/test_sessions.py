@@ -153,5 +153,5 @@ def test_a_token_keeps_only_its_latest_sessions(rules, monkeypatch):
         made.append(rules.do(sessions.start, rules.operator))
         rules.pass_time(1)
     assert [rules.do(sessions.caller_of, secret) for secret in made] == [None, rules.operator, rules.operator]
-    with refused("forbidden", "opens no page"):
+    with refused("forbidden", "cannot sign in to the dashboard"):
         rules.do(sessions.link, rules.worker)

@@ -193,12 +193,12 @@ def test_more_run_tokens_gain_nothing(scene, monkeypatch):
     first, second, third = (scene.begin(team, "the same run").token for _ in range(3))
     stalled = [scene.open(token, b"{", 9) for token in (first, second)]
     scene.settle()
-    assert "a run may have 2 requests open" in scene.op(third, "ping").text
+    assert "a run may have at most 2 requests open" in scene.op(third, "ping").text
     stalled.append(scene.open(scene.begin(team).token, b"{", 9))
     scene.settle()
     refused = scene.op(scene.begin(team).token, "ping")
     assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
-    assert "the runs that one token began may have 3" in refused.text
+    assert "the runs that one token began may have at most 3" in refused.text
     assert scene.op(team, "ping").is_success
     assert scene.op(scene.begin(scene.token(name="bob")).token, "ping").is_success
     stalled[0].close()

@@ -167,4 +167,4 @@ def test_the_command_exports_a_live_run(service, run):
     done = service.proctor("runs", "trajectory", run.id, "--format", "atif")
     assert json.loads(done.stdout) == atif(service, run)
     done = service.proctor("runs", "trajectory", "run_absent")
-    assert (done.returncode, done.stdout, "has no run" in done.stderr) == (2, "", True)
+    assert (done.returncode, done.stdout, "there is no run" in done.stderr) == (2, "", True)

@@ -69,7 +69,7 @@ def make(controller: Controller, folder: Path, extras: Mapping[str, Path]) -> Ma
             view = _copy(controller, draft, FolderBlobs(folder / "blobs"), sizes)
         except BadBlob as error:
             raise BackupError(
-                f"{error}, so no backup was made; `proctor audit check` says what it is"
+                f"{error}, so no backup was made; `proctor audit check` shows what it belongs to"
             ) from None
         (draft / BLOB_LIST).write_text("".join(f"{sha256}\n" for sha256 in sorted(view.hashes)))
         names = [BLOB_LIST, *map(table_file, view.counts)]
@@ -100,8 +100,8 @@ def _require_continued(controller: Controller, folder: Path, extras: list[str]) 
     earlier = read_manifest(folder)
     if lacking := sorted(set(earlier.extras) - set(extras)):
         raise BackupError(
-            f"the backup in {folder} has {', '.join(lacking)}, which this one would drop; "
-            "give the options that it was made with, or name a new folder"
+            f"the backup in {folder} has {', '.join(lacking)}, which this one would drop; give the same "
+            "options as before, or name a new folder"
         )
     last = rows.last_log_entry(folder, earlier)
     with controller.read() as tx:
@@ -117,8 +117,8 @@ def _require_answers_kept(folder: Path, names: list[str]) -> None:
     """A grader never deletes answers, so one that lacks some has lost them, and the backup may be the only copy."""
     if lost := [name for name in read_manifest(folder).files.keys() - names if "/answers/" in name]:
         raise BackupError(
-            f"the backup in {folder} has answers that the grader now lacks, such as {min(lost)}; "
-            "restore them, or name a new folder"
+            f"the backup in {folder} has labels that the grader now lacks, such as {min(lost)}; restore them, "
+            "or name a new folder"
         )
 
 

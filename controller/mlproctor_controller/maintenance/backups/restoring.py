@@ -69,5 +69,7 @@ def _restore_rows(connection: sa.Connection, folder: Path, manifest: Manifest) -
             rows.load(connection, table, folder / table_file(table.name))
         except (KeyError, FileNotFoundError, sa.exc.IntegrityError, sa.exc.DataError) as error:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
-            raise BackupError(f"the backup's {table.name} do not fit this database: {cause}") from error
+            raise BackupError(
+                f"the backup's {table.name} could not be loaded into this database: {cause}"
+            ) from error
     mlproctor_migrations.upgrade(connection)

@@ -27,7 +27,7 @@ _ITEM = re.compile(rb'(?<=\},)\{"')
 _MOST_TRIES = 32
 _PROBLEMS = {
     Ending.REFUSED: "The endpoint refused this call, or could not be reached",
-    Ending.BROKEN: "The reply stopped short",
+    Ending.BROKEN: "The reply was cut short",
     Ending.ABANDONED: "The agent hung up, or the run closed, before the reply's end",
     Ending.LOST: "The service lost this call",
 }

@@ -57,7 +57,8 @@ def test_a_stranger_learns_from_a_released_experiment_that_its_agents_were_exter
     assert (agent.mode, agent.id) == ("external", "sh agent.sh")
     succeeded(call("experiment", "close", stopped))
     assert (
-        "nothing of this name is released" in call("experiment", "report", stopped, PROCTOR_TOKEN="").stderr
+        "nothing with this name has been released"
+        in call("experiment", "report", stopped, PROCTOR_TOKEN="").stderr
     )
 
     released = succeeded(call("experiment", "release", stopped))
