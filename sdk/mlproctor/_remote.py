@@ -22,9 +22,11 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> _Parser:
     parser = _Parser(prog="mleb-remote", description="Send one operation to mlproctor, and print its result.")
     parser.add_argument(
-        "--connection", required=True, metavar="FILE", help="JSON with url and token, or with ssh_host"
+        "--connection", required=True, metavar="FILE", help="a JSON file with url and token, or with ssh_host"
     )
-    parser.add_argument("request", metavar="REQUEST", help="a JSON object, or @ and the path of one")
+    parser.add_argument(
+        "request", metavar="REQUEST", help="the operation as a JSON object, or @FILE to read it from a file"
+    )
     return parser
 
 
@@ -78,7 +80,7 @@ def _send(file: Path, request: bytes) -> dict[str, Any]:
     connection = _object(_text(file), str(file))
     url, token, host, config = (connection.get(key) for key in ("url", "token", "ssh_host", "ssh_config"))
     if not all(value is None or isinstance(value, str) for value in (url, token, host, config)):
-        raise BadArgument(f"in {file}, url, token, ssh_host and ssh_config are strings")
+        raise BadArgument(f"in {file}, url, token, ssh_host and ssh_config must be strings")
     if url and host:
         raise BadArgument(f"{file} has both url and ssh_host; keep one")
     if host:

@@ -71,7 +71,12 @@ _Wait = Annotated[
     Field(ge=0, description="Seconds to wait for a final state; more than 20 is cut to 20."),
     NOT_BOOLEAN,
 ]
-_RequestId = Annotated[_Name | None, Field(description="Repeat it to retry safely: the first answer stands.")]
+_RequestId = Annotated[
+    _Name | None,
+    Field(
+        description="An id of your choice. If you repeat it, you get the first reply again, so a retry is safe."
+    ),
+]
 _Path = Annotated[str, Field(description="Relative to the area; `/work/x` and `/data/x` are understood too.")]
 _Area = Annotated[
     Area | None, Field(description="`data`, `models` or `work`; `work` unless the path says otherwise.")
@@ -125,22 +130,25 @@ class Begin(Request[BeginReply]):
     reply = BeginReply
     task: _Name = Field(description="The task's id.")
     model: _Label | None = Field(default=None, description="The model under examination, for the record.")
-    effort: _Label | None = Field(default=None, description="Its reasoning effort, for the record.")
-    seed: _Seed = Field(default=DEFAULT_SEED, description="Jobs see it as `PROCTOR_SEED`.")
+    effort: _Label | None = Field(default=None, description="The model's reasoning effort, for the record.")
+    seed: _Seed = Field(default=DEFAULT_SEED, description="The run's seed, which jobs see as `PROCTOR_SEED`.")
     experiment: _Name | None = Field(
         default=None, description="The declared experiment that the run belongs to."
     )
     purpose: Purpose = Field(
         default=Purpose.EXAMINATION,
-        description="`reward` or `promotion` for a learning run, which only an offline task can have.",
+        description="`reward` or `promotion` for a training run. Only offline tasks allow these.",
     )
-    suite: _Name | None = Field(default=None, description="The declared suite whose split the run keeps to.")
+    suite: _Name | None = Field(
+        default=None, description="The training suite whose split the run must follow."
+    )
     agent_id: _Name | None = Field(default=None, description="The agent's name, for the record.")
     agent_sha256: _Sha256 | None = Field(
-        default=None, description="A hash of its command and options. An experiment takes only one."
+        default=None,
+        description="A hash of the agent's command and options. Every run of an experiment must give the same one.",
     )
     agent_files_sha256: _Sha256 | None = Field(
-        default=None, description="A hash of its files, for the record."
+        default=None, description="A hash of the agent's files, for the record."
     )
     request_id: _RequestId = None
 
@@ -209,14 +217,17 @@ class StartJob(RunRequest[JobReply]):
         fail_fast=True,
         description='The program and its arguments; for a shell line, `["sh", "-c", LINE]`.',
     )
-    seconds: _Seconds | None = Field(default=None, description="Its time limit, cut to the time left.")
+    seconds: _Seconds | None = Field(
+        default=None, description="The job's time limit. It is shortened to the time that the run has left."
+    )
     gpu: bool = Field(default=False, description="Hold a GPU, and spend GPU time, while it runs.")
     gpu_memory_mib: _Count = Field(
         default=0, le=2**31, description="The least memory that the GPU must have."
     )
     background: bool = Field(
         default=False,
-        description="Start beside the run's other jobs, and hold up none. Its files can be read while it runs.",
+        description="Start at once beside the run's other jobs, without delaying any. Its files can be read "
+        "while it runs.",
     )
     request_id: _RequestId = None
     wait: _Wait = 0
@@ -305,10 +316,12 @@ class Report(RunRequest[ReportReply]):
     reasoning: str | None = Field(default=None, description="What the model thought; a long text is cut.")
     message: str | None = Field(default=None, description="What the model said; a long text is cut.")
     model: _Label | None = Field(default=None, description="The model that was called.")
-    prompt_tokens: _Tokens | None = Field(default=None, description="Of this call, cached ones included.")
-    completion_tokens: _Tokens | None = Field(default=None, description="Of this call.")
+    prompt_tokens: _Tokens | None = Field(
+        default=None, description="This call's input tokens, including cached ones."
+    )
+    completion_tokens: _Tokens | None = Field(default=None, description="This call's output tokens.")
     cached_tokens: _Tokens | None = Field(default=None, description="The part of the prompt that was cached.")
-    cost_usd: _Dollars | None = Field(default=None, description="Of this call, in US dollars.")
+    cost_usd: _Dollars | None = Field(default=None, description="This call's cost, in US dollars.")
     request_id: _RequestId = None
 
     def said(self) -> dict[str, Any]:

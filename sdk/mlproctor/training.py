@@ -128,11 +128,11 @@ class Kit(BaseModel):
             if len(name.encode()) > 255:
                 raise ValueError(f"the path {name[:80]!a} is over 255 bytes")
             if any("/".join(parts[:depth]) in self.files for depth in range(1, len(parts))):
-                raise ValueError(f"{name!a} lies below a file")
+                raise ValueError(f"{name!a} is inside a path that is a file, not a folder")
         return self
 
 
-_TOO_LARGE = f"a kit may have {KIT_FILES} files and {KIT_BYTES // 2**20} MiB"
+_TOO_LARGE = f"a kit may have at most {KIT_FILES} files and {KIT_BYTES // 2**20} MiB"
 
 
 def _is_left_out(name: str) -> bool:

@@ -153,7 +153,7 @@ def test_a_reply_keeps_what_a_newer_service_adds_and_gains_nothing_that_an_older
 @pytest.mark.parametrize(
     ("url", "grader_url", "cause"),
     [
-        ("x", "y", "'x' is not an address of answers"),
+        ("x", "y", "'x' is not a URL for labels"),
         ("x", None, "'x' is not an http or https URL"),
         ("http://grader.invalid/v1/answers/0", "y/", "'y/v1/answers/0' is not an http or https URL"),
     ],

@@ -44,7 +44,7 @@ def test_a_request_and_a_connection_are_read_as_windows_saves_them(remote, tmp_p
         ("{}", [], "one JSON object"),
         ("{}", {"url": "http://127.0.0.1:1"}, 'needs "url" and "token"'),
         ("{}", {"url": "gateway", "token": "t"}, "not an http or https URL"),
-        ("{}", {"url": 8750, "token": "t"}, "are strings"),
+        ("{}", {"url": 8750, "token": "t"}, "must be strings"),
         ("{}", {"url": "http://127.0.0.1:1", "ssh_host": "a"}, "keep one"),
         ("{}", {"ssh_host": "-V"}, "not a host's name"),
     ],

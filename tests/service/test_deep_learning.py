@@ -68,7 +68,9 @@ def test_resnet_is_fine_tuned_and_minilm_embeds_with_no_network(python_ml, tmp_p
             assert (done.returncode, "downloading" in done.stderr) == (0, True), done.stderr
         before = service.proctor("weights", "list", "--json").stdout
         absent = service.proctor("weights", "add", "timm/resnet18.no_such_weights")
-        assert (absent.returncode, "the hub has no such model" in absent.stderr) == (2, True), absent.stderr
+        assert (absent.returncode, "Hugging Face has no such model" in absent.stderr) == (2, True), (
+            absent.stderr
+        )
         assert service.proctor("weights", "list", "--json").stdout == before
         built = service.proctor("suite", "build", tmp_path / "suite", "written-digits", "--add")
         assert built.returncode == 0, built.stderr

@@ -81,7 +81,7 @@ def test_killing_the_command_and_then_the_service_loses_nothing(endpoint, presen
         second.set()
         told, done = command.stderr.read(), command.stdout.read()
         assert command.wait() == 0, told
-    assert "The service has died" in told
+    assert "The service has crashed" in told
     assert presence.find() is None
     (experiment,) = (done := json.loads(done))["experiments"]
     found = verified(experiment["bundle"], done["key"])

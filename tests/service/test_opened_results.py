@@ -14,7 +14,7 @@ def test_an_experiment_is_opened_and_rescored_with_no_url(tmp_path):
         assert done.returncode == status, done.stderr
         return done
 
-    assert "no service's home" in run("task", "retire", "concrete", status=2).stderr
+    assert "is not a service's home" in run("task", "retire", "concrete", status=2).stderr
     folder = write_distinct(tmp_path)
     agent = write_agent(tmp_path / "guesser", "import os; os.system('sh guess.sh 10.5')", "")
     key = json.loads(run("eval", "--agent", agent, "--task", folder, "--id", "e", "--json").stdout)["key"]

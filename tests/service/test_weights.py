@@ -93,8 +93,8 @@ def test_a_worker_holds_a_file_once_for_all_sets_and_drops_sets_past_its_bound(s
         ({"home/stored_tokens": "hf_x", "model.bin": "x"}, [], "Hugging Face token"),
         ({f"snapshots/{'a' * 40}/model.bin": "x", "refs/main": "a" * 40}, [], "Hugging Face cache"),
         ({f"hub/models--a--b/snapshots/{'a' * 40}/model.bin": "x"}, [], f"models--a--b/snapshots/{'a' * 40}"),
-        ({"model.bin": "x"}, ["--name", "../up"], "cannot name a model"),
-        ({"model.bin": "x"}, ["--revision", "v1"], "is for a model on the hub"),
+        ({"model.bin": "x"}, ["--name", "../up"], "is not a valid name for a model"),
+        ({"model.bin": "x"}, ["--revision", "v1"], "is only for a model on Hugging Face"),
     ],
 )
 def test_a_folder_that_is_no_model_is_refused(service, tmp_path, files, options, said):

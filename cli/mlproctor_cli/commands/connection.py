@@ -44,7 +44,9 @@ def connect_or_start(home: Path | None) -> Iterator["AdminClient"]:
     has_token = bool(os.environ.get("PROCTOR_TOKEN", "").strip())
     service = None if has_token and home is None else embedded(home, complain)
     if service and service.is_new:
-        raise CommandError(f"{service.presence.home} is no service's home; pass --home, or set PROCTOR_URL")
+        raise CommandError(
+            f"{service.presence.home} is not a service's home folder; pass --home, or set PROCTOR_URL"
+        )
     with (
         service.running() if service else contextlib.nullcontext(),
         service.client() if service else connect() as admin,

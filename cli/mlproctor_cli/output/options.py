@@ -17,5 +17,7 @@ def duration(text: str) -> timedelta:
     """The value of `--older-than`."""
     found = re.fullmatch(r"([0-9]{1,5}(?:\.[0-9]+)?) ?([smhd])|0", text.strip())
     if found is None:
-        raise CommandError(f"--older-than takes a number and s, m, h or d, such as 12h; not {text!r}")
+        raise CommandError(
+            f"--older-than must be a number followed by s, m, h or d, such as 12h, not {text!r}"
+        )
     return timedelta(seconds=float(found[1]) * _UNITS[found[2]] if found[1] else 0)

@@ -13,10 +13,10 @@ _FLAGS = {
     "below_tier": "the machine had less than the tier's cores, memory, disk or GPU",
     "job_never_started": "a job was still waiting for a worker at the deadline",
     "lost_time": "the service wasted a hundredth of its clock or more",
-    "blocked_evaluation": "a submission got no verdict, so the other stands unless an operator retries it",
+    "blocked_evaluation": "a submission could not be scored, so the other counts unless an operator retries it",
     "task_withdrawn": "its task was withdrawn, so it no longer counts",
     "no_board": "its task has no reference board, so it has no task score and is never ranked",
-    "board_of_another_test_set": "its board is of another test set than the run, so it is never official",
+    "board_of_another_test_set": "its board was scored on a different test set, so it is never official",
     "overran_gpu": "it used more GPU time than its budget",
     "overran_memory": "it used more memory than its budget",
 }

@@ -87,7 +87,7 @@ def notes(controller: Controller, source: Path, placed: dict[str, Path]) -> list
     """What is still to be done before the restored service is whole."""
     found = []
     if GRADER not in placed:
-        found.append("no answers were restored; keep the grader's folder, or add each task again")
+        found.append("no labels were restored; keep the grader's folder, or add each task again")
     settings = controller.settings
     if LOG_SECRET in placed and not settings.log_secret.get_secret_value():
         secret = SecretStr(placed[LOG_SECRET].read_text(errors="replace").strip())

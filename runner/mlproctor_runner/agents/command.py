@@ -26,9 +26,7 @@ def choose(agent: str | None, command: str | None, system: str = "") -> list[str
     names = ", ".join(agents.NAMES)
     if agent is None and system not in _BUNDLED_SYSTEMS:
         which = f" is {system!r}" if system else " to run"
-        raise RunnerError(
-            f"say which agent{which}: --agent-cmd CMD for your program, or --agent with {names}"
-        )
+        raise RunnerError(f"name an agent{which}: --agent-cmd CMD for your program, or --agent with {names}")
     if agent not in (None, *agents.NAMES):
         raise RunnerError(
             f"the bundled agents are {names}, not {agent!r}; for your own, use --agent-cmd, and for one that the "

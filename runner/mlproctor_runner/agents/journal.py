@@ -28,8 +28,8 @@ class Journal:
     def fault(self, run: Run) -> str | None:
         """Why the run's score says nothing of the policy, if that is so."""
         if (self._folder / _MODEL_LOST / run.id).exists():
-            return "was closed by an agent that had lost its model"
+            return "was closed by an agent that could not use its model"
         was_left = (self._folder / _UNATTENDED / run.id).exists()
         if was_left and run.status().stop_reason not in (None, StopReason.FINISHED):
-            return "closed while it had no agent"
+            return "closed while its agent was not running"
         return None

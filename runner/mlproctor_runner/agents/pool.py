@@ -59,10 +59,10 @@ class PoolResult:
             reasons[_MOST_REASONS:] = [f"and {len(reasons) - _MOST_REASONS} more"]
         if self.crashed:
             reasons.append(
-                f"the agent crashed at its start, or lost its model, {limits.MOST_CRASHES} times in a row, "
-                "so no more runs were begun"
+                f"the agent crashed at its start, or could not use its model, {limits.MOST_CRASHES} times in a "
+                "row, so no more runs were begun"
             )
-        return f"{'; '.join(reasons)}. Mend the cause, then {RESUME}" if reasons else None
+        return f"{'; '.join(reasons)}. Fix the cause, then {RESUME}" if reasons else None
 
 
 class AgentPool:

@@ -98,7 +98,7 @@ class Supervisor:
             with self._started(run, label, kit) as program:
                 ended = self._watch(program, run, label, deadline)
             if ended.in_outage:
-                self._tell(label, "the agent failed while the service was away; it will start again")
+                self._tell(label, "the agent failed while the service was unreachable; it will start again")
                 continue
             if journal:
                 self._record(journal, run, label, ended)
@@ -186,10 +186,10 @@ class Supervisor:
         if not ended.lost_model:
             journal.agent_ended(run)
         elif run.status().state is ops.RunState.ACTIVE:
-            raise RunnerError(f"{label}: the agent lost its model; {RESUME}")
+            raise RunnerError(f"{label}: the agent could not use its model; {RESUME}")
         else:
             journal.model_lost(run)
-            raise ModelLost(f"{label}: the agent lost its model, and its run has closed")
+            raise ModelLost(f"{label}: the agent could not use its model, and its run has closed")
 
     def _require_not_stopped(self) -> None:
         if self._stopped:

@@ -56,7 +56,7 @@ def _play(player: HostedPlayer, plan: Rollout, episodes: list[Episode]) -> dict[
                     said[episode] = launch.waiting_for
                     player.progress(f"{episode.label}: waiting for {launch.waiting_for}")
             if launch.state in _DROPPED:
-                raise RunnerError(f"{episode.label}: {launch.refusal}. Mend the cause, then {RESUME}")
+                raise RunnerError(f"{episode.label}: {launch.refusal}. Fix the cause, then {RESUME}")
             if launch.run and (result := player.client.result(launch.run)).state is not RunState.ACTIVE:
                 closed.add(episode)
                 if result.state is RunState.FINISHED:

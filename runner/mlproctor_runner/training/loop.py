@@ -34,7 +34,7 @@ def store_kit(client: AdminClient, kit: Kit) -> str:
     for name, file in kit.files.items():
         if reveals_key(file.content):
             raise RunnerError(
-                f"the kit's {name} holds a model's key, and a stored kit is kept for good; take it out"
+                f"the kit's {name} holds a model's key, and a stored kit is kept permanently; remove the key"
             )
     return client.kits.store(kit)
 
@@ -49,8 +49,8 @@ class Loop:
             raise RunnerError(f"the suite {suite} has no promotion tasks to compare kits on")
         if first and line and first.sha256 not in line:
             raise RunnerError(
-                f"the suite has a champion, {self._suite.champion}, and --kit is none of its line; leave --kit "
-                "out, or enter it with --challenger"
+                f"the suite already has a champion, {self._suite.champion}, and --kit has never been its "
+                "champion; leave --kit out, or try that kit with --challenger"
             )
         if line and self._suite.champion:
             self.champion = fetch_kit(self._client, self._suite.champion)
@@ -86,7 +86,7 @@ class Loop:
                 f"{last.id} is open, and was begun with another agent or other options; give the same ones, or use "
                 f"`proctor promotion abandon {last.id}`"
             )
-        self._pool.progress(f"round {last.round}: taking up {last.id}")
+        self._pool.progress(f"round {last.round}: resuming {last.id}")
         return self._contest(self._training.promotion(last.id))
 
     def _propose(self, proposer: Proposer, episodes: int) -> Proposal:
@@ -106,7 +106,7 @@ class Loop:
             raise NoProposal("the challenger is the champion's own kit")
         for each in self._suite.promotions:
             if (each.champion, each.challenger) == pair:
-                raise NoProposal(f"this challenger had its turn in round {each.round}")
+                raise NoProposal(f"this challenger was already tried in round {each.round}")
         challenge = unchecked(
             Challenge,
             suite=self._name,

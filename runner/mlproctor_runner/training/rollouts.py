@@ -133,7 +133,9 @@ def _identity(folder: Path, asked: dict[str, Any]) -> str:
         earlier = {"hosting": None} | json.loads(path.read_bytes())
         changed, name = [key for key, value in asked.items() if earlier[key] != value], str(earlier["id"])
     except (OSError, ValueError, KeyError, TypeError):
-        raise RunnerError(f"{path} is not a rollout's own file; name another folder") from None
+        raise RunnerError(
+            f"{path} was not written by a rollout, or is damaged; name another folder"
+        ) from None
     if changed:
         raise RunnerError(f"{folder} holds a rollout with other {', '.join(changed)}; name another folder")
     return name

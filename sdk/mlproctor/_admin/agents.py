@@ -55,19 +55,23 @@ def _argument(text: str) -> str:
         raise ValueError("it holds a NUL character")
     for name in PLACEHOLDER.findall(text):
         if name not in PLACEHOLDERS:
-            raise ValueError(f"there is no placeholder {name!r:.100}; there are {', '.join(PLACEHOLDERS)}")
+            raise ValueError(
+                f"there is no placeholder {name!r:.100}; the placeholders are {', '.join(PLACEHOLDERS)}"
+            )
     return text
 
 
 def _variable(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-        raise ValueError(f"{name!r:.100} cannot name a variable; use letters, digits and '_'")
+        raise ValueError(f"{name!r:.100} is not a valid name for a variable; use letters, digits and '_'")
     if name in _SET_BY_THE_SERVICE:
         raise ValueError(f"the service sets {name} itself; remove it")
     return name
 
 
-AgentId = Annotated[str, _like(_ID, "cannot name an agent; use up to 128 letters, digits, '.', '_' and '-'")]
+AgentId = Annotated[
+    str, _like(_ID, "is not a valid name for an agent; use up to 128 letters, digits, '.', '_' and '-'")
+]
 _Argument = Annotated[str, AfterValidator(_argument)]
 _PythonPins = Annotated[
     list[Annotated[str, _like(_PYTHON_PIN, "is not pinned to one version; write NAME==VERSION")]],

@@ -55,9 +55,7 @@ class Resource:
         try:
             return cast(T, _adapter(kind).validate_python(answer, extra="allow"))
         except ValidationError as error:
-            message = (
-                f"the answer is not a {error.title}; check the URL, and the versions of client and service"
-            )
+            message = f"the reply is not a valid {error.title}; check the URL, and the versions of client and service"
             raise Refused(message, "bad_reply", 200) from error
 
     @contextlib.contextmanager

@@ -141,7 +141,7 @@ class Tasks(Resource):
             headers = transfers.length_header(answers)
             response = http.put(url, content=transfers.chunks(answers, headers), headers=headers)
         if not response.is_success:
-            raise GraderError(f"the grader refused the answers: {response.text[:300]}")
+            raise GraderError(f"the grader refused the labels: {response.text[:300]}")
         return str(response.json()["acknowledgement"])
 
     def fetch_answers(self, opened: OpenedAnswers, grader_url: str | None = None) -> Iterator[bytes]:
@@ -151,7 +151,9 @@ class Tasks(Resource):
             http.stream("GET", url) as got,
         ):
             if not got.is_success:
-                raise GraderError(f"the grader kept the answers: {got.read()[:300].decode(errors='replace')}")
+                raise GraderError(
+                    f"the grader refused to send the labels: {got.read()[:300].decode(errors='replace')}"
+                )
             yield from got.iter_bytes()
 
     def install(self, task: BaseModel, admission: BaseModel, acknowledgement: str | None) -> Installed:
@@ -184,7 +186,7 @@ def _at_the_grader(url: str, grant: str | None, grader_url: str | None) -> Itera
         _, route, sha256 = url.rpartition("/v1/answers/")
         if not route:
             raise GraderError(
-                f"{url!r} is not an address of answers, which ends in /v1/answers/ and their hash"
+                f"{url!r} is not a URL for labels, which must end in /v1/answers/ and their hash"
             )
         url = grader_url.rstrip("/") + route + sha256
     try:
@@ -192,5 +194,5 @@ def _at_the_grader(url: str, grant: str | None, grader_url: str | None) -> Itera
             yield http, url
     except httpx.HTTPError as error:
         raise GraderError(
-            f"the answers go straight to the grader and back, but {url} did not answer ({error})"
+            f"labels are sent to and from the grader directly, but {url} did not answer ({error})"
         ) from error

@@ -51,11 +51,11 @@ def connection(url: str | None, token: str | None, timeout: float) -> dict[str, 
     if address.scheme not in ("http", "https") or not address.host:
         raise BadArgument(f"{url!r} is not an http or https URL; write it like {DEFAULT_URL}")
     if not 0 <= (address.port or 0) <= 65535:
-        raise BadArgument(f"{url!r} has a port that cannot exist; write it like {DEFAULT_URL}")
+        raise BadArgument(f"{url!r} has an invalid port; write it like {DEFAULT_URL}")
     if not token:
         raise BadArgument("no token was given; pass one, or set PROCTOR_TOKEN")
     if not (token.isascii() and token.isprintable()):
-        raise BadArgument("the token holds characters that no token has; copy it again")
+        raise BadArgument("the token contains invalid characters; copy it again")
     return {
         "base_url": address,
         "headers": {"Authorization": f"Bearer {token}", "User-Agent": f"mlproctor/{__version__}"},
@@ -115,7 +115,7 @@ def parsed(kind: type[R], answer: Any) -> R:
         return kind.model_validate(answer)
     except ValidationError as error:
         message = (
-            f"the answer is not a {kind.__name__}; check the URL, and the versions of client and service"
+            f"the reply is not a valid {kind.__name__}; check the URL, and the versions of client and service"
         )
         raise Refused(message, "bad_reply", 200) from error
 
@@ -157,7 +157,7 @@ def require_intact(found: str, expected: str) -> None:
 
 def first(limit: int | None) -> dict[str, str]:
     if limit is not None and (type(limit) is not int or limit < 0):
-        raise BadArgument(f"limit is a number of bytes, not {limit!r}")
+        raise BadArgument(f"limit must be a number of bytes, not {limit!r}")
     return {} if limit is None else {"Range": f"bytes=0-{max(limit, 1) - 1}"}
 
 
@@ -172,9 +172,9 @@ def content(response: httpx.Response, limit: int | None) -> bytes:
 
 def argv(words: Sequence[str]) -> list[str]:
     if isinstance(words, str):
-        raise BadArgument(f"argv is a list; to run a shell line, pass {['sh', '-c', words]!r}")
+        raise BadArgument(f"argv must be a list; to run a shell line, pass {['sh', '-c', words]!r}")
     if not isinstance(words, Sequence):
-        raise BadArgument(f"argv is a list of strings, not {type(words).__name__}")
+        raise BadArgument(f"argv must be a list of strings, not {type(words).__name__}")
     return list(words)
 
 
@@ -182,7 +182,7 @@ def first_wait(wait: bool) -> float:
     """The operation's `wait` is seconds, so a number here would be taken for a timeout that it is not."""
     if not isinstance(wait, bool):
         raise BadArgument(
-            f"wait is True or False, not {wait!r:.80}; for a timeout, use job(...).wait(seconds)"
+            f"wait must be True or False, not {wait!r:.80}; for a timeout, use job(...).wait(seconds)"
         )
     return MAX_WAIT_SECONDS if wait else 0
 

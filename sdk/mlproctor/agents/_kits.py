@@ -56,5 +56,5 @@ class Kit:
 def _text(path: Path, content: bytes) -> str:
     text = decode(content)
     if text is None:
-        raise BadArgument(f"the kit's {path} is not UTF-8 text; save it so")
+        raise BadArgument(f"the kit's {path} is not UTF-8 text; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n").strip()

@@ -92,7 +92,7 @@ class Settings(BaseModel):
         except (ValueError, TypeError, RecursionError):
             raise ValueError('must be a JSON object, like {"temperature": 0.5}') from None
         if isinstance(options, dict) and (taken := [name for name in _OURS if name in options]):
-            raise ValueError(f"the agent sets {taken[0]} itself; reply_tokens bounds a reply")
+            raise ValueError(f"the agent sets {taken[0]} itself; use reply_tokens to limit a reply's length")
         return options
 
     @model_validator(mode="after")

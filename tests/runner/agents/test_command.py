@@ -7,7 +7,7 @@ from mlproctor_runner.errors import RunnerError
 @pytest.mark.parametrize(
     ("agent", "command", "cause"),
     [
-        (None, None, "say which agent"),
+        (None, None, "name an agent"),
         ("other", None, "the bundled agents are one-shot, react"),
         ("baseline", "true", "not both"),
         (None, " ", "is empty"),

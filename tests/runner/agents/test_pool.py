@@ -104,7 +104,7 @@ def test_after_an_error_nothing_begins_and_what_is_under_way_is_played_out(team,
         if Path("first").exists() and len(pool.supervisor._programs) == 1:
             Path("go").touch()
 
-    with pytest.raises(RunnerError, match="lost its model"):
+    with pytest.raises(RunnerError, match="could not use its model"):
         pool.play(
             [plan(pool, served[0], label) for label in "abc"],
             journal=Journal(Path("out")),
@@ -135,7 +135,7 @@ def test_a_signal_stops_the_agents_even_if_another_thread_receives_it_and_their_
     [left] = pool.client.runs.all()
     assert left.state == "active"
     pool.client.runs.cancel(left.run)  # as its deadline would
-    assert journal.fault(pool.client.run(left.run)) == "closed while it had no agent"
+    assert journal.fault(pool.client.run(left.run)) == "closed while its agent was not running"
 
 
 def test_abandoning_an_experiment_stops_its_agents(team, served, supervising):

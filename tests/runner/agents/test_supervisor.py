@@ -66,7 +66,7 @@ def test_a_lost_model_finishes_an_examination_and_leaves_a_learning_run_open(tea
     supervisor = supervising("exit 69")
     examined, learning = supervisor.client.begin(served[0]), supervisor.client.begin(served[0])
     assert supervisor.supervise(examined).lost_model
-    with pytest.raises(RunnerError, match="lost its model"):
+    with pytest.raises(RunnerError, match="could not use its model"):
         supervisor.supervise(learning, journal=Journal(Path("out")))
     assert [run.status().stop_reason for run in (examined, learning)] == ["finished", None]
     learning.finish()
@@ -90,7 +90,7 @@ def test_an_agent_that_fails_in_an_outage_starts_again_or_its_run_is_marked(
         until(lambda: any(line.startswith("Waiting for the service") for line in said))
         service.start()
         assert (ended.result().code, ended.result().in_outage) == ((1, True) if closes else (0, False))
-    assert journal.fault(run) == ("closed while it had no agent" if closes else None)
+    assert journal.fault(run) == ("closed while its agent was not running" if closes else None)
     assert "The service is back" in said
 
 

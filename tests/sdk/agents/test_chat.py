@@ -225,7 +225,7 @@ def test_the_url_may_be_written_with_or_without_its_version(api, ending, monkeyp
     [
         ({}, "set OPENAI_API_KEY"),
         ({"url": "localhost:8000"}, "not an http"),
-        ({"api": "gemini"}, "openai or anthropic"),
+        ({"api": "gemini"}, "openai, anthropic or responses"),
         ({"key": "sk-one\nsk-two"}, "copy it again"),
     ],
 )

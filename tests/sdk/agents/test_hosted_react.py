@@ -44,4 +44,7 @@ def test_hosted_react_scores_and_stops_when_its_budget_is_spent(hosting, vendor)
     key = hosting.proctor("audit", "key").stdout.strip()
     assert guarantees.summary(guarantees.verify_document(receipt, [key]))["sealed"]
     replayed = hosting.proctor("replay", result.run)
-    assert (replayed.returncode, "1 of the hosted agent, not run again" in replayed.stdout) == (0, True)
+    assert (
+        replayed.returncode,
+        "1 not run, because the hosted agent itself is never replayed" in replayed.stdout,
+    ) == (0, True)

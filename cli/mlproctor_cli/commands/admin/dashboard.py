@@ -66,7 +66,8 @@ def _print(divisions: "list[Division]") -> None:
 
     if not divisions:
         say(
-            "No closed experiment is there to see. `proctor experiment --help` says how to make and release one."
+            "There is no closed experiment that you may read. `proctor experiment --help` says how to make and "
+            "release one."
         )
     for at, division in enumerate(divisions):
         terms = f"{division.agent_mode} agents, {counted(len(division.tasks), 'task')}, {division.seeds_in_words()}"

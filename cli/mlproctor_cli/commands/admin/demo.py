@@ -57,7 +57,7 @@ def demo(
         try:
             sandbox = isolation("auto", home)
         except SandboxUnavailable as cause:
-            progress(f"No sandbox can be had: {cause}")
+            progress(f"No sandbox is available: {cause}")
             progress(
                 "The bundled agent is trusted code, so it will run UNISOLATED, and its result will say so"
             )

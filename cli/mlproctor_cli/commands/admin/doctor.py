@@ -88,7 +88,7 @@ def _kaggle() -> str:
     from mlproctor_broker.platforms.kaggle.connection import Connection, KaggleSettings
     from mlproctor_cli.services.process import load
 
-    return f"{kaggle_check.account(Connection(load(KaggleSettings), tries=1))}; `proctor kaggle check` tries more"
+    return f"{kaggle_check.account(Connection(load(KaggleSettings), tries=1))}; `proctor kaggle check` runs more checks"
 
 
 def _gateway(url: str, token: str) -> str:
@@ -99,7 +99,7 @@ def _gateway(url: str, token: str) -> str:
 
     health.answering(url.rstrip("/"))
     if not token:
-        return "ready; no token was given to try"
+        return "ready; set PROCTOR_TOKEN to check a token too"
     with AdminClient(url, token, timeout=10) as admin:
         version = admin.ping().version
         try:
@@ -138,7 +138,7 @@ def _grader_sandbox() -> str:
         except SandboxUnavailable as error:
             if "grader_sandbox" in given.model_fields_set:
                 raise
-            return f"none was asked for or found, so tasks with a judge cannot be graded: {error}"
+            return f"no sandbox was set or found, so tasks with a judge cannot be graded: {error}"
 
 
 def _described(sandbox: "Sandbox | JudgePods") -> str:

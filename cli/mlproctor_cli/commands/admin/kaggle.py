@@ -60,7 +60,7 @@ def check(
     from mlproctor_cli.services.process import load
 
     if yes and submit is None:
-        raise CommandError("--yes has nothing to agree to; name a file with --submit")
+        raise CommandError("--yes needs a file to submit; name it with --submit")
     checkup = Checkup(Connection(load(KaggleSettings), tries=3), competition, score_field.value)
     findings = _shown(checkup.reading(), as_json)
     plan = None

@@ -90,7 +90,9 @@ def add(
         say(f"A million tokens cost ${rates.input:g} as input and ${rates.output:g} as output.")
     else:
         say("It has no published price, so --max-cost needs --input-price and --output-price here.")
-    say(f"It is for {', '.join(['operators', *added.teams])}. The broker reads its key from {added.key_env}.")
+    say(
+        f"It can be used by {', '.join(['operators', *added.teams])}. The broker reads its key from {added.key_env}."
+    )
 
 
 @app.command("list")

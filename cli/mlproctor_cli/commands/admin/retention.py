@@ -64,7 +64,7 @@ def prune(
             every = admin.storage.prune(None, 0, dry_run=True).runs
             size = sum(each.bytes for each in every)
             question = (
-                f"Free the large files of every finished run for good (runs {len(every)}, {size} bytes)?"
+                f"Permanently free the large files of every finished run (runs {len(every)}, {size} bytes)?"
             )
             if every and not _agrees(question):
                 raise CommandError("nothing was freed; name a run, or give --older-than")

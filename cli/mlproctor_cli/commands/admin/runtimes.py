@@ -119,13 +119,13 @@ def remove(name: _Name, as_json: AsJson = False) -> None:
 def _report(built: "Built", as_json: bool) -> None:
     if built.editable_left_out:
         complain(
-            f"warning: jobs do not get the editable installs {', '.join(built.editable_left_out)}; "
-            "if they need one, install it without -e and adopt again"
+            f"warning: jobs do not get the editable installs {', '.join(built.editable_left_out)}; if they "
+            "need one, install it without -e and adopt the environment again"
         )
     if built.missing_libraries:
         complain(
-            f"warning: this machine lacks {', '.join(built.missing_libraries)}, so what needs them will fail; "
-            "if jobs do, install them and build again"
+            f"warning: this machine lacks {', '.join(built.missing_libraries)}, so code that needs them will "
+            "fail; if your jobs need them, install them and build again"
         )
     if as_json:
         print_json(dataclasses.asdict(built))

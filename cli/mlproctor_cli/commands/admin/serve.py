@@ -77,13 +77,15 @@ def serve(
     os.environ.update(usual_models.bound_keys())
     chosen = isolation(sandbox, home)
     if chosen.unenforced:
-        complain(f"warning: not enforced here, and marked so on every result: {', '.join(chosen.unenforced)}")
+        complain(
+            f"warning: these limits are not enforced here, and every result will say so: {', '.join(chosen.unenforced)}"
+        )
     with running(home, port, chosen, slots) as service, contextlib.ExitStack() as shut_out:
         address = Address(service.url, str(service.token_file), os.getpid(), until_idle)
         with presence.announcing(address):
             say(f"mlproctor is ready at {service.url}, with the sandbox {chosen.name}.")
             say(f"  export PROCTOR_URL={service.url} PROCTOR_TOKEN=$(cat {shlex.quote(address.token_file)})")
-            say(f"Its dashboard, by a link that signs you in once: {service.sign_in_link()}")
+            say(f"Open the dashboard with this sign-in link, which works once: {service.sign_in_link()}")
             stays_until = 0.0
             while not (stop.wait(_LOOK_SECONDS) or presence.is_asked_to_stop()):
                 if not (until_idle and shut_out.enter_context(presence.unless_wanted())):
@@ -100,4 +102,4 @@ def _stop(presence: Presence) -> None:
         say(f"No service is running in {presence.home}.")
         return
     presence.stop()
-    say(f"Stopped the service of {presence.home}. Its open experiments go on when it starts again.")
+    say(f"Stopped the service of {presence.home}. Its open experiments will continue when it starts again.")

@@ -43,7 +43,9 @@ def gc(
         f"unfinished uploads {done.uploads}, run tokens {done.tokens}, cached checks {done.checks}."
     )
     if done.set_aside or done.waiting:
-        say("A blob is removed by the first collection that comes an hour or more after it was set aside.")
+        say(
+            "A blob is removed by the first garbage collection that runs an hour or more after it was set aside."
+        )
 
 
 def backup(
@@ -72,7 +74,9 @@ def backup(
     else:
         say(f"Backed up to {destination}: {made.describe()}. Copied {copied} bytes of blobs.")
     if grader is None:
-        complain("note: the grader's answers are not in it; to take them too, name its folder with --grader")
+        complain(
+            "note: the labels are not in this backup; to include them, name the grader's folder with --grader"
+        )
 
 
 def restore(

@@ -42,7 +42,9 @@ def create(
             # Not refused, since a token may be made ahead of its task.
             installed = {task.id for task in admin.tasks.all()}
             for task in sorted(set(scope) - installed):
-                complain(f"warning: no task called {task!r} is installed; `proctor task list` shows them")
+                complain(
+                    f"warning: no task called {task!r} is installed; `proctor task list` shows those that are"
+                )
         token = admin.tokens.create(
             unchecked(TokenRequest, role=role, name=name, scope=scope or None, expires_in=seconds)
         )

@@ -49,12 +49,13 @@ def add(
 
     is_here = os.path.exists(source)
     if is_here and revision:
-        raise CommandError(f"{source} is on this machine, and --revision is for a model on the hub")
+        raise CommandError(f"{source} is a local folder, and --revision is only for a model on Hugging Face")
     if is_here and name is None:
         name = os.path.basename(os.path.abspath(source))
     if name is not None and not re.fullmatch(MODEL_NAME, name):
         raise CommandError(
-            f"{name!r} cannot name a model; give --name NAME or OWNER/NAME, of letters, digits, '.', '_' and '-'"
+            f"{name!r} is not a valid name for a model; give --name NAME or OWNER/NAME, using letters, digits, "
+            "'.', '_' and '-'"
         )
     with connect() as admin, showing_progress(name or source) as progress:
         admin.tasks.plan_upload(
@@ -121,5 +122,7 @@ def remove(
 
 def _say_set(current: "WeightSet") -> None:
     say(
-        f"New runs get the set {current.sha256}." if current.sha256 else "New runs get no pretrained weights."
+        f"New runs get the set of weights {current.sha256}."
+        if current.sha256
+        else "New runs get no pretrained weights."
     )

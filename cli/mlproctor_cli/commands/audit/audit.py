@@ -36,7 +36,10 @@ def rotate_key(as_json: AsJson = False) -> None:
     with connect() as admin:
         new = admin.audit.rotate_key()
     if new.handover is None:
-        complain("warning: the old key could not vouch for this one, so watchers must be given it by hand")
+        complain(
+            "warning: the old key could not vouch for the new one, so give the new key yourself to anyone who "
+            "watches the log"
+        )
     if as_json:
         print_json(new)
     else:

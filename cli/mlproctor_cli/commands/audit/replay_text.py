@@ -12,11 +12,11 @@ _SHOWN = 10
 _FINDINGS = {
     JobFinding.SAME: "the same",
     JobFinding.DIFFERENT: "different",
-    JobFinding.OVERLAPPED: "different, but run alone where they had overlapped",
+    JobFinding.OVERLAPPED: "different, but replayed alone after overlapping in the run",
     JobFinding.NEVER_STARTED: "never started",
-    JobFinding.LEFT_NOTHING: "stopped with no file changed, and not run",
-    JobFinding.NO_GPU: "not run for want of a GPU",
-    JobFinding.AGENT: "of the hosted agent, not run again",
+    JobFinding.LEFT_NOTHING: "not run, having been stopped with no file changed",
+    JobFinding.NO_GPU: "not run, because no GPU is available",
+    JobFinding.AGENT: "not run, because the hosted agent itself is never replayed",
 }
 _VERDICTS = {
     ReplayVerdict.SAME: "byte for byte the same",
@@ -53,9 +53,15 @@ def print_report(report: ReplayReport) -> None:
     if differing and report.verdict is ReplayVerdict.SAME:
         say("None of this changed an artifact.")
     if caches := sum(job.caches_differing for job in report.jobs):
-        say(f"Bytecode caches that differed: {caches}. They hold their source's time, so that is expected.")
+        say(
+            f"Bytecode caches that differed: {caches}. That is expected, because they record when their source "
+            "was modified."
+        )
     if printed := sum(job.same_output is False for job in report.jobs):
-        say(f"Jobs that printed something else: {printed}. Only files count.")
+        say(
+            f"Jobs that printed something else: {printed}. That does not affect the verdict, which depends "
+            "only on files."
+        )
     for note in report.notes:
         say(f"Note: {note}")
 
@@ -113,7 +119,8 @@ def print_lineage(lineage: Lineage) -> None:
                 say("    It is the hosted agent, which could write any file of /work while it ran.")
             if job.beside:
                 say(
-                    f"    It ran beside job {', '.join(map(str, job.beside))}, so which made a file is not known."
+                    f"It ran at the same time as job {', '.join(map(str, job.beside))}, so which job "
+                    "made each file is not known."
                 )
             for file in job.present:
                 content = file.sha256[:12] if file.sha256 else "symlink"
@@ -125,7 +132,9 @@ def print_lineage(lineage: Lineage) -> None:
     if lineage.more_runs:
         say("\nOlder runs recorded it too; name one with --run.")
     if any(run.jobs for run in lineage.runs):
-        say("\nUnder each job is what it could have read in /work. Which files it read is not recorded.")
+        say(
+            "\nUnder each job are the files that it could have read in /work. Which files it read is not recorded."
+        )
 
 
 def _made(origin: Origin, numbers: dict[str | None, int]) -> str:

@@ -179,7 +179,7 @@ def _bundle_fields(found: dict[str, Any]) -> list[tuple[str, object]]:
         *((f"  {tier}", figure(mean)) for tier, mean in found["tier_means"].items()),
     ]
     if boardless:
-        fields.append(("no board", f"{', '.join(boardless)}: in no score"))
+        fields.append(("no board", f"{', '.join(boardless)}: not counted in any score"))
     if found["missing_tiers"] and found["tier_means"]:
         fields.append(("tiers left out", ", ".join(found["missing_tiers"])))
     runs = "{counted_runs} of {expected_runs} finished, with {reruns} rerun after an infra_failure"

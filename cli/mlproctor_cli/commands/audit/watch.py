@@ -141,7 +141,7 @@ def _alarm(state: Path, evidence: dict[str, Any]) -> dict[str, Any]:
         saved, kept = None, f"{error}, so here is the evidence: {json.dumps(evidence)}"
     message = f"{evidence['message']}. {kept}"
     if evidence["finding"] == "rekeyed":
-        message += " If the operator vouches for a new key by another channel, name it with --key."
+        message += " If the operator has confirmed a new key in some other way, give it with --key."
     return {"consistent": False, "finding": evidence["finding"], "evidence": saved, "message": message}
 
 
@@ -174,8 +174,8 @@ def _load(state: Path) -> "Seen | None":
         return Seen.parse(read_json(state))
     except ScoringError as error:
         raise CommandError(
-            f"{state} is not a watcher's state, or is damaged ({error}). "
-            "It was left as it is: restore it, or start afresh with another --state"
+            f"{state} is not a state file of this command, or is damaged ({error}). It was left as it is: "
+            "restore it, or start afresh with another --state"
         ) from None
 
 

@@ -119,7 +119,7 @@ def evaluate(
     service, ids, closed = None, list[str](), set[str]()
     try:
         with (
-            reporting("Any declared runs go on, and go on spending") as progress,
+            reporting("Any declared runs will continue, and may still cost money") as progress,
             contextlib.ExitStack() as stack,
         ):
             if service := embedded(home, progress):
@@ -139,11 +139,11 @@ def evaluate(
     finally:
         with contextlib.suppress(OSError):  # the terminal may be gone
             if unended := [each for each in ids if each not in closed]:
-                complain(f"To go on with it, and write the bundle: {concluding.pick_up(ids, home, out)}")
+                complain(f"To resume it and write the bundle: {concluding.pick_up(ids, home, out)}")
             for each in unended:
-                complain(f"To give it up, and end its runs: proctor experiment abandon {each} --reason TEXT")
+                complain(f"To abandon it and end its runs: proctor experiment abandon {each} --reason TEXT")
             if service and unended and not service.presence.find():
                 serve = shlex.join(["proctor", "serve", "--home", str(service.presence.home)])
-                complain(f"Before you give it up, run `{serve}`, and paste its export line.")
+                complain(f"Before you abandon it, run `{serve}`, and paste its export line.")
             for line in service.advice() if service else ():
                 complain(line)

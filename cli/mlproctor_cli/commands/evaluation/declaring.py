@@ -57,7 +57,9 @@ class Declarer:
             raise CommandError(f"there is no experiment {given}; to declare it, give --agent and --task too")
         for each in found:
             if each.hosting is None:
-                raise CommandError(f"{each.id} is external; go on with `proctor experiment resume {each.id}`")
+                raise CommandError(
+                    f"{each.id} is external; resume it with `proctor experiment resume {each.id}`"
+                )
             self._note_earlier(each)
         return found
 
@@ -98,7 +100,7 @@ class Declarer:
         wish = self._wish
         known = {name: agents.describe(self._client, name) for name in wish.agents}
         if len({each.spec.id for each in known.values()}) < len(known):
-            raise CommandError("the two agents have the same id; give one another in its agent.toml")
+            raise CommandError("the two agents have the same id; change the id in one agent.toml")
         models = {
             name: self._model(name, [known[agent].spec for agent, its in wish.systems if its == name])
             for name in wish.models
@@ -115,7 +117,10 @@ class Declarer:
             vendor = usual_models.vendor_of(name, users)
             usual_models.ensure(self._client, self._service.presence.folder, name, vendor, self._wish.prices)
         elif self._wish.prices != Prices():
-            raise CommandError("at PROCTOR_URL, an operator sets a model's prices with `proctor model add`")
+            raise CommandError(
+                "prices cannot be given here when PROCTOR_URL is set; that service's operator sets them with "
+                "`proctor model add`"
+            )
         return self._client.models.read(name)
 
     def _limits(self, model: GrantedModel | None) -> ModelLimits:
@@ -209,17 +214,17 @@ class Declarer:
             hosting.try_model(self._client, name, apis, self._progress)
         except CommandError as error:
             older = (
-                ". The service has the keys that it was started with; to give it those of this shell, "
-                f"first run `{service.stop_command}`"
+                ". The service still uses the keys that it was started with; to use this shell's keys, first "
+                f"run `{service.stop_command}`"
             )
             told = usual_models.in_usual_words(str(error), model)
             raise CommandError(told + older * (not service.was_started)) from None
 
     def _note_earlier(self, experiment: ExperimentDetail) -> None:
         if experiment.state is ExperimentState.OPEN:
-            self._progress(f"Picking up {experiment.id}")
+            self._progress(f"Resuming {experiment.id}")
         else:
-            self._progress(f"{experiment.id} is already {experiment.state}; to run it anew, give a new --id")
+            self._progress(f"{experiment.id} is already {experiment.state}; to run it again, give a new --id")
 
     def _read(self, experiment: str) -> ExperimentDetail | None:
         try:

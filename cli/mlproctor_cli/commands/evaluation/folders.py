@@ -34,7 +34,9 @@ def installed(client: AdminClient, given: list[str], progress: Callable[[str], N
                 f"the service has another version of {task.id}; to replace it, run `proctor task add {path}`"
             )
         if admitted.setdefault(task.id, report.folder).task.sha256() != task.sha256():
-            raise CommandError(f"{admitted[task.id].root} and {path} have the same id; give one another")
+            raise CommandError(
+                f"{admitted[task.id].root} and {path} have the same id; change the id in one task.toml"
+            )
     for task_id, folder in admitted.items():
         if task_id not in known:
             install(client, folder)

@@ -17,7 +17,7 @@ def lines(
     given: ModelLimits,
 ) -> Iterator[str]:
     for declaration, plan in zip(declarations, plans, strict=True):
-        size = f"{counted(plan.runs, 'run')}, with {plan.wall_hours:.3g} h of clock in all"
+        size = f"{counted(plan.runs, 'run')}, with {plan.wall_hours:.3g} h of time allowed in all"
         yield f"{declaration.system}: {size}. {_cost(declaration.hosting, plan, given)}"
     if len(plans) > 1 and all(plan.max_cost for plan in plans):
         yield f"Together they may cost at most {dollars(sum(plan.max_cost or 0 for plan in plans))}, before reruns."
@@ -36,8 +36,8 @@ def _cost(hosting: Hosting | None, plan: Plan, given: ModelLimits) -> str:
             return f"Its model has no known price. It may use at most {most}, before reruns.{usual}"
         return "There is NO LIMIT on what it may cost; --max-tokens sets one, and so does --max-cost with a price."
     told = (
-        f"It may cost at most {dollars(plan.max_cost)}, or {dollars(plan.max_cost_with_reruns)} "
-        "if faults of the service had every run repeated."
+        f"It may cost at most {dollars(plan.max_cost)}, or {dollars(plan.max_cost_with_reruns)} if every run "
+        "had to be repeated after faults of the service."
     )
     if hosting.limits.max_cost != given.max_cost:
         told += (
@@ -50,7 +50,9 @@ def _power(ranked: int, tasks: int) -> str:
     subject = counted(ranked, "task") + " with a board" * (ranked < tasks)
     if (wins := wins_needed(ranked)) is None:
         return (
-            f"With {subject}, no comparison can show a difference, however large. "
-            f"That takes at least {FEWEST_FLIPPED_TASKS} tasks, and more seeds do not replace them."
+            f"With {subject}, no comparison can show a difference, however large. That takes at least "
+            f"{FEWEST_FLIPPED_TASKS} tasks, and more seeds do not help."
         )
-    return f"With {subject}, a comparison can show a difference, if one system wins {wins} by like margins."
+    return (
+        f"With {subject}, a comparison can show a difference, if one system wins {wins} by similar margins."
+    )

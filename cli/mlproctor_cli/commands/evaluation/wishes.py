@@ -40,27 +40,32 @@ class Wish:
 
 def check(wish: Wish) -> None:
     if wish.id is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,125}", wish.id):
-        raise CommandError("--id takes up to 126 letters, digits, '.', '_' and '-', and starts with no sign")
+        raise CommandError(
+            "--id takes up to 126 letters, digits, '.', '_' and '-', and must start with a letter or a digit"
+        )
     _require_writable(wish)
     if not wish.agents:
         changes = wish.models or wish.tasks or wish.seeds or any((*dict(wish.limits).values(), *wish.prices))
         if wish.id is None or changes:
             raise CommandError(
-                f"name an agent with --agent: a folder, or one of {', '.join(ready_made.folders())}. "
-                "To pick an experiment up, give only its --id"
+                f"name an agent with --agent: a folder, or one of {', '.join(ready_made.folders())}. To resume "
+                "an experiment, give only its --id"
             )
         return
     if not wish.tasks:
         raise CommandError("name the tasks with --task, as in --task concrete")
     if len(wish.systems) > 2:
-        raise CommandError("a comparison is of two systems, so give at most two --agent and two --model")
+        raise CommandError("only two systems can be compared, so give at most two --agent and two --model")
     if len(set(wish.systems)) < len(wish.systems):
-        raise CommandError("the two systems are the same; to see how its runs vary, give several --seeds")
+        raise CommandError(
+            "the two systems are the same; to see how one system's runs vary, give several --seeds"
+        )
     if wish.prices.count(None) == 1:
         raise CommandError("give both --input-price and --output-price, or neither")
     if wish.prices != Prices() and len(set(wish.models)) != 1:
         raise CommandError(
-            "the prices are for one --model; give each of two its own with `proctor model add`"
+            "--input-price and --output-price apply to one --model; for two models, set their prices with "
+            "`proctor model add`"
         )
 
 

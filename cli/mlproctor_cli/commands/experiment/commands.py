@@ -159,7 +159,7 @@ def run(
     for warning in planned.warnings:
         complain(f"Warning: {warning}")
     agent.require_model(settings)
-    resuming = "Live runs keep their clocks; `proctor experiment resume` takes them up"
+    resuming = "The clocks of live runs keep running; `proctor experiment resume` continues those runs"
     with supervising(argv, settings, resuming, unconfined=agent.unconfined) as supervisor:
         ended, shortfall = experiment_runner.run(AgentPool(supervisor, parallel), experiment)
     _show(ended, as_json)
@@ -316,10 +316,10 @@ def _follow_hosted(
     fixed |= fixed.pop("limits")
     if any(value not in (None, False, fixed.get(name)) for name, value in vars(agent).items()):
         raise CommandError(
-            f"{declared.id} is hosted, and keeps the agent, model and limits that it was declared with; "
-            "give none of them, or declare another experiment"
+            f"{declared.id} is hosted, and keeps the agent, model and limits that it was declared with; leave "
+            "those options out, or declare another experiment"
         )
-    with reporting("The service goes on with it") as progress, PatientClient(progress) as client:
+    with reporting("The service keeps running the experiment") as progress, PatientClient(progress) as client:
         if declared.state == "open":
             for name, apis in (
                 following.model_to_try(client, declared) if following.is_held_up(declared) else ()

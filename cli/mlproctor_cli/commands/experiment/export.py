@@ -30,7 +30,10 @@ def write_bundle(bundle: Document, out: Path, folder: Path | None) -> list[Path]
     if parts and not bundle["tasks"]:
         complain("No task that counts has a board, so those three files hold nothing to aggregate")
     elif parts and {task["tier"] for task in bundle["tasks"]} != set(Tier):
-        complain("It lacks a tier, so give `proctor score aggregate-experiment` the flag --partial-tiers")
+        complain(
+            "The experiment does not cover every tier, so give `proctor score aggregate-experiment` the flag "
+            "--partial-tiers"
+        )
     return list(parts)
 
 
@@ -45,7 +48,9 @@ def write_opened(admin: AdminClient, experiment: str, out: Path) -> Opening:
         def add(name: str, chunks: Iterable[bytes], sha256: str | None = None) -> None:
             arrived = opened_zip.spool(chunks, spooled := Path(scratch, "file"))
             if sha256 not in (None, arrived):
-                raise CommandError(f"{name} came with another hash, {arrived}; the service's copy is damaged")
+                raise CommandError(
+                    f"{name} arrived with the wrong hash, {arrived}; the service's copy is damaged"
+                )
             opened_zip.pack(archive, name, spooled)
 
         opening = admin.experiments.open_labels(experiment)

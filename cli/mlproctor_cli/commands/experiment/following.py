@@ -104,7 +104,7 @@ def resume(
 ) -> None:
     """Only if there is cause, since each resumption allows its runs their reruns anew."""
     if is_held_up(experiment):
-        progress(f"{experiment.id}: trying again what the service had given up")
+        progress(f"{experiment.id}: retrying the runs that the service had given up on")
     if is_held_up(experiment) or parallel not in (None, experiment.parallel):
         client.experiments.resume(experiment.id, parallel)
 
@@ -113,7 +113,7 @@ def shortfall(experiment: ExperimentDetail) -> str | None:
     if experiment.state is ExperimentState.ABANDONED:
         return f"{experiment.id} was abandoned: {experiment.reason}"
     if experiment.state is ExperimentState.OPEN:
-        return f"{experiment.id} is stuck: {experiment.stuck}. Mend the cause, and run this command again"
+        return f"{experiment.id} is stuck: {experiment.stuck}. Fix the cause, and run this command again"
     return None
 
 

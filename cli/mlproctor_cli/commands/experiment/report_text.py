@@ -62,9 +62,9 @@ def _verdict(comparison: Comparison) -> str:
         Conclusion.NO_CLEAR_DIFFERENCE: "no clear difference",
     }[comparison.verdict]
     if unlike := comparison.unlike_hardware:
-        told += f", ON UNLIKE HARDWARE for {counted(len(unlike), 'task')}"
+        told += f", ON DIFFERENT HARDWARE for {counted(len(unlike), 'task')}"
     if unlike := comparison.unlike_runtimes:
-        told += f", IN UNLIKE RUNTIMES for {counted(len(unlike), 'task')}"
+        told += f", IN DIFFERENT RUNTIMES for {counted(len(unlike), 'task')}"
     return told
 
 
@@ -128,7 +128,7 @@ def _scores(report: ExperimentReport) -> _Fields:
     if report.boardless_tasks:
         yield (
             "No board",
-            f"{', '.join(report.boardless_tasks)}: raw scores only, in no total and not as zeros",
+            f"{', '.join(report.boardless_tasks)}: raw scores only, which are left out of the totals",
         )
     if report.boardless_tasks and not report.tier_means:
         return

@@ -100,7 +100,7 @@ def attempts(
         print_fields(list(found.versions.items()))
     if score and wait and (blocked := _count(found, "blocked")):
         raise CommandError(
-            f"{blocked} got no verdict; the service's log has the cause, and --score asks again"
+            f"{blocked} could not be scored; the service's log has the cause, and --score tries again"
         )
 
 

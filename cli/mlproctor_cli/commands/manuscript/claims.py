@@ -48,7 +48,7 @@ def claims(
 def _print(document: "Document", everything: bool) -> None:
     say(
         f"{document.name}: {document.traced} traced, {document.weak} weak, {document.missing} missing; "
-        f"{len(document.skipped)} other numbers were not taken for results"
+        f"{len(document.skipped)} other numbers were not treated as results"
     )
     for status in ("missing", "weak", "traced")[: 3 if everything else 2]:
         for claim in (claim for claim in document.claims if claim.status == status):

@@ -50,9 +50,11 @@ def new(
 
     name = task_id or re.sub(r"[^A-Za-z0-9._-]+", "-", folder.resolve().name).strip("._-")
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", name):
-        raise CommandError(f"{name!r} cannot be a task's id; give --id, of letters, digits, '.', '_' and '-'")
+        raise CommandError(
+            f"{name!r} cannot be a task's id; give --id, using letters, digits, '.', '_' and '-'"
+        )
     if tier not in ("easy", "medium", "hard"):
-        raise CommandError(f"--tier is easy, medium or hard, not {tier!r}")
+        raise CommandError(f"--tier must be easy, medium or hard, not {tier!r}")
     text, addresses = manuscript.without_addresses(manuscript.read(spec))
     manuscript.write_task(folder, name, tier, text, data)
     if as_json:
@@ -146,10 +148,10 @@ def auto_review(
     if as_json:
         print_json(stored)
     elif not stored and not failed:
-        say("These models have reviewed every one already.")
+        say("These models have reviewed every manuscript already.")
     if failed:
         raise CommandError(
-            f"{failed} of {failed + len(stored)} reviews could not be had; run this again for those"
+            f"{failed} of {failed + len(stored)} reviews failed; run this command again to retry them"
         )
 
 

@@ -48,7 +48,10 @@ def print_many(report: ReviewReport) -> None:
     )
     rate = "" if funnel.acceptance_rate is None else f" ({funnel.acceptance_rate:.0%} of those reviewed)"
     say(", ".join(f"{getattr(funnel, step)} {step.replace('_', '-')}" for step in steps) + rate)
-    say(f"Most humans accept {funnel.accepted_by_humans}; most models accept {funnel.accepted_by_models}.\n")
+    say(
+        f"Accepted by most human reviewers: {funnel.accepted_by_humans}. Accepted by most models: "
+        f"{funnel.accepted_by_models}.\n"
+    )
     print_table(
         ("number", "run", "model", "stage", "human", "automated", "decision", "figures"),
         (

@@ -90,7 +90,7 @@ def blank_form(number: int, rubric: "Rubric") -> str:
     lines += [f"manuscript = {number}", "", '# "accept" or "reject"', 'decision = ""', ""]
     lines += ["# Between the quotation marks, write freely. Only the summary is required."]
     lines += [f"{name} = '''\n'''" for name in ("summary", "strengths", "weaknesses", "questions")]
-    lines += ["", "# Optional; take the # away to answer. Does it make fabricated or unsupported claims?"]
+    lines += ["", "# Optional; remove the # to answer. Does it make fabricated or unsupported claims?"]
     lines += [
         "# unsupported_claims = false",
         "# How long did the review take?",
@@ -118,7 +118,7 @@ def filled_form(form: Path) -> tuple[int, dict[str, Any]]:
         review = tomllib.loads(text)
         json.dumps(review, allow_nan=False)
     except (ValueError, TypeError, RecursionError) as error:
-        raise CommandError(f"{form} is not a form in TOML: {error}") from None
+        raise CommandError(f"{form} is not valid TOML: {error}") from None
     number, scores = review.pop("manuscript", None), review.get("scores")
     if type(number) is not int or number < 0 or not isinstance(scores, dict):
         raise CommandError(

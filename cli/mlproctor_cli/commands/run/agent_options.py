@@ -101,8 +101,8 @@ class AgentOptions:
         else:
             for name in (name for name in _LIMITS if getattr(settings, name) is not None):
                 complain(
-                    f"Warning: --{name.replace('_', '-')} is not enforced with --agent-cmd. Your program gets it as "
-                    f"{settings.variables()[name]}, and must keep to it by itself."
+                    f"Warning: --{name.replace('_', '-')} is not enforced with --agent-cmd. Your program gets "
+                    f"it as {settings.variables()[name]}, and must enforce it itself."
                 )
         if settings.kit:
             kit = settings.kit.expanduser().absolute()

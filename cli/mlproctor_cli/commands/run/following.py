@@ -40,7 +40,7 @@ def follow(
         state = client.call(Status(run=run)).state  # first, so that no last job is missed
         for job_id in client.launches.read(launch.id).jobs[followed:]:
             if job:
-                progress("The agent starts again on its files")
+                progress("The agent is restarting, with the files that it had written")
             followed, job = followed + 1, _output(client, run, job_id, progress)
             if failed := failure(job):
                 progress(f"The agent {failed}")

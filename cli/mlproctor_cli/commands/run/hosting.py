@@ -42,8 +42,8 @@ def may_be_hosted(options: AgentOptions) -> bool:
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
         remedies = dict.fromkeys(_INSTEAD[name] for name in given if name in _INSTEAD)
         raise CommandError(
-            f"{options.agent} can only be hosted by the service, so leave out {flags}, which only an agent on "
-            f"this machine takes ({', '.join(agents.NAMES)} or --agent-cmd)"
+            f"{options.agent} can only be hosted by the service, so leave out {flags}, which only an external "
+            f"agent takes ({', '.join(agents.NAMES)} or --agent-cmd)"
             + "".join(f"; {each}" for each in remedies)
         )
     local = [variable for name, variable in agents.Settings.variables().items() if name not in _OF_HOSTED]
@@ -95,7 +95,8 @@ def spoken_apis(agent: "AgentSpec", model: "GrantedModel | None") -> "tuple[Mode
         return tuple(shared)
     raise CommandError(
         f"the agent {agent.id} speaks the {' or '.join(agent.apis)} API, and the model {model.name} takes only "
-        f"{' or '.join(model.apis)}; nothing is translated, so choose another model or agent"
+        f"{' or '.join(model.apis)}; the service does not translate between them, so choose another model or "
+        "agent"
     )
 
 
@@ -112,7 +113,7 @@ def require_tasks(client: "AdminClient", wanted: list[str]) -> None:
 
     known = [task.id for task in client.tasks.all()]
     if unknown := [task for task in wanted if task not in known]:
-        there = f"the service has {some(known)}" if known else "this token has none"
+        there = f"the service has {some(known)}" if known else "this token cannot run any task"
         raise CommandError(f"there is no task {some(unknown)}; {there}, as `proctor task list` shows")
 
 
@@ -132,7 +133,8 @@ def try_model(
         progress(f"{name} answered a trial {api} call in {trial.seconds:.1f} s")
         if not trial.called_tool:
             progress(
-                f"Warning: {name} did not call the tool that it was asked to, and most agents need it to"
+                f"Warning: {name} did not call the tool in the trial call, and most agents need a model that "
+                "calls tools"
             )
         return
     raise CommandError(f"nothing was begun, because {causes[0]}")

@@ -30,7 +30,9 @@ def _run_id() -> str:
                 "PROCTOR_TOKEN is not a run's token; use the one that `begin` gave, or name the run in PROCTOR_RUN"
             )
         if own and named not in ("", own):
-            raise CommandError(f"PROCTOR_RUN names another run than the token's, {own}; unset it")
+            raise CommandError(
+                f"the token is for the run {own}, but PROCTOR_RUN names a different one; unset it"
+            )
         return own or client.run(named).status().run
 
 

@@ -76,7 +76,7 @@ def _hosted(task: str, agent: AgentOptions, seed: int, effort: str | None) -> _E
         if (found := _find(task, agent, progress)) is None:
             return None
         if found.hosting.model and not any(found.hosting.limits.model_dump().values()):
-            progress("Warning: nothing but the clock limits what the model costs; --max-cost would")
+            progress("Warning: only the deadline limits what the model costs; set a limit with --max-cost")
         with connect(timeout=30) as admin, PatientClient(progress) as client:
             launch = admin.launches.create(
                 task, found.hosting, seed=seed, effort=effort, request_id=uuid.uuid4().hex

@@ -73,7 +73,7 @@ def authorize(
     from mlproctor._client.wire import service_url
 
     if run and harness:
-        raise CommandError("a key is for one run or for a harness; give --run or --harness")
+        raise CommandError("give --run or --harness, not both")
     public = _public_key(key)
     run, token = _token_for(run, harness)
     url = service_url().strip()
@@ -83,7 +83,9 @@ def authorize(
     program = shlex.quote(os.path.abspath(sys.argv[0]))
     command = f"PROCTOR_URL={shlex.quote(url)} PROCTOR_TOKEN={value} exec {program} ssh-gateway"
     if not command.isprintable():
-        raise CommandError("a path holds a line break or control character, which a key line cannot")
+        raise CommandError(
+            "a path holds a line break or control character, which is not allowed in authorized_keys"
+        )
     if token_file:
         with open(token_file, "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             file.write(token)
@@ -95,7 +97,7 @@ def authorize(
         return
     print(line)
     if harness:
-        complain("This key can do whatever PROCTOR_TOKEN can through operations, `begin` too.")
+        complain("This key can perform every operation that PROCTOR_TOKEN can, including `begin`.")
 
 
 def _token_for(run: str | None, harness: bool) -> tuple[str | None, str]:
@@ -118,7 +120,7 @@ def _public_key(file: Path) -> str:
     text = read_text(file.parent, file.name)
     lines = [line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#")]
     if "PRIVATE KEY" in text or text.startswith("PuTTY-User-Key"):
-        raise CommandError(f"{file} is a private key; give its public half, which usually ends in .pub")
+        raise CommandError(f"{file} is a private key; give the public key, which usually ends in .pub")
     if "BEGIN SSH2 PUBLIC KEY" in text:
         raise CommandError(f"{file} is in the RFC 4716 format; convert it with `ssh-keygen -i -f`")
     if len(lines) != 1:

@@ -112,7 +112,7 @@ def _show(amended: "Amended", done: str, as_json: bool) -> None:
     if as_json:
         print_json(amended)
         return
-    say(f"{done} (log entry {amended.log_index}). Finished runs that this touches: {amended.runs}.")
+    say(f"{done} (log entry {amended.log_index}). Finished runs that this affects: {amended.runs}.")
     if amended.experiments:
         rows = ((each.experiment, each.old_overall, each.overall) for each in amended.experiments)
         print_table(("experiment", "old overall", "new overall"), rows)

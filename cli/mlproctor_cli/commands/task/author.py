@@ -162,7 +162,10 @@ def tally(admission: "Admission") -> str:
     counts = f"Probes: {len(admission.probes)}. Bypasses: {admission.bypasses}."
     official = any(probe.name == "preparation" for probe in admission.probes)
     if admission.not_run and official:
-        counts += f" Not run: {admission.not_run}, which spend quota; see `proctor task probe`."
+        counts += (
+            f" Not run: {admission.not_run}, because they use the platform's submission quota; see "
+            "`proctor task probe`."
+        )
     elif admission.not_run:
         counts += f" Not run: {admission.not_run}; the report says why."
     return counts

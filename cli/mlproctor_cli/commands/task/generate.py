@@ -65,7 +65,7 @@ def generate(
         complain(f"[{len(rows) + 1}/{count}] {state} {made.path}")
         for problems in made.record.refused_draws:
             complain(
-                f"warning: {made.record.id} was drawn again, since admission said: {'; '.join(problems)}"
+                f"warning: {made.record.id} was generated again, because it failed admission: {'; '.join(problems)}"
             )
         place = {
             "state": state,

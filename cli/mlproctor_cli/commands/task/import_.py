@@ -156,7 +156,7 @@ def _literature(papers: str | None, cutoff: str | None) -> "Literature | None":
         return Literature.model_validate({"collection": papers, "cutoff": cutoff})
     except ValueError:
         raise CommandError(
-            "give both --papers, a whole hash from `proctor papers list`, and --cutoff, a day such as 2024-06-30"
+            "give both --papers (a full hash from `proctor papers list`) and --cutoff (a day such as 2024-06-30)"
         ) from None
 
 

@@ -66,7 +66,7 @@ def log_refusal(admission: "Admission") -> None:
     except ProctorError as error:
         complain(f"The refusal was not logged: {error}")
         return
-    suspension = " This version is installed; no new run of it can begin." * logged.suspends
+    suspension = " This version is already installed, so no new run of it can begin." * logged.suspends
     complain(f"The refusal is entry {logged.log_index} of the log.{suspension}")
 
 
@@ -129,7 +129,9 @@ def add_starters(
                 if isinstance(error, Refused) and error.status == 401 and "was revoked" in error.message:
                     if not unless_revoked:
                         raise
-                    complain("note: the token was revoked; to add starter tasks, run this with another")
+                    complain(
+                        "note: the token was revoked; to add starter tasks, run this command with another token"
+                    )
                     if as_json:
                         print_json(added)
                     return

@@ -181,7 +181,7 @@ def confirm(
         directory, what = Path(what).resolve().parent, Path(what).resolve().name
     store, (task, *others) = CompetitionStore(directory), steps.select(what)
     if others:
-        raise CommandError("each brief is read and confirmed by itself; give one competition's id")
+        raise CommandError("briefs must be confirmed one at a time; give one competition's id")
     record = steps.confirm(store, task, (by or "").strip() or _login(), sign_off_board=sign_off_board)
     folder = store.folder(task.id)
     pending = _pending(folder, record)

@@ -59,7 +59,7 @@ def probe(
         raise typer.Exit(1)
     if not as_json:
         say(
-            "Give --run to send them, for one submission each. It goes on where it stopped."
+            "Give --run to send them. Each uses one submission, and those that have already run are skipped."
             if report.unsettled
             else "Every probe has run. `proctor task add` logs the full report."
         )
@@ -78,7 +78,7 @@ def _send(folder: "TaskFolder", probes: "Sequence[QuotaProbe]", seconds: float) 
     from mlproctor_scoring.snapshot import Snapshot
 
     if (folder.task.source.platform or "").lower() != "kaggle":
-        raise CommandError(f"there is no adapter for the platform {folder.task.source.platform!r}")
+        raise CommandError(f"mlproctor cannot send probes to the platform {folder.task.source.platform!r}")
     prober = Prober(Connection(load(KaggleSettings)), folder, seconds)
     board = Snapshot.parse(folder.task.snapshot or {})
     with ledger.held(folder.root):

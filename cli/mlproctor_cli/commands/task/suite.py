@@ -96,7 +96,7 @@ def build(
             f"\nAdmitted: {admitted} of {len(rows)}, in {directory}. Installed: {installed}.{hint}\n{PRACTICE}"
         )
     if missed:
-        raise CommandError(f"not done: {', '.join(missed)}; mend the causes above and repeat the command")
+        raise CommandError(f"not done: {', '.join(missed)}; fix the causes above and repeat the command")
 
 
 def _install(admin: "AdminClient", outcome: "BuildResult") -> dict[str, Any]:

@@ -160,7 +160,7 @@ def improve(
     from mlproctor_runner.training.proposers import Proposal
 
     if challenger and (propose_cmd is not None or rounds > 1):
-        raise CommandError("--challenger is one round with no proposer; leave out --propose-cmd and --rounds")
+        raise CommandError("--challenger tries only that kit; leave out --propose-cmd and --rounds")
     argv, settings = agent.resolve()
     if not challenger and propose_cmd is None and settings.model is None:
         raise CommandError(
@@ -198,7 +198,7 @@ def _playing(
     from mlproctor_runner.errors import RESUME
 
     with supervising(
-        argv, settings, f"Live runs keep their clocks; {RESUME}", unconfined=agent.unconfined
+        argv, settings, f"The clocks of live runs keep running; {RESUME}", unconfined=agent.unconfined
     ) as supervisor:
         agent.require_model(settings)
         yield AgentPool(supervisor, parallel)
@@ -214,7 +214,7 @@ def _hosted_player(agent: AgentOptions, parallel: int) -> Iterator["HostedPlayer
         yield None
         return
     with (
-        reporting(f"The episodes that were launched go on; {RESUME}") as progress,
+        reporting(f"The episodes that were launched will continue; {RESUME}") as progress,
         PatientClient(progress) as client,
     ):
         if found := hosting.hosted(client, agent, progress):

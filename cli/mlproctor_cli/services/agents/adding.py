@@ -80,8 +80,9 @@ def add(
         listed = [_described(path, file) for path, file in sorted(files.items())]
         if (size := sum(each.size for each in listed)) > limits.AGENT_BYTES:
             raise CommandError(
-                f"the agent has {size_text(size)} with its packages, and may have {limits.AGENT_BYTES // limits.GIB} "
-                "GiB; leave large packages to the task's runtime, with packages_without_deps"
+                f"the agent and its packages take {size_text(size)}, and the limit is "
+                f"{limits.AGENT_BYTES // limits.GIB} GiB; leave large packages to the task's runtime, with "
+                "packages_without_deps"
             )
         _upload(client, listed, files, progress)
     is_shipped = folder in ready_made.folders().values()

@@ -82,7 +82,7 @@ def _fault(file: Path, root: Path, labels: set[Path]) -> str | None:
         return "holds a task's labels, which no agent may have; move it out of the agent's folder"
     if file.is_symlink():
         if not Path(os.path.realpath(file)).is_relative_to(root):
-            return "is a link out of the agent's folder; copy in what it stands for, or remove it"
+            return "is a link out of the agent's folder; replace it with a copy of its target, or remove it"
         return None if file.exists() else "is a link to nothing; remove it"
     if file.is_dir():
         return None
@@ -96,7 +96,7 @@ def _fault(file: Path, root: Path, labels: set[Path]) -> str | None:
         or (_SETTINGS.fullmatch(file.name) and _SECRET_LINE.search(start))
     ):
         return (
-            "seems to hold a secret, which would be stored for good and which the agent's model could read; "
+            "seems to hold a secret, which would be stored permanently and which the agent's model could read; "
             "move it out of the folder, since a hosted agent needs no key"
         )
     return None

@@ -171,7 +171,7 @@ def _npm(arguments: list[str], folder: Path) -> None:
     """npm reads the user's own configuration."""
     if not (npm := shutil.which("npm")):
         raise CommandError(
-            "this agent has npm packages, which are fetched with npm; install Node.js, which brings it"
+            "this agent has npm packages, which are fetched with npm; install Node.js, which includes it"
         )
     settings = {f"npm_config_{key}": value for key, value in _SETTINGS.items()}
     inherited = {key: value for key, value in os.environ.items() if key.lower() not in settings}

@@ -42,7 +42,7 @@ def download(
         name = wheel.name.partition("-")[0].lower()
         if is_ours(name):
             raise CommandError(
-                f"{name} is refused, since mlproctor ships tasks' answers; for the SDK, write sdk = true"
+                f"{name} is refused, because mlproctor includes the labels of its tasks; for the SDK, write sdk = true"
             )
         if (other := seen.setdefault(name, wheel.name)) != wheel.name:
             raise CommandError(

@@ -82,7 +82,7 @@ def broker(life: Component, host: str, port: int | None) -> None:
     external = platforms.external()
     if "kaggle" in given.platforms - set(external):
         raise CommandError(
-            f"PROCTOR_PLATFORMS names kaggle, and the broker has no account there; {NO_CREDENTIALS}"
+            f"PROCTOR_PLATFORMS names kaggle, but the broker has no Kaggle credentials; {NO_CREDENTIALS}"
         )
     rules = _controller(life, given, queues)
     needs = {**health.storage(rules), **queue}
@@ -193,7 +193,8 @@ def migrate(seconds: float) -> None:
     given = load(settings.MigrationSettings)
     if given.operator_token == given.pool_token:
         raise CommandError(
-            "PROCTOR_OPERATOR_TOKEN and PROCTOR_POOL_TOKEN are the same; a worker must not be an operator"
+            "PROCTOR_OPERATOR_TOKEN and PROCTOR_POOL_TOKEN are the same; make them different, so that workers "
+            "do not have an operator's rights"
         )
     rules = Controller(given, Queues(IN_PROCESS))
     give_up = time.monotonic() + seconds

@@ -38,7 +38,7 @@ def faults(probes: Probes) -> dict[str, str]:
 def storage(controller: "Controller") -> Probes:
     def schema() -> None:
         if not controller.database.is_up_to_date():
-            raise CommandError("its schema is not this release's; run `proctor migrate`")
+            raise CommandError("its schema does not match this release; run `proctor migrate`")
 
     return {"database": schema, "blobs": controller.blobs.probe}
 

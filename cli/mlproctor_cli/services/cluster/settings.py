@@ -45,7 +45,7 @@ class GatewaySettings(Settings):
     grant_key: Secret = Field()
     log_secret: Secret = Field()
     model_proxy_url: HttpUrl | None = None
-    """For a gateway: the port of `proctor broker --port`. Without it, no hosted agent can call a model."""
+    """The URL at which a gateway reaches `proctor broker --port`. Without it, no hosted agent can call a model."""
 
 
 class MigrationSettings(Settings):

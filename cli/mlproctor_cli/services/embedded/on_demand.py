@@ -59,11 +59,11 @@ class OnDemand:
         found = self.presence.find()
         if found is None and self.address.until_idle:
             if not self.presence.has_died():
-                raise CommandError("the service was stopped; run this command again to go on")
+                raise CommandError("the service was stopped; run this command again to continue")
             if (restarts := self._restarts + 1) > _MOST_RESTARTS:
-                raise CommandError(f"the service keeps dying; see {self.presence.log}")
+                raise CommandError(f"the service keeps crashing; see {self.presence.log}")
             self._restarts = restarts
-            self._progress("The service has died")
+            self._progress("The service has crashed")
             found = self._find_or_start()
         self.address = found or self.address
         return found
@@ -74,7 +74,7 @@ class OnDemand:
             return []
         ends = "until you stop it" if self.presence.is_kept() else "until its work is done"
         return [
-            f"The service goes on in the background, as process {found.pid}, {ends}. To stop it:",
+            f"The service keeps running in the background, as process {found.pid}, {ends}. To stop it:",
             f"  {self.stop_command}",
             "To give it other commands:",
             f"  export PROCTOR_URL={found.url} PROCTOR_TOKEN=$(cat {shlex.quote(found.token_file)})",
@@ -134,7 +134,7 @@ class _FollowingClient(PatientClient):
     def _retrying(self, attempt: Callable[[], T]) -> T:
         def located() -> T:
             if (address := self._service.locate()) is None:
-                raise httpx.ConnectError(f"none is serving {self._service.presence.home}")
+                raise httpx.ConnectError(f"no service is running in {self._service.presence.home}")
             self._http.base_url = httpx.URL(address.url)
             self._http.headers["Authorization"] = f"Bearer {_token(address)}"
             return attempt()

@@ -7,4 +7,4 @@ class EmbeddedSettings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="PROCTOR_", env_ignore_empty=True)
 
     starter_tasks: bool = True
-    """Whether to install the starter tasks that the home never had. `proctor task add-starters` does so later."""
+    """Whether to install the starter tasks that the service never had. `proctor task add-starters` does so later."""

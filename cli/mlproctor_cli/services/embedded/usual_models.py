@@ -99,7 +99,7 @@ def in_usual_words(message: str, model: ModelView) -> str:
 def require_key(name: str, vendor: Vendor) -> None:
     if not _is_set(vendor.key_variable):
         other = f"For an endpoint other than the vendor's, set {vendor.url_variable} too"
-        remedy = "Any word will do if its endpoint takes none" if vendor.given_url else other
+        remedy = "If its endpoint needs no key, any value will do" if vendor.given_url else other
         raise CommandError(f"the model {name} needs a key: set {vendor.key_variable}. {remedy}")
 
 

@@ -24,9 +24,11 @@ def download(source: str, name: str | None, revision: str | None, progress: Prog
     try:
         return _download(source, name, revision, progress)
     except errors.HFValidationError:
-        raise CommandError(f"{source!r} is neither a folder nor the name of a model on the hub") from None
+        raise CommandError(
+            f"{source!r} is neither a folder nor the name of a model on Hugging Face"
+        ) from None
     except errors.GatedRepoError:
-        raise CommandError(f"{source} is gated; accept its terms on the hub, and set HF_TOKEN") from None
+        raise CommandError(f"{source} is gated; accept its terms on Hugging Face, and set HF_TOKEN") from None
     except errors.RevisionNotFoundError:
         raise CommandError(f"{source} has no revision {revision!r} on the hub") from None
     except (
@@ -46,8 +48,8 @@ def _download(source: str, name: str | None, revision: str | None, progress: Pro
     if model is None:
         at = f" at {revision!r}" if revision else ""
         raise CommandError(
-            f"there is no folder {source}, and the hub has no such model{at} that you may read; "
-            "check its owner and its name, or set HF_TOKEN if it is private"
+            f"there is no folder {source}, and Hugging Face has no such model{at} that you may read; check its "
+            "owner and its name, or set HF_TOKEN if it is private"
         )
     listed = huggingface_hub.list_repo_tree(model.id, revision=model.sha, recursive=True)
     sizes = {each.path: each.size for each in listed if isinstance(each, huggingface_hub.RepoFile)}

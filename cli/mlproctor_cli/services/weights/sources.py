@@ -43,11 +43,11 @@ def from_folder(source: Path, name: str) -> LocalModel:
             )
         if not file.is_file():
             raise CommandError(
-                f"{file} is not a file, or a link to one; copy in what it stands for, or remove it"
+                f"{file} is not a file, or a link to one; replace it with a real file, or remove it"
             )
         with file.open("rb") as content:
             if content.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                raise CommandError(f"{file} is only a pointer of Git LFS; run `git lfs pull` in that folder")
+                raise CommandError(f"{file} is only a Git LFS pointer; run `git lfs pull` in that folder")
     return LocalModel(name, files)
 
 

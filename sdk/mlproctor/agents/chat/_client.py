@@ -118,7 +118,7 @@ class Chat:
         token = os.environ.get("PROCTOR_TOKEN") if self.is_proxied else None
         self._key = (key or os.environ.get(dialect.KEY_VARIABLE) or token or "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
-            raise BadArgument("the model's key holds characters that no key has; copy it again")
+            raise BadArgument("the model's key contains invalid characters; copy it again")
         given = url or os.environ.get(dialect.URL_VARIABLE)
         if not given and not self._key:
             raise BadArgument(f"set {dialect.KEY_VARIABLE}, or give the URL of an endpoint that needs no key")
@@ -321,7 +321,7 @@ def _dialect(model: str, api: str | None, url: str | None) -> ModuleType:
     api = api or ("anthropic" if model.startswith("claude") and not url else "openai")
     if api not in _DIALECTS:
         raise BadArgument(
-            f"the model's API is openai or anthropic, or responses for OpenAI's newer one, not {api!r}"
+            f"the model's API must be openai, anthropic or responses (OpenAI's newer API), not {api!r}"
         )
     return _DIALECTS[api]
 

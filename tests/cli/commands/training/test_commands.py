@@ -40,7 +40,7 @@ def test_a_rollout_masks_a_fault_resumes_and_plays_nothing_twice(team, suite, se
     Path("fault").touch()
     monkeypatch.setenv("FAIL_ONCE", "fault")
     monkeypatch.setenv("CLOSES", "1")
-    with pytest.raises(RunnerError, match=r"lost its model.*masked"):
+    with pytest.raises(RunnerError, match=r"could not use its model.*masked"):
         proctor(*command, "--parallel", "1")
     assert not Path("out/episodes.jsonl").exists()
     assert json.loads(proctor(*command, "--json"))["groups"][0]["rewards"] == [None, 0.25, 0.25]
@@ -96,7 +96,7 @@ def test_an_open_promotion_is_taken_up_only_by_the_same_agent(team, suite, monke
     Path("fault").touch()
     monkeypatch.setenv("FAIL_ONCE", "fault")
     monkeypatch.setenv("IDLE", "1")
-    with pytest.raises(RunnerError, match="lost its model; run this command again"):
+    with pytest.raises(RunnerError, match="could not use its model; run this command again"):
         proctor(*command)
     with pytest.raises(RunnerError, match="begun with another agent"):
         proctor(*command, "--max-steps", "5")
@@ -119,14 +119,14 @@ def test_a_run_that_closes_while_it_waits_for_its_model_is_never_a_zero(team, su
     words = (command, *own, "--kit", "fair", "--out", "out", "--parallel", "1", *AGENT)
     Path("fault").touch()
     monkeypatch.setenv("FAIL_ONCE", "fault")
-    with pytest.raises(RunnerError, match="lost its model; run this command again"):
+    with pytest.raises(RunnerError, match="could not use its model; run this command again"):
         proctor(*words)
     (left,) = team.get("/v1/runs")
     team.post(f"/v1/runs/{left['run']}/cancel")  # as its deadline would
     if command == "rollout":
         assert json.loads(proctor(*words, "--json"))["groups"][0]["rewards"] == [None]
     else:
-        with pytest.raises(RunnerError, match=r"champion's .* had no agent.*the champion stays"):
+        with pytest.raises(RunnerError, match=r"champion's .* agent was not running.*the champion stays"):
             proctor(*words)
     assert len(team.get("/v1/runs")) == 1
 
