@@ -53,4 +53,4 @@ class Settings(SandboxSettings):
     grader_token: SecretStr
     """What a broker must show."""
     grader_judges: int = Field(default=2, ge=1, le=256)
-    """How many judges run at once, besides one that times."""
+    """How many judges may run at once, not counting one that measures speed."""

@@ -32,7 +32,7 @@ Send one JSON object to `POST /v1/ops`. Its `op` names the operation. The reply 
 - Any token may `ping`. An operation on a run needs that run's token, its team's or an operator's.
 - A null field counts as absent. An unknown field is ignored, and named in `warnings` beside `result`.
 - A number or a boolean may be quoted. `true` and `false` are refused where a number goes.
-- A `wait` that runs out is no error: the reply gives the state so far."""
+- A `wait` that runs out is not an error. The reply gives the state so far."""
 
 FILES = """\
 ### Files
@@ -47,12 +47,12 @@ ERRORS = {
     Code.BAD_REQUEST: "The JSON, a field or a path is wrong. A wrong HTTP method has this code with status 405.",
     Code.UNAUTHORIZED: "The token is missing, unknown, expired or revoked.",
     Code.FORBIDDEN: "The token lacks the role, the scope or the grant, or the file is read-only.",
-    Code.NOT_FOUND: "There is no such run, task, job, file or route. Another's run is answered the same way.",
+    Code.NOT_FOUND: "There is no such run, task, job, file or route. Another team's run gets the same reply.",
     Code.REQUEST_TIMEOUT: "The body stopped, or came too slowly. Nothing changed.",
     Code.CONFLICT: "The `request_id` or id was used for a different request, or the state does not allow this.",
-    Code.TOO_LARGE: "A body, an `argv`, the workspace or the count of jobs would pass its limit.",
+    Code.TOO_LARGE: "A body, an `argv`, the workspace or the count of jobs would exceed its limit.",
     Code.RATE_LIMITED: "The caller is over its allowance, or the run has too many jobs queued. See `Retry-After`.",
-    Code.NO_CAPACITY: "The pool has no worker that serves, or no room for a run. No clock was started.",
+    Code.NO_CAPACITY: "The pool has no available worker, or no room for a run. No clock was started.",
     Code.RUN_CLOSED: "The run was finished or cancelled, or its deadline has passed. It can still be read.",
     Code.NO_ARTIFACT: "The artifact is missing, or is not a regular file. No slot was used.",
     Code.NO_SUBMISSIONS_LEFT: "Every submission slot is used.",
@@ -66,7 +66,7 @@ ERRORS = {
 
 JOB_CODES = {
     JobCode.PROGRAM_NOT_FOUND: "`argv[0]` is not a program that the runtime can start.",
-    JobCode.TIME_LIMIT: "It reached its `seconds`.",
+    JobCode.TIME_LIMIT: "It reached its time limit, `seconds`.",
     JobCode.MEMORY_LIMIT: "It reached the memory limit.",
     JobCode.DISK_LIMIT: "`/work` or `/tmp` passed its limit of bytes or files; `skipped` names what was dropped.",
     JobCode.GPU_UNAVAILABLE: "The run's GPU time was spent before its turn.",

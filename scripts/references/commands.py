@@ -13,7 +13,7 @@ INTRODUCTION = """\
 `proctor` exits with 0 on success, with 1 when a check finds fault with what it was given, and with 2 for any other
 refusal. Errors go to standard error. A command that talks to a service reads `PROCTOR_URL` and `PROCTOR_TOKEN`.
 Those marked `[--json]` can print JSON in place of text, and `...` marks what can be repeated.
-[`mleb-remote`](reference/clients.md#ssh) is a program apart."""
+[`mleb-remote`](reference/clients.md#ssh) is a separate program."""
 
 AGENT_OPTIONS = "[The agent's options](#the-agents-options)"
 
@@ -102,7 +102,7 @@ def sections():
             yield f"### {name}"
             yield f"`{usage(name, commands[name])}` {prose(commands[name].help)}"
             if own:
-                yield table(["Takes", "Default", "Meaning"], own)
+                yield table(["Argument or option", "Default", "Meaning"], own)
     yield "## The agent's options"
     yield "[Reference agents](reference/clients.md#reference-agents) says how they are used."
-    yield table(["Takes", "Default", "Meaning"], shared)
+    yield table(["Argument or option", "Default", "Meaning"], shared)

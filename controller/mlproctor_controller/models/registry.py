@@ -40,8 +40,8 @@ def find(tx: Transaction, caller: Caller, name: str) -> Model:
     ):
         raise Refusal(
             Code.NOT_FOUND,
-            f"there is no model {quoted(name)} that this token can use; an operator adds one with `proctor "
-            "model add`, and grants it with `--team`",
+            f"there is no model {quoted(name)} that this token can use; an operator adds one with "
+            "`proctor model add`, and grants it with `--team`",
         )
     return model
 

@@ -25,12 +25,12 @@ class KaggleSettings(BaseSettings):
     kaggle_username: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]{1,100}$")] | None = None
     kaggle_key: SecretStr | None = None
     kaggle_endpoint: str | None = None
-    """A stand-in's address. Calls then go to `<endpoint>/api/v1/...`."""
+    """The URL of a server to use in place of Kaggle. Calls then go to `<endpoint>/api/v1/...`."""
     kaggle_timeout_seconds: PositiveFloat = 40
     kaggle_poll_seconds: PositiveFloat = 5
     """The first pause between two looks, or two tries. Every later pause is a multiple of it."""
     kaggle_doubt_seconds: NonNegativeFloat = 1800
-    """How long after a doubtful call its submission may still turn up."""
+    """How long to wait for a submission to appear, after a call that may or may not have made it."""
     kaggle_notebook_seconds: PositiveInt = 9 * 3600
     """How long an agent's inference code may run."""
     kaggle_notebook_wait_seconds: PositiveFloat = 13 * 3600
