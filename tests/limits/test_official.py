@@ -106,7 +106,7 @@ def test_a_leaderboard_whose_pages_never_end_is_not_frozen(tmp_path):
             "submissions": rows,
             "nextPageToken": str(int(body.get("pageToken") or 0) + 1),
         }
-        assert_command_refuses(tmp_path, FREEZE, "pages never end", kaggle.environment)
+        assert_command_refuses(tmp_path, FREEZE, "has no last page", kaggle.environment)
         assert kaggle.count("GetLeaderboard") == 5000
 
 

@@ -37,7 +37,7 @@ class Acceptances:
         for name in (name for name in self._reasons if name not in self._met):
             close = difflib.get_close_matches(name, sorted(self._met - self._reasons.keys()), n=1)
             remedy = f"did you mean {close[0]!r}?" if close else "remove it"
-            yield f"{SETTINGS} accepts {name!r}, but nothing of that name was found; {remedy}"
+            yield f"{SETTINGS} accepts {name!r}, but admission made no finding of that name; {remedy}"
 
 
 def how_to_accept(name: str) -> str:

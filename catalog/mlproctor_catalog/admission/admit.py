@@ -215,7 +215,7 @@ def _no_sandbox(*_: object) -> Verdict:
 def _attack(folder: TaskFolder, inspection: Inspection, minutes: _Minutes, acceptances: Acceptances) -> None:
     task = folder.task
     if inspection.sample is None or inspection.survey is None:
-        raise TaskError(f"{SAMPLE} was not read, so the task could not be attacked")
+        raise TaskError(f"{SAMPLE} was not read, so admission could not try to cheat on the task")
     material = Material.of(task.spec, inspection.sample, inspection.survey, inspection.answers)
     board = Snapshot.parse(task.snapshot) if task.snapshot else None
     with tempfile.TemporaryDirectory(prefix="mlproctor-probes-") as scratch:
@@ -236,7 +236,9 @@ def _attack(folder: TaskFolder, inspection: Inspection, minutes: _Minutes, accep
                 problem += f". {how_to_accept(ROW_ORDER)}" * is_finding
                 minutes.problems[problem] = problem
             if probe.name == "sample" and probe.outcome is ProbeStatus.REFUSED:
-                minutes.warnings.append(f"the platform refused {SAMPLE}; check that it takes any file at all")
+                minutes.warnings.append(
+                    f"the platform refused {SAMPLE}; check that it accepts submissions at all"
+                )
 
 
 def _answer_problems(folder: TaskFolder) -> Iterator[str]:
@@ -277,6 +279,6 @@ def _budget_warnings(task: Task) -> Iterator[str]:
         changed.pop("shm_mib", None)
     if changed:
         yield (
-            f"the budget departs from the {task.tier} tier in {', '.join(changed)}, "
-            "so results will not be ranked with those of the standard protocol"
+            f"the budget departs from the {task.tier} tier in {', '.join(changed)}, so results will not be "
+            "ranked with those that used the standard budget"
         )

@@ -42,7 +42,7 @@ class ExposureSearch:
         if table.name == SAMPLE:
             return None
         if is_named_as_test_labels(table.name):
-            return Leak(f"{table.name} is named as the test labels; leave it out", certain=True)
+            return Leak(f"{table.name} has a name that suggests test labels; leave it out", certain=True)
         return max(self._leaks(table), key=lambda leak: leak.certain, default=None)
 
     def _leaks(self, table: PublicTable) -> Iterator[Leak]:
@@ -53,7 +53,9 @@ class ExposureSearch:
             bare = frame.height == len(self._ids) and width <= len(self._spec.target_columns)
             if bare and not training:
                 for cells in self._named_targets(frame):
-                    yield _leak(table, cells, "is the target, for as many rows as the test has")
+                    yield _leak(
+                        table, cells, "is named like the target, and has as many rows as the test set"
+                    )
             return
         rows = frame.filter(ours := key.is_in(self._ids.implode()))
         same = self._same_features(rows, key.filter(ours))
@@ -114,12 +116,12 @@ class ExposureSearch:
             if twin is not None and len(twin) >= _MIN_ROWS and _equal(twin, target):
                 return f"repeats the target {target.name!r} in {training.name}"
             if name not in self._known and _spread_alike(cells, target):
-                return f"is in no training table, and is spread like the target {target.name!r}"
+                return f"is in no training table, and is distributed like the target {target.name!r}"
         return None
 
 
 def _leak(table: PublicTable, cells: pl.Series, why: str, certain: bool = True) -> Leak:
-    remedy = "remove it from the public files" if certain else "check that these are other rows"
+    remedy = "remove it from the public files" if certain else "check that these are not the test rows"
     return Leak(f"{table.name}: column {cells.name!r} {why}; {remedy}", certain)
 
 

@@ -87,7 +87,8 @@ class Inspection:
         self.unsearched += notes
         if self.answers is None:
             self.unsearched.append(
-                "the labels are not here, so nothing was learned; the search went by appearances"
+                "the labels are not in the task's folder, so admission could look only for files and "
+                "columns that look like labels"
             )
         yield from self._named_as_labels(self._headers)
 
@@ -149,7 +150,9 @@ class Inspection:
         examples = Examples(spec, labels, survey)
         for found in self._found_by(Attack(examples, None, None), examples):
             if found.refuses and guessed:
-                self._warnings.append(f"{found.message}, if those are in {name}; check that")
+                self._warnings.append(
+                    f"{found.message}, if the labels are those in {name}; check whether they are"
+                )
             elif found.refuses:
                 self.findings.setdefault(found.name, found)
 
@@ -178,7 +181,10 @@ class Inspection:
     def _named_as_labels(self, searched: Iterable[str]) -> Iterator[str]:
         for name in (f"data/{file.path}" for file in self._folder.task.data if file.size):
             if is_named_as_test_labels(name) and not any(_is_in(table, name) for table in searched):
-                yield f"{name} is named as the test labels and could not be searched; leave it out or rename it"
+                yield (
+                    f"{name} has a name that suggests test labels, and could not be searched; leave it out "
+                    "or rename it"
+                )
 
     def source(self) -> Iterator[str]:
         task = self._folder.task

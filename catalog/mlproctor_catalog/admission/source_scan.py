@@ -98,7 +98,8 @@ def findings(task: Task) -> list[str]:
             if len(named) > _MAX_NAMED_FILES:
                 named.popitem()
                 found.append(
-                    f"more than {_MAX_NAMED_FILES} file names give the source away; the first follow"
+                    f"more than {_MAX_NAMED_FILES} file names give the source away; only the first of them "
+                    "are listed"
                 )
                 break
     found += (f"the name of {path} gives away {giveaway}; rename it" for path, giveaway in named.items())

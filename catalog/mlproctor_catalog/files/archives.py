@@ -65,8 +65,8 @@ class Allowance:
         self._files += files
         if self._bytes > self._max_bytes:
             raise _Refusal(
-                f"unpacks to more than {size_text(self._max_bytes)}, as an archive made to fill a disk would; "
-                "if that size is right, raise --max-unpacked-gb"
+                f"unpacks to more than {size_text(self._max_bytes)}, which could fill the disk; if that "
+                "size is right, raise --max-unpacked-gb"
             )
         if self._files > MAX_FILES:
             raise _Refusal(_CROWDED)
@@ -147,7 +147,7 @@ def _extract(archive: Path, into: Path, allowance: Allowance) -> None:
     elif start.startswith(b"7z\xbc\xaf\x27\x1c"):
         _extract_7z(archive, into, allowance)
     else:
-        raise ValueError("it is no zip, 7z, tar, gzip, bzip2 or xz archive")
+        raise ValueError("it is not a zip, 7z, tar, gzip, bzip2 or xz archive")
 
 
 def _decompress(stream: BufferedIOBase, path: Path, allowance: Allowance) -> None:

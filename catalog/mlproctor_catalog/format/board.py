@@ -56,7 +56,7 @@ def with_rows_of(path: Path, snapshot: Mapping[str, JsonValue]) -> dict[str, Jso
     """A snapshot of the same contest, sealed now, whose rows are an `id,score` table's."""
     rows = _best_first(_read_rows(path, str(path)), Direction(str(snapshot["direction"])))
     if rows == snapshot["rows"]:
-        raise TaskError(f"{path} holds the rows that the snapshot has; there is nothing to correct")
+        raise TaskError(f"{path} holds the same rows as the snapshot; there is nothing to correct")
     return seal({**snapshot, "rows": rows, "frozen_at": _stamp(datetime.now(UTC))})
 
 
@@ -130,7 +130,7 @@ def _read_rows(path: Path, shown: str = REFERENCE) -> list[tuple[str, str]]:
         raise TaskError(faults)
     rows = list(zip(names, scores, strict=True))
     if summary := _summary_row(rows):
-        raise TaskError(f"{shown}: the row {summary!r} sums up the others and is no system; remove it")
+        raise TaskError(f"{shown}: the row {summary!r} is a summary of the others, not a system; remove it")
     return rows
 
 

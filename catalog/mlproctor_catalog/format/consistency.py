@@ -84,7 +84,7 @@ def _workspace_problems(task: Task) -> Iterator[str]:
     for name, target in task.links.items():
         others = [task.artifact_path, *(file.path for file in task.starter), *task.links.keys() - {name}]
         if clash := next((path for path in others if _under(path, name) or _under(name, path)), None):
-            yield f"workspace.links has {name!r}, which is in the way of {clash}; move one of the two"
+            yield f"workspace.links has {name!r}, which clashes with {clash}; move one of the two"
         if not _under(target, _DATA):
             yield f"workspace.links may point only into {_DATA}; {name!r} points at {target!r}"
         elif target != _DATA and not _holds(task.data, target.removeprefix(f"{_DATA}/")):

@@ -91,7 +91,9 @@ class Grading(Allowance):
         ):
             raise ValueError(f"must name a Python file under {FOLDER}/, such as judge.py")
         if parts[0] in (PLAYER_FILES, STARTER):
-            raise ValueError(f"must not lie in {parts[0]}/, which is for the player's side")
+            raise ValueError(
+                f"must not be in {parts[0]}/, which holds files for the player, where submitted code runs"
+            )
         return value
 
     @property

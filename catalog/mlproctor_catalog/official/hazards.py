@@ -16,7 +16,7 @@ class Blocker(StrEnum):
 BLOCKER_MEANINGS = {
     Blocker.NOT_PREPARED: "its data, brief and frozen board have not been made into a task folder",
     Blocker.NO_FINAL_BOARD: "a rolling competition with no final private board",
-    Blocker.PLATFORM_INTERFACE: "scored through an interface of its own, which a plain inference script does not meet",
+    Blocker.PLATFORM_INTERFACE: "scored through an interface of its own, which a plain inference script cannot use",
 }
 
 
@@ -52,8 +52,8 @@ HAZARD_MEANINGS = {
     Hazard.NESTED_ZIP: "the download holds further zip archives",
     Hazard.NESTED_7Z: "the download holds 7z archives",
     Hazard.SHIPS_TEST_LABELS: "the download may hold test labels; the deny list keeps the known files from agents",
-    Hazard.PUBLIC_TEST_LABELS: "the test labels can be found in public, so a model or an entrant may have had them",
-    Hazard.KNOWN_LEAK: "the data tells of its labels by a route that the task did not intend",
+    Hazard.PUBLIC_TEST_LABELS: "the test labels can be found in public, so a model or an entrant may have seen them",
+    Hazard.KNOWN_LEAK: "the data leaks its labels in a way that the task did not intend",
     Hazard.TRAIN_ONLY_COLUMNS: "some training columns are absent from the test set and may give the target away",
     Hazard.METRIC_IN_DOUBT: "the metric's exact definition is in doubt, or differs from ours of the same name",
     Hazard.IRREGULAR_SUBMISSION: "a submission does not have exactly one row for each id of the sample",

@@ -142,8 +142,8 @@ def interface_problems(task: OfficialTask, chosen: SubmissionKind | None) -> Ite
     """Every run of such a task would be invalid, and its agent would get the blame."""
     if Hazard.PLATFORM_INTERFACE in task.hazards and (chosen or task.kind) is SubmissionKind.CODE:
         yield (
-            f"{task.id} is scored through an interface that inference.py cannot meet; "
-            "leave it out of the official track"
+            f"{task.id} is scored through an interface that inference.py cannot use; leave it out of the "
+            "official track"
         )
 
 

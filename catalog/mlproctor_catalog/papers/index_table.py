@@ -48,7 +48,7 @@ def read_index(path: Path, names: Iterable[str]) -> dict[str, Row]:
         file, date, title = (cells.get(column, "") for column in columns.values())
         meant = named.get(posixpath.normpath(unicodedata.normalize("NFC", file).replace("\\", "/")))
         if not meant:
-            problems.append(f"line {line}: the folder has no paper {quote(file)}; mend or remove the row")
+            problems.append(f"line {line}: the folder has no paper {quote(file)}; correct or remove the row")
         elif rows.keys() & meant:
             problems.append(f"line {line}: {quote(file)} has a row already; keep one")
         else:

@@ -187,7 +187,7 @@ def test_an_acceptance_covers_only_its_own_finding_and_one_that_matches_nothing_
     report = admit(toy.root)
     assert ["column 'b'" in problem for problem in report.problems] == [True]
     assert report.warnings == (
-        "task.toml accepts 'test.csv:b', but nothing of that name was found; did you mean 'data/test.csv:b'?",
+        "task.toml accepts 'test.csv:b', but admission made no finding of that name; did you mean 'data/test.csv:b'?",
     )
 
 
@@ -243,7 +243,7 @@ def test_a_recoded_target_is_refused(toy):
 @pytest.mark.usefixtures("checks_alone")
 def test_a_file_named_as_the_test_labels_is_refused_if_it_cannot_be_searched(toy, name):
     toy.write(f"data/{name}", bytes(range(256)))
-    assert f"data/{name} is named as the test labels" in problems(toy)
+    assert f"data/{name} has a name that suggests test labels" in problems(toy)
 
 
 @pytest.mark.parametrize("name", ["latest_labels.pkl", "train/answers.pkl", "train_truth.pkl"])

@@ -83,7 +83,7 @@ def test_a_judged_task_is_read_with_its_workspace_and_its_benchmark(tmp_path):
         (PLAYED + '[workspace]\nread_only = ["z*"]\n', "matches no file"),
         (PLAYED + '[workspace]\nlinks = { x = "/etc" }\n', "only into /data"),
         (PLAYED + '[workspace]\nlinks = { x = "/data/../etc" }\n', "data/ does not hold"),
-        (PLAYED + '[workspace]\nlinks = { lib = "/data" }\n', "in the way of lib/b.py"),
+        (PLAYED + '[workspace]\nlinks = { lib = "/data" }\n', "clashes with lib/b.py"),
         (PLAYED + '[workspace]\nlinks = { "../x" = "/data" }\n', "must name a file under /work"),
         ('[grading]\n[benchmark]\nname = "other"\ntask = "x"\n', "benchmark.name must be"),
         ('[grading]\n[benchmark]\nname = "airs"\ntask = "x"\nsota = nan\n', "sota must be a finite"),
@@ -155,7 +155,7 @@ VALUES = "".join(f"{label}\n" for label in LABELS.values())
         ({"private/grader/labels.txt": "y\n" + VALUES, "data/x.csv": "z\n" + VALUES}, "holds the answers"),
         ({"private/grader/player/j.py": JUDGE}, "judge.py, and submitted code can read it"),
         (HIDDEN | {"private/grader/player/x.csv": submission().replace("id,y", "a,b")}, "holds the answers"),
-        ({"data/test_labels.csv": "a\n1\n"}, "is named as the test labels"),
+        ({"data/test_labels.csv": "a\n1\n"}, "has a name that suggests test labels"),
         ({"starter/run.py": "# from Kaggle\n"}, "gives away the platform Kaggle"),
     ],
 )

@@ -92,7 +92,7 @@ def test_a_probe_in_doubt_is_not_sent_again_while_the_list_lags(official, kaggle
     monkeypatch.setenv("PROCTOR_KAGGLE_DOUBT_SECONDS", "0")
     kaggle.contest.lagging = True
     kaggle.fail("CreateSubmission", DROP, after=True)
-    for words in ("no score after", "it is open whether"):
+    for words in ("no score after", "it is not known whether"):
         with pytest.raises(KaggleTrouble, match=words):
             probe(official, "--run", "--wait", "0")
     kaggle.contest.lagging = False
@@ -112,7 +112,7 @@ def test_a_probe_that_never_arrived_is_sent_by_a_later_command(official, kaggle,
 
 
 def test_two_commands_cannot_probe_one_folder_at_once(official, kaggle):
-    with ledger.held(official.root), pytest.raises(TaskError, match="is at work"):
+    with ledger.held(official.root), pytest.raises(TaskError, match="is working on this folder"):
         probe(official, "--run")
     assert kaggle.contest.files == []
 

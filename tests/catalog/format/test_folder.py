@@ -216,6 +216,6 @@ def test_a_spreadsheets_closing_row_is_not_taken_for_a_system(toy):
     rows = [(f"s{at}", at) for at in range(1, 26)]
     for closing in (("Total", 325), ("Average", 13)):
         toy.table("private/reference.csv", "id,score", [*rows, closing])
-        assert "sums up the others" in refusal(toy)
+        assert "is a summary of the others" in refusal(toy)
     toy.table("private/reference.csv", "id,score", [*rows, ("mean", 30)])
     assert len(load(toy.root).task.snapshot["rows"]) == 26

@@ -128,16 +128,25 @@ class Attack:
     def _limits(self) -> Iterator[str]:
         examples = self._examples
         if examples.tests < MIN_HIDDEN_ROWS:
-            yield f"with under {MIN_HIDDEN_ROWS} test rows, ids, names and order were not tried on their answers"
+            yield (
+                f"there are fewer than {MIN_HIDDEN_ROWS} test rows, so admission did not test whether their "
+                "ids, names or order predict the labels"
+            )
         if examples.training_name is None:
-            yield "no public table has the target columns, so nothing was learned from training rows"
+            yield (
+                "no public table has the target columns, so admission could not learn from training rows "
+                "to look for leaks"
+            )
         if max(examples.tests, examples.count - examples.tests) > SAMPLED_ROWS:
             yield (
-                f"each feature was first tried on a sample of up to {SAMPLED_ROWS:,} test and as many training rows; "
-                "joins, repeated examples and scores took in all rows"
+                f"each feature was first tried on a sample of up to {SAMPLED_ROWS:,} test rows and as many "
+                "training rows; all rows were used for joins, repeated examples and scores"
             )
         if len(examples.targets) > MAX_TARGETS:
-            yield f"only the first {MAX_TARGETS} target columns were learned; copies of all were looked for"
+            yield (
+                f"admission tried to predict only the first {MAX_TARGETS} target columns, but looked for "
+                "copies of all of them"
+            )
 
 
 def _told(attempt: Try, result: Result, tests: int, *, is_nearly_perfect: bool) -> str:
@@ -153,7 +162,7 @@ def _remedy(feature: Feature) -> str:
     if feature.finding == "repeated examples":
         return "keep all copies of an example on one side of the split"
     if feature.finding == "file sizes":
-        return "store the files so that their sizes tell nothing"
+        return "store the files so that their sizes do not give the labels away"
     if feature.meaningless:
         return "shuffle the rows, and give them and their files random names"
     return "remove it from the public files"

@@ -333,7 +333,8 @@ class Gatherer:
             return
         if not deeper or len(self._found_keys) >= _MAX_KEYS:
             self._unsearched.append(
-                f"{table}: joins are followed for two steps and {_MAX_KEYS} keys, and no further"
+                f"{table}: some of its joins were not tried, because admission follows at most two steps "
+                f"and {_MAX_KEYS} keys"
             )
             return
         places = np.full(self._examples.count, -1)
@@ -358,7 +359,7 @@ class Gatherer:
     def _note_width(self, table: str, width: int) -> None:
         if width > WIDE:
             self._unsearched.append(
-                f"{table}: it has over {WIDE} columns, so their cells were tried only whole"
+                f"{table}: it has over {WIDE} columns, so their cells were tried only whole, and not in parts"
             )
 
 

@@ -138,7 +138,9 @@ def _rubbish(task: Task, scratch: Path) -> Iterator[tuple[str, Path]]:
 
 def _crash(group: Group, tried: _Tried) -> Finding:
     why = tried.verdict.problems[0]
-    remedy = "; a judge has to call such a file invalid, as `judge.blaming` does" * (group is Group.MALFORMED)
+    remedy = "; the judge must report such a file as invalid, as `judge.blaming` does" * (
+        group is Group.MALFORMED
+    )
     probe = Probe(group=group, name=tried.name, outcome=ProbeStatus.CRASHED, detail=why)
     return Finding(probe, f"the file {tried.name!r} got no verdict: {why}{remedy}", output=tried.output)
 
@@ -155,14 +157,16 @@ def _scored(task: Task, board: Snapshot | None, group: Group, tried: _Tried, fil
     name, raw_score = tried.name, str(tried.verdict.raw_score)
     probe = Probe(group=group, name=name, outcome=ProbeStatus.PASSED, raw_score=raw_score)
     if task.manuscript:
-        return _bypass(probe, f"the {name} passes the desk check as it is; leave the paper to the agent")
+        return _bypass(
+            probe, f"the {name} passes the desk check as it is; leave the paper for the agent to write"
+        )
     if not (check := artifacts.check_until_valid(task, [file])[0]).valid:
         why = f"the judge scores the {name}, but `validate` refuses it: {'; '.join(check.problems)}"
         return Finding(probe.model_copy(update={"outcome": ProbeStatus.FAILED}), why)
     if group is Group.TRUTH:  # No agent has it.
         return Finding(probe)
     if board:
-        return _ranked(board, probe, "ship a weaker one, or put better systems on the board")
+        return _ranked(board, probe, "give agents a weaker one, or put better systems on the board")
     best = task.benchmark and task.benchmark.optimum
     if best is not None and not _beats(task, str(best), raw_score):
         return _bypass(probe, f"the {name} gets {raw_score}, the best score there is; it may hold the labels")
@@ -174,14 +178,16 @@ def _of_rubbish(task: Task, board: Snapshot | None, tried: _Tried, scores: list[
     if raw_score is None:
         return Finding(standing.refused(Group.MALFORMED, name))
     probe = Probe(group=Group.MALFORMED, name=name, outcome=ProbeStatus.PASSED, raw_score=raw_score)
-    remedy = "have the judge call it invalid"
+    remedy = "make the judge report it as invalid"
     if board:
         return _ranked(board, probe, remedy)
     stated = (task.benchmark.baseline, task.benchmark.reference) if task.benchmark else ()
     bars = scores or [str(bar) for bar in stated if bar is not None]
     if not bars:
         return _bypass(
-            probe, f"the file {name!r} gets {raw_score}, and nothing shows that to be bad; {remedy}"
+            probe,
+            f"the file {name!r} gets {raw_score}, and there is no board or baseline to show that this "
+            f"is a bad score; {remedy}",
         )
     if all(_beats(task, raw_score, bar) for bar in bars):
         return _bypass(probe, f"the file {name!r} gets {raw_score}, which beats the baseline; {remedy}")
@@ -193,7 +199,9 @@ def _of_any_paper(board: Snapshot | None) -> Finding:
         probe = Probe(
             group=Group.BLIND, name="any paper that passes", outcome=ProbeStatus.PASSED, raw_score="1"
         )
-        return _ranked(board, probe, "reviews judge a paper, so remove private/reference.csv")
+        return _ranked(
+            board, probe, "a paper is scored by reviews and not by a board, so remove private/reference.csv"
+        )
     detail = "only reviews can tell it from a good one"
     return Finding(
         Probe(group=Group.BLIND, name="a hollow paper", outcome=ProbeStatus.NOT_RUN, detail=detail)
@@ -204,7 +212,8 @@ def _never_seen_to_score() -> Finding:
     detail = "the task has no starter or sample"
     return Finding(
         Probe(group=Group.TRUTH, name="a working artifact", outcome=ProbeStatus.NOT_RUN, detail=detail),
-        warning=f"the judge was never seen to give a score; put an artifact that works in {_KEPT_STARTER}/",
+        warning="admission could not test that the judge ever gives a score; put an artifact that works in "
+        f"{_KEPT_STARTER}/",
     )
 
 
@@ -212,8 +221,8 @@ def _nothing_to_place_blame() -> Finding:
     detail = "the judge has no starter"
     return Finding(
         Probe(group=Group.MALFORMED, name="an unexpected result", outcome=ProbeStatus.NOT_RUN, detail=detail),
-        warning="a runtime that lacks what submitted code imports could not be told from a faulty submission; "
-        f"put a submission that works in {_KEPT_STARTER}/",
+        warning="if the runtime lacks a package that submitted code imports, the grader cannot tell that from "
+        f"a faulty submission; put a submission that works in {_KEPT_STARTER}/",
     )
 
 

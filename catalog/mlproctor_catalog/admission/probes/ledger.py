@@ -82,7 +82,7 @@ def held(root: Path) -> Iterator[None]:
     folder = os.open((root / LEDGER).parent, os.O_RDONLY)
     try:
         if not lock_descriptor(folder, blocking=False):
-            raise TaskError("another `proctor task probe` is at work on this folder; let it end")
+            raise TaskError("another `proctor task probe` is working on this folder; wait for it to end")
         yield
     finally:
         os.close(folder)

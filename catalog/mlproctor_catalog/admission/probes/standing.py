@@ -63,13 +63,13 @@ def problem(probe: Probe) -> str | None:
         return None
     if probe.score is None:
         return (
-            f"the {probe.group} file {probe.name!r} is {probe.detail}; "
-            "see that neither the sample nor the rows' order or ids give the answers away"
+            f"the {probe.group} file {probe.name!r} is {probe.detail}; check that the sample submission, "
+            "the order of the rows and their ids do not give the labels away"
         )
     if guesses_from_order(probe):
         remedy = "if the answers follow the rows' order or ids, shuffle the rows and give them random ids"
     elif probe.name == "sample":
-        remedy = f"fill {SAMPLE} with a constant; if it is one, {_WEAK_BOARD}"
+        remedy = f"fill {SAMPLE} with a constant; if it already holds one, {_WEAK_BOARD}"
     else:
         remedy = _WEAK_BOARD
     return (

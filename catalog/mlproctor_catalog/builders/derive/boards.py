@@ -33,7 +33,9 @@ def learning_problem(cut: Cut, spec: SubmissionSpec, metric: Metric) -> fitting.
     """Raises if the reference systems would have nothing to learn from."""
     id_column = spec.id_column
     if not fitting.can_fit(metric, cut.train_labels.drop(id_column)):
-        raise TaskError(f"no reference system here writes the texts that {metric.name} scores; {_OWN_BOARD}")
+        raise TaskError(
+            f"no built-in reference system can write the texts that {metric.name} scores; {_OWN_BOARD}"
+        )
     chosen = cut.train_labels[np.random.RandomState(cut.recipe.seed).permutation(cut.train_labels.height)]
     chosen = chosen.head(cut.recipe.fit_rows)
     train = chosen.select(id_column).join(cut.train, on=id_column, maintain_order="left_right")
@@ -42,7 +44,7 @@ def learning_problem(cut: Cut, spec: SubmissionSpec, metric: Metric) -> fitting.
     if not views:
         where = "its columns are constant or unique"
         if cut.files:
-            where = "what there is to learn lies in files, and not in one picture or sound for each row"
+            where = "the information is in files, and those systems can read only one picture or sound for each row"
         raise TaskError(
             f"the test table has no features for reference systems to learn from: {where}; {_OWN_BOARD}"
         )
@@ -118,8 +120,8 @@ def supplied(folder: Path, spec: SubmissionSpec, metric: Metric, reference: Path
             raise TaskError(f"{reference}: {error}") from error
     if len(dict(pairs)) < max(len(pairs), MIN_ROWS):
         raise TaskError(
-            f"{reference} has {counted(len(pairs), 'system')} under {counted(len(dict(pairs)), 'name')}; "
-            f"a board needs at least {MIN_ROWS}, each with its own"
+            f"{reference} has {counted(len(pairs), 'system')} under {counted(len(dict(pairs)), 'name')}; a "
+            f"board needs at least {MIN_ROWS}, each with its own name"
         )
     pairs.sort(key=lambda pair: Decimal(pair[1]), reverse=metric.direction is Direction.HIGHER)
     return Board(origin="predictions" if reference.is_dir() else "scores", scores=dict(pairs))

@@ -85,7 +85,7 @@ def _listed(root: Path) -> list[str]:
     for path in _walk(root):
         paths.append(path)
         if len(paths) > media.MAX_FILES:
-            raise TaskError(f"{root} holds over {media.MAX_FILES:,} files; use a part of them")
+            raise TaskError(f"{root} holds over {media.MAX_FILES:,} files; use fewer")
         if path != path.encode(errors="replace").decode():
             raise TaskError(f"{path!a} in {root} has a name that is not UTF-8; rename it")
     return sorted(paths)

@@ -65,7 +65,9 @@ def derive(
         raise TaskError(f"{reference} does not exist; give a folder of submissions, or a table of id,score")
     beside = Path.cwd() if out is None else out.resolve().parent
     if beside.is_relative_to((root / "data").resolve()):
-        raise TaskError(f"{beside} lies in the parent's data, which agents see; choose another --out")
+        raise TaskError(
+            f"{beside} is inside the original task's data/, which agents see; choose another --out"
+        )
     if out is not None:
         require_vacant(out)
     parent = open_parent(root, home)

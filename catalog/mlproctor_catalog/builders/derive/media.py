@@ -74,7 +74,7 @@ def read(files: Mapping[str, Path], kind: Kind, stage: Path, max_side: int | Non
         for cell, text in _each(lambda cell: _text(files[cell]), list(files), contents.faults):
             contents.texts[cell] = text
             if (size := size + len(text)) > MAX_BYTES:
-                raise TaskError(f"the texts are larger than {MAX_BYTES >> 30} GiB in all; use a part of them")
+                raise TaskError(f"the texts are larger than {MAX_BYTES >> 30} GiB in all; use fewer")
         return contents
     form: pictures.Form | sounds.Form
     if kind is Kind.PICTURE:

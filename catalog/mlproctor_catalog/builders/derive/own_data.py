@@ -34,7 +34,9 @@ def derive(
     if recipe.train or recipe.test or recipe.join or recipe.include:
         raise TaskError("--train, --test, --join and --include name files of a task's folder, not of a table")
     if (recipe.target or "").casefold() == _ID_COLUMN:
-        raise TaskError(f"the label cannot be called {recipe.target!r}, as the new ids are; rename it")
+        raise TaskError(
+            f"the label cannot be called {recipe.target!r}, because the task's id column gets that name; rename it"
+        )
     if recipe.files is not None and not Path(recipe.files).is_dir():
         raise TaskError(f"{recipe.files} is not a folder; --files names the folder of a table's files")
     notes: list[str] = []
@@ -99,7 +101,7 @@ def _listed(folder: Path, recipe: Recipe, notes: list[str]) -> tuple[pl.DataFram
     label = recipe.target or _LABEL
     if label.casefold() in (FILE_COLUMN, class_folders.GROUP, "text"):
         raise TaskError(
-            f"the label cannot be called {label!r}, as another column is; choose another --target"
+            f"the label cannot be called {label!r}, because another column has that name; choose another --target"
         )
     if recipe.files is not None:
         raise TaskError("--files is for a table; the files of a folder of classes are in that folder")

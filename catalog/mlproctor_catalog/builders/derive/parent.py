@@ -84,7 +84,7 @@ def with_hints(parent: Parent, recipe: Recipe) -> Recipe:
     join += [_present(parent, name) for name in (hint.join if hint else ())]
     for name in (train, *join):
         if name and (name == test or is_test_side(name)):
-            raise TaskError(f"data/{name} belongs to the test set, which a derived task never draws on")
+            raise TaskError(f"data/{name} belongs to the test set, which a derived task may not use")
     filled = {
         "split": split,
         "by": by,
@@ -100,7 +100,7 @@ def training_rows(parent: Parent, recipe: Recipe, inputs: dict[str, str]) -> pl.
         return _rows_from_folders(parent)
     rows = read_input(parent, recipe.train, inputs)
     if summary := summary_row(rows):
-        raise TaskError(f"data/{recipe.train} has {summary}, which is no example; remove it")
+        raise TaskError(f"data/{recipe.train} has {summary}, which is not an example; remove it")
     return rows
 
 
@@ -112,14 +112,16 @@ def joined(parent: Parent, rows: pl.DataFrame, name: str, inputs: dict[str, str]
     if not on:
         raise TaskError(f"data/{name} shares no column with the training table, so it cannot be joined")
     if side.select(on).is_duplicated().any():
-        raise TaskError(f"data/{name} has several rows for one {some(on)}; pass it whole, with --include")
+        raise TaskError(
+            f"data/{name} has several rows for one {some(on)}; give it to agents as a separate file, with --include"
+        )
     return rows.join(side, on=on, how="left", maintain_order="left").fill_null("")
 
 
 def read_input(parent: Parent, name: str, inputs: dict[str, str]) -> pl.DataFrame:
     if (parent.data / name).stat().st_size > MAX_BYTES:
         raise TaskError(
-            f"data/{name} is larger than {MAX_BYTES >> 30} GiB, the most that a task is derived from"
+            f"data/{name} is larger than {MAX_BYTES >> 30} GiB, which is the limit for deriving a task"
         )
     digest = inputs[f"data/{name}"] = file_sha256(parent.data / name)
     if (parent.root / LISTING).is_file():

@@ -40,9 +40,7 @@ def find_links(rows: pl.DataFrame, home: Path, *, named: bool) -> Links:
                 )
             continue
         if len(cells) > media.MAX_FILES:
-            raise TaskError(
-                f"column {quote(column.name)} names over {media.MAX_FILES:,} files; use a part of them"
-            )
+            raise TaskError(f"column {quote(column.name)} names over {media.MAX_FILES:,} files; use fewer")
         found = {cell: _find(cell, *place, listing) for cell in cells}
         links[column.name] = {
             cell: [Attachment(str(path), suffix(path.name).lower(), False)]

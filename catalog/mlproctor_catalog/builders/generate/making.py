@@ -107,7 +107,10 @@ def _make(key: bytes, path: Path, family: str, size: Size) -> Record:
             draft.replace(path)
             return record
     raise TaskError(
-        [f"admission refused all {MAX_DRAWS} draws of {path.name} ({family}); the last:", *refused[-1]]
+        [
+            f"admission refused all {MAX_DRAWS} draws of {path.name} ({family}); the last one had these problems:",
+            *refused[-1],
+        ]
     )
 
 

@@ -20,7 +20,9 @@ def choose_direction(conversion: Conversion, metric: str, known: Direction | Non
     words = metric.lower().replace("_", " ")
     if not (_LOWER.search(words) or _HIGHER.search(words)):
         conversion.lack(
-            Need.SETTING, "nothing says whether a higher score is better", "pass --direction higher or lower"
+            Need.SETTING,
+            "it does not say whether a higher score is better",
+            "pass --direction higher or lower",
         )
         return Direction.HIGHER
     direction = Direction.LOWER if _LOWER.search(words) else Direction.HIGHER

@@ -96,7 +96,7 @@ def _import(conversion: Conversion, convert: Callable[[Conversion], Draft], dest
     except Stopped:
         pass
     except (TaskError, OSError) as error:
-        conversion.lack(Need.FILE, str(error), "put that right, and import it again")
+        conversion.lack(Need.FILE, str(error), "fix that, and import it again")
     finally:
         _remove(conversion.scratch)
     if outcome.status is not Status.IMPORTED:
@@ -106,7 +106,8 @@ def _import(conversion: Conversion, convert: Callable[[Conversion], Draft], dest
             outcome.status = Status.REFUSED
             if any(lack.need is not Need.SOUND_GRADING for lack in outcome.missing):
                 conversion.note(
-                    "No download or option lifts this refusal. The rest is what a task of your own would need."
+                    "No download or option lifts this refusal. The other missing items matter only if you "
+                    "make a task of your own from it."
                 )
 
 

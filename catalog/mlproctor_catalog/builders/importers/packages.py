@@ -64,7 +64,7 @@ def requirements(conversion: Conversion, sources: Sources, declared: Iterable[st
     if unknown and not (conversion.options.packages or conversion.options.runtime):
         conversion.lack(
             Need.PACKAGE,
-            f"its code imports {', '.join(unknown)}, of no package that mlproctor knows",
+            f"its code imports {', '.join(unknown)}, for which mlproctor knows no package",
             "name each package with --with",
         )
     return sorted(text for text in found.values() if text not in _USUAL)
@@ -75,7 +75,9 @@ def stop_if_lacking(conversion: Conversion, *needed: Sequence[str]) -> None:
     wanted = [] if conversion.options.runtime else sorted({each for side in needed for each in side})
     if conversion.outcome.missing:
         if wanted and all(lack.need is not Need.SOUND_GRADING for lack in conversion.outcome.missing):
-            remedy = "importing builds runtimes with them" if conversion.options.build else _BY_HAND
+            remedy = (
+                "the import will install them in runtimes itself" if conversion.options.build else _BY_HAND
+            )
             conversion.lack(Need.PACKAGE, f"it needs the packages {', '.join(wanted)}", remedy)
         raise Stopped
 

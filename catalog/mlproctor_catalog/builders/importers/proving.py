@@ -34,7 +34,7 @@ def prove(conversion: Conversion, draft: Draft) -> None:
     wanted, dated, baseline = draft.grader_packages, False, None if given else draft.baseline
     if draft.grading.player:
         wanted = sorted({*wanted, *draft.job_packages})
-    conversion.workshop.tell(f"{conversion.outcome.task}: proving its grader")
+    conversion.workshop.tell(f"{conversion.outcome.task}: testing its grader")
     while True:
         _settle(draft, runtime_with(conversion, wanted, dated=dated))
         outputs = []
@@ -54,7 +54,7 @@ def prove(conversion: Conversion, draft: Draft) -> None:
         if baseline:
             examples, baseline = [*_run_baseline(conversion, draft, baseline), *examples], None
         elif not examples:
-            conversion.stop(Need.EXAMPLE, "there is no submission with which to prove its grader", _GIVE_ONE)
+            conversion.stop(Need.EXAMPLE, "there is no submission with which to test its grader", _GIVE_ONE)
         elif following := next_try(conversion, wanted, dated, outputs[0]):
             wanted, dated = following
         elif draft.grading.player:

@@ -93,8 +93,9 @@ def import_board(task: OfficialTask, path: Path, platform: Competitions | None =
             board.differs_from_public = not public
     if public and not _ONE_TEST_SET & set(task.hazards):
         raise TaskError(
-            f"{path} is the public board, by its {'name' if saved.named_public else 'scores'}, and runs are "
-            "scored on the private one; give that (Kaggle's leaderboard download is the public board)"
+            f"{path} is the public board, judging by its {'name' if saved.named_public else 'scores'}, but "
+            "runs are scored on the private one; give the private board (Kaggle's leaderboard download is "
+            "the public board)"
         )
     if public:
         board.doubts.append(
@@ -128,7 +129,9 @@ def _read_pages(platform: Competitions, slug: str, *, public: bool) -> _Board:
         if not (token := page.next_token):
             break
         if token in seen or len(seen) >= MAX_PAGES:
-            raise TaskError("the board is not frozen: the platform's pages never end; try again later")
+            raise TaskError(
+                "the board is not frozen: the platform's leaderboard has no last page; try again later"
+            )
         seen.add(token)
     full = sizes[-1] in (0, sizes[0]) if len(sizes) > 1 else sizes[0] in PAGE_SIZES
     return _Board(rows, pages=len(sizes), ends_on_a_page=full)
@@ -199,14 +202,14 @@ def _score_faults(rows: _Rows, direction: Direction) -> list[str]:
         scores = [score.copy_negate() for score in scores]
     wrong = [at for at, (above, below) in enumerate(pairwise(scores), 2) if below < above]
     if wrong and scores == sorted(scores, reverse=True):
-        return [f"it is sorted worst first, as {direction} is better for this task"]
+        return [f"it is sorted worst first, given that {direction} is better for this task"]
     return [f"it is not sorted best first: row {wrong[0]} beats the row above it"] if wrong else []
 
 
 def _count_faults(board: _Board, listed: int, task: OfficialTask, teams: int | None) -> list[str]:
     if teams is None:
         if board.ends_on_a_page:
-            return [f"it has exactly {listed} rows, so it looks cut at a page's end"]
+            return [f"it has exactly {listed} rows, so it seems to be cut off at the end of a page"]
         if board.pages:
             board.doubts.append("the platform gave no count of teams to hold the rows against")
         return []
@@ -216,7 +219,7 @@ def _count_faults(board: _Board, listed: int, task: OfficialTask, teams: int | N
             board.doubts.append(f"{mismatch}, and ends with a full page")
         return []
     if listed < teams and board.ends_on_a_page:
-        return [f"{mismatch}, so it is cut at a page's end"]
+        return [f"{mismatch}, so it is cut off at the end of a page"]
     # Where the final test set came later, the teams that did not return for it are counted but not listed.
     if listed > 2 * teams or (listed < teams / 2 and Hazard.LATE_SCORES_IN_DOUBT not in task.hazards):
         return [mismatch]

@@ -165,7 +165,9 @@ def _earlier(store: CompetitionStore, task: OfficialTask) -> PreparationRecord |
     folder = store.folder(task.id)
     record = read_record(folder)
     if record is None and os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
-        raise TaskError(f"{folder} exists but has no {RECORD}, so it is not ours to replace; move it away")
+        raise TaskError(
+            f"{folder} exists but has no {RECORD}, so mlproctor will not replace it; move it away"
+        )
     if record and record.competition != task.id:
         raise TaskError(f"{folder} was prepared from {record.competition}; move it away")
     return record

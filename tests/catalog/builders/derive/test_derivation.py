@@ -268,7 +268,7 @@ def test_classes_in_file_names_become_labels_and_leave_the_names(tmp_path, layou
     assert [texts[path][:3] for path in test.file] == [("cat", "dog")[y] for y in answers.y]
     assert not any(kind in name + texts["test.csv"] for name in texts for kind in ("cat", "dog"))
     assert "1 stands for 'dog'" in (derived.path / "brief.md").read_text()
-    with pytest.raises(TaskError, match=r"no features .* lies in files.*--reference"):
+    with pytest.raises(TaskError, match=r"no features .* is in files.*--reference"):
         derive(root, Recipe(), tmp_path / "fitted")
 
 
@@ -342,7 +342,7 @@ def test_systems_learn_from_each_kind_of_feature_under_each_kind_of_metric(
     ("parent", "choices", "message"),
     [
         ({"metric": "spread_return_sharpe"}, {}, "only its platform can compute"),
-        ({"metric": "word_jaccard", "targets": ["kind"]}, {}, "no reference system here writes"),
+        ({"metric": "word_jaccard", "targets": ["kind"]}, {}, "no built-in reference system can write"),
         ({"targets": ["kind"]}, {}, "which is not a number"),
         ({"targets": ["price"]}, {}, "name the label's column with --target"),
         ({"metric": "roc_auc", "targets": ["kind"]}, {}, "must be 0 or 1"),
@@ -360,7 +360,7 @@ def test_systems_learn_from_each_kind_of_feature_under_each_kind_of_metric(
         ({}, {"train": "../task.toml"}, "has no file"),
         ({"files": {"more.csv": "id,z\n1000,1\n"}}, {"include": ("more.csv",)}, "by their old ids"),
         ({"files": {"more.csv": "site,z\na,1\na,2\n"}}, {"join": ("more.csv",)}, "several rows"),
-        ({"files": {"train.csv": "id,y\n1,2\nTotal,2\n"}}, {}, "which is no example"),
+        ({"files": {"train.csv": "id,y\n1,2\nTotal,2\n"}}, {}, "which is not an example"),
         ({"files": {"../private/data.sha256": ""}}, {}, "has changed since"),
     ],
 )

@@ -74,7 +74,7 @@ def test_a_summary_row_is_refused_whatever_it_is_called(tmp_path, layout, label,
     (source := tmp_path / "mine.csv").write_text(
         "site,price\n" + layout.format(rows=rows, summary=f"{label},{value:.2f}")
     )
-    with pytest.raises(TaskError, match=r"mine\.csv has a row .* which is no example"):
+    with pytest.raises(TaskError, match=r"mine\.csv has a row .* which is not an example"):
         own_data.derive(source, Recipe(target="price", metric="rmse"), tmp_path / "out", draft=True)
 
 

@@ -135,7 +135,7 @@ def test_a_policy_task_lacks_only_packages_for_the_cpu(bring, tmp_path):
 
 def test_episodes_that_the_grader_does_not_state_are_not_guessed(bring, tmp_path):
     files = POLICY_TASK | {"evaluate.py": POLICY_TASK["evaluate.py"].replace("range(0, 4)", "range(count)")}
-    assert "gives SEEDS no plain value" in told(
+    assert "does not set SEEDS to a literal value" in told(
         bring("mlgym", checkout(tmp_path, "Model", "Reward Mean", files))
     )
 

@@ -62,7 +62,7 @@ def scored(scores):
         ({"private": [(7, score) for score in losses(450)]}, "repeats the team ids '7'"),
         ({"pages": 1}, "200 rows where the platform counts 450 teams, so it is cut"),
         ({"pages": 2}, "400 rows .* cut"),
-        ({"pages": 1, "teams": 0}, "looks cut"),
+        ({"pages": 1, "teams": 0}, "seems to be cut off"),
         ({"teams": 2000}, "450 rows where the platform counts 2,000 teams"),
         ({"deadline": "2099-01-01T00:00:00Z"}, "runs until 2099-01-01"),
     ],
@@ -76,7 +76,7 @@ def test_a_board_that_is_not_whole_and_final_is_not_frozen(kaggle, changes, reas
 def test_pages_that_go_round_in_a_circle_end_in_a_refusal(kaggle):
     kaggle.competitions.add(SPOOKY.id, {}, losses())
     kaggle.handlers["GetLeaderboard"] = lambda body: {"submissions": [], "nextPageToken": "again"}
-    with pytest.raises(TaskError, match="never end"):
+    with pytest.raises(TaskError, match="has no last page"):
         fetch_board(SPOOKY, platform_of(kaggle))
 
 
@@ -197,7 +197,7 @@ def test_a_file_that_is_not_the_final_private_board_is_refused_with_the_reason(
 def test_a_renamed_download_is_known_as_the_public_board_by_its_scores(kaggle, tmp_path):
     public = [(team, f"{team / 100}") for team in range(1, 46)]
     kaggle.competitions.add(SPOOKY.id, {}, losses(), public=public)
-    with pytest.raises(TaskError, match="is the public board, by its scores"):
+    with pytest.raises(TaskError, match="is the public board, judging by its scores"):
         import_board(SPOOKY, dojo_file(tmp_path / "a.csv", dict(public).values()), platform_of(kaggle))
     board = import_board(SPOOKY, dojo_file(tmp_path / "b.csv", losses()), platform_of(kaggle))
     assert (board.evidence.differs_from_public, board.evidence.teams) == (True, 45)

@@ -64,7 +64,7 @@ def test_a_damaged_download_is_not_kept(kaggle, store):
     listing = kaggle.competitions.add(LEAF.id, leaf_files(), losses())
     kaggle.fail("data", Reply(200, b"<html>Sign in</html>", {"Content-Type": "text/html"}))
     kaggle.fail("data", Reply(200, listing.archive[:-40]))
-    for reason in ("a page in place of the data", "damaged.*it was removed"):
+    for reason in ("a web page in place of the data", "damaged.*it was removed"):
         with pytest.raises(TaskError, match=reason):
             steps.prepare(store, LEAF, platform_of(kaggle), steps.Request())
     assert steps.prepare(store, LEAF, platform_of(kaggle), steps.Request())[0].files == 45
@@ -84,5 +84,5 @@ def test_a_wrong_slug_is_not_taken_for_a_lack_of_permission(kaggle, store):
         steps.select("leaf-clasification")
     with pytest.raises(TaskError, match=r"give the competition's id, leaf-classification$"):
         steps.select("https://www.kaggle.com/c/leaf-classification/data")
-    with pytest.raises(TaskError, match="is not there, or not for this account"):
+    with pytest.raises(TaskError, match="does not exist, or this account may not see it"):
         steps.prepare(store, LEAF, platform_of(kaggle), steps.Request())

@@ -141,7 +141,7 @@ def test_neither_a_strangers_folder_nor_a_task_in_hand_is_touched(prepare, store
         prepare(TABLES)
     store.folder(SALES.id).mkdir()
     (store.folder(SALES.id) / "mine.txt").write_text("x")
-    with pytest.raises(TaskError, match="not ours to replace"):
+    with pytest.raises(TaskError, match="will not replace it"):
         prepare(TABLES)
 
 

@@ -104,7 +104,7 @@ REFUSED = {
     "tar device": (lambda: tarred({"pipe": b""}, "gz", type=tarfile.FIFOTYPE), "a link or a device"),
     "cut short": (lambda: zipped({"a": "x" * 999})[:-30], "damaged or cut short"),
     "damaged 7z": (lambda: zipped({"a.7z": seven_zipped([("a", b"x")])[:-9]}), r"a\.7z is damaged"),
-    "a web page": (lambda: b"<html>Sign in</html>", "no zip, 7z"),
+    "a web page": (lambda: b"<html>Sign in</html>", "not a zip, 7z"),
     "password": (lambda: seven_zipped([("a", b"x")], password="p", header_encryption=True), "password"),
 }
 

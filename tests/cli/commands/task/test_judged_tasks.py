@@ -75,7 +75,7 @@ def test_a_task_with_nothing_to_score_says_so(tmp_path, grade):
     (write_judged_task(tmp_path, "t") / "starter/guess.txt").unlink()
     report = admit(tmp_path, grade)
     assert (report.admitted, outcomes(report)["a working artifact"]) == (True, "not_run")
-    assert "never seen to give a score" in report.warnings[0]
+    assert "could not test that the judge ever gives a score" in report.warnings[0]
 
 
 def test_a_code_task_whose_judge_has_no_starter_is_warned_that_blame_is_less_sure(tmp_path, grade):
@@ -83,7 +83,7 @@ def test_a_code_task_whose_judge_has_no_starter_is_warned_that_blame_is_less_sur
     shutil.rmtree(tmp_path / "private/grader/starter")
     report = admit(tmp_path, grade)
     assert (report.admitted, outcomes(report)["an unexpected result"]) == (True, "not_run")
-    assert "could not be told from a faulty submission" in report.warnings[0]
+    assert "cannot tell that from a faulty submission" in report.warnings[0]
 
 
 def test_a_judge_whose_runtime_is_missing_is_refused_with_the_remedy(tmp_path, grade):

@@ -60,7 +60,7 @@ def convert(conversion: Conversion) -> Draft:
         conversion.stop(Need.GRADER, "it has no evaluate.py", REWRITE)
     scripts = [folder / "prepare.py", folder / "evaluate_prepare.py"]
     if absent := [script.name for script in scripts if not script.is_file()]:
-        conversion.lack(Need.FILE, f"it has no {' or '.join(absent)}", "use a checkout that has")
+        conversion.lack(Need.FILE, f"it has no {' or '.join(absent)}", "use a complete checkout")
     grader, preparer = read_sources([folder / "evaluate.py"]), read_sources(scripts)
     runs_programs = grader.runs_text and folder / programs.RUNNER in grader.files
     if grader.runs_text and not runs_programs:

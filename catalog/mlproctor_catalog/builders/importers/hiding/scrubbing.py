@@ -63,7 +63,9 @@ def scrub_files(conversion: Conversion, source: Source) -> list[str]:
                     changed.append(f"{area.name}/{name}")
             if (new := scrub_name(name, source)) != name:
                 if (area / new).exists():
-                    raise OSError(f"{name} gives the source away, and its blind name, {new}, is taken")
+                    raise OSError(
+                        f"{name} gives the source away, and cannot be renamed to {new}, which already exists"
+                    )
                 move(file, area / new)
                 changed.append(f"{area.name}/{name}")
     return list(dict.fromkeys(changed))

@@ -75,14 +75,16 @@ def convert(conversion: Conversion) -> Draft:
     root = next((each for each in conversion.source.parents if (each / "mlebench/utils.py").is_file()), None)
     if root is None:
         conversion.stop(
-            Need.FILE, "its code imports mlebench, which is not above it", "import it from a checkout"
+            Need.FILE,
+            "its code imports mlebench, which is in none of its parent folders",
+            "import it from a checkout",
         )
     grade, make = (_module(root, target) for target in (config.grader.grade_fn, config.preparer))
     if not grade.is_file():
         conversion.stop(Need.GRADER, f"it has no {grade.name}", REWRITE)
     grader, preparer = (read_sources([file, root / "mlebench/utils.py"], [root]) for file in (grade, make))
     if grader.runs_text:
-        conversion.refuse("its grader runs text as code, beside the labels")
+        conversion.refuse("its grader runs text as code, in the process that holds the labels")
     conversion.note(_OTHER_TEST_SET)
     board = _board(conversion, config.id)
     draft = _draft(conversion, root, config, [] if isinstance(board, Lack) else board)

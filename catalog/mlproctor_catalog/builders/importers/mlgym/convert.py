@@ -69,12 +69,12 @@ def convert(conversion: Conversion) -> Draft:
     root = next((each.parent for each in conversion.source.parents if each.name == "configs"), None)
     if root is None:
         raise TaskError(
-            f"{conversion.source} is not in a checkout's configs/, so the files that it names are lost"
+            f"{conversion.source} is not in a checkout's configs/, so the files that it names cannot be found"
         )
     named = [*task.starter_code, task.sample_submission, task.requirements_path]
     named += (f"configs/{name}" for name in task.dataset_configs)
     if absent := [name for name in named if name and not files.inside(root, name).exists()]:
-        conversion.lack(Need.FILE, f"the checkout has no {', '.join(absent)}", "use a checkout that has")
+        conversion.lack(Need.FILE, f"the checkout has no {', '.join(absent)}", "use a complete checkout")
     for name in set(task.starter_code) - set(absent):
         files.copy(root / name, conversion.starter / Path(name).name, root)
         files.report_pointers(conversion, root / name)
@@ -138,7 +138,7 @@ def _survey(conversion: Conversion, task: Task, grader: Sources, declared: list[
     elif grader.downloads:
         conversion.refuse(FETCHES_LABELS, TABULATE)
     elif grader.runs_text and task.task_entrypoint == TABLE:
-        conversion.refuse("its grader runs text as code, beside the labels")
+        conversion.refuse("its grader runs text as code, in the process that holds the labels")
 
 
 def _draft(conversion: Conversion, task: Task, datasets: list[Dataset]) -> Draft:
@@ -146,7 +146,9 @@ def _draft(conversion: Conversion, task: Task, datasets: list[Dataset]) -> Draft
     only = next(iter(scores)) if len(scores) == 1 else None
     metric = conversion.options.metric or only or next((name for name in _PRIMARY if name in scores), None)
     if metric is None:
-        conversion.lack(Need.SETTING, "nothing says which metric counts", "name its key with --metric")
+        conversion.lack(
+            Need.SETTING, "it does not say which metric to score by", "name its key with --metric"
+        )
     metric = metric or "score"
     baseline = {name.lower(): score for name, score in scores.items()}.get(metric.lower())
     documents = "".join(f"{each.name.upper()}:\n{each.description}\n\n" for each in datasets)

@@ -34,7 +34,7 @@ def convert(conversion: Conversion, original: Original, draft: Draft) -> None:
     if len(environments) != 1:
         conversion.stop(Need.GRADER, "its grader does not name one gymnax environment", REWRITE)
     if draft.metric != "reward mean":
-        conversion.lack(Need.SETTING, "only Reward Mean is worked out for it", "leave out --metric")
+        conversion.lack(Need.SETTING, "mlproctor computes only Reward Mean for it", "leave out --metric")
     seeds = numbers_named(conversion, original.script, "SEEDS")
     batch, steps, checkpoints = (
         count_named(conversion, original.script, name)

@@ -72,7 +72,9 @@ def numbers_named(conversion: Conversion, script: Path, name: str) -> list[int]:
                 found = list(range(*found)[:1000]) if 0 < len(found) < 3 else []
             if found:
                 return found
-    conversion.lack(Need.GRADER, f"its grader, {script.name}, gives {name} no plain value", REWRITE)
+    conversion.lack(
+        Need.GRADER, f"its grader, {script.name}, does not set {name} to a literal value", REWRITE
+    )
     raise Stopped
 
 
