@@ -132,7 +132,7 @@ def test_a_total_under_a_board_is_not_taken_for_a_team(tmp_path):
     written(
         tmp_path / "board.csv", "team,score\n" + "".join(f"t{n},{n}\n" for n in range(1, 7)) + "Total,21\n"
     )
-    with pytest.raises(ScoringError, match="line 8 sums up the others"):
+    with pytest.raises(ScoringError, match="line 8 is a summary of the others"):
         files.read_constants(written(tmp_path / "constants.csv", "task,board\nt,board.csv\n"), [])
 
 

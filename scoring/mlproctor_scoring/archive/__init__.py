@@ -117,7 +117,7 @@ def _files(archive: zipfile.ZipFile, required: Sequence[str], repairs: list[str]
             folders.add(name)
         elif not is_litter(name):
             if name in files:
-                raise ScoringError(f"the zip archive holds {quote(name)} twice; pack it afresh")
+                raise ScoringError(f"the zip archive holds {quote(name)} twice; pack it again")
             files[name] = entry
     # Sorted by their parts, a path comes just before the first one that lies under it.
     paths = sorted({*files, *folders}, key=lambda name: name.split("/"))

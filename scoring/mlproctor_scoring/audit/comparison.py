@@ -143,10 +143,10 @@ def _reason(named: tuple[str, str], differences: Sequence[float], difference: fl
     gap = f"{abs(difference):.2f}" if abs(difference) >= 0.005 else "under 0.01"
     lead = f"{named[difference < 0]} scored {gap} more overall and won {won} of {tasks}"
     if p_value <= ALPHA:
-        return f"{lead}. Equal systems would seldom differ so much (p = {p_value:.2g})."
+        return f"{lead}. Two equally good systems would rarely differ this much (p = {p_value:.2g})."
     if differing < FEWEST_FLIPPED_TASKS:
         return f"{lead}, but that is too few tasks to rule out chance."
-    return f"{lead}, but chance could explain that (p = {p_value:.2g}, and a verdict takes {ALPHA} or less)."
+    return f"{lead}, but chance could explain that (p = {p_value:.2g}, and a verdict needs {ALPHA} or less)."
 
 
 def _shared(a: ExperimentReport, b: ExperimentReport) -> list[tuple[TaskLine, TaskLine]]:
@@ -211,7 +211,7 @@ def _unlike_declarations(a: ExperimentReport, b: ExperimentReport) -> Iterator[s
         yield f"their protocols differ ({a.protocol_sha256[:12]} against {b.protocol_sha256[:12]})"
     for one, other in ((a, b), (b, a)):
         if extra := sorted({line.id for line in one.tasks} - {line.id for line in other.tasks}):
-            yield f"their rosters differ (only {one.experiment} counts {some(extra)})"
+            yield f"their lists of tasks differ (only {one.experiment} counts {some(extra)})"
     shared = _shared(a, b)
     if changed := [x.id for x, y in shared if (x.task_sha256, x.tier) != (y.task_sha256, y.tier)]:
         yield f"they ran different versions of {some(changed)}"
@@ -261,7 +261,9 @@ def _seed_interval(
     a: ExperimentReport, b: ExperimentReport, pairs: Sequence[Pair], shares: Sequence[float]
 ) -> Interval:
     if a.coverage.never_started or b.coverage.never_started:
-        return intervals.OVER_SEEDS.without("a zero for a run that never started is no sample of the system")
+        return intervals.OVER_SEEDS.without(
+            "some runs never started, and their zeros do not measure the system"
+        )
     x, y = ({(cell.task, cell.seed): cell.score or 0.0 for cell in side.cells} for side in (a, b))
     rows = [[x[pair.task, seed] - y[pair.task, seed] for seed in a.seeds] for pair in pairs]
     return intervals.over_seeds(rows, shares, limits=(-100, 100))
@@ -270,11 +272,14 @@ def _seed_interval(
 def _cautions(a: ExperimentReport, b: ExperimentReport, differences: Sequence[float]) -> Iterator[str]:
     if (differing := sum(each != 0 for each in differences)) < FEWEST_FLIPPED_TASKS:
         yield (
-            f"the systems differ on {counted(differing, 'task')}, and a verdict takes {FEWEST_FLIPPED_TASKS}: "
-            "this does not show that they are equal"
+            f"the systems differ on {counted(differing, 'task')}, and a verdict needs at least "
+            f"{FEWEST_FLIPPED_TASKS}; this does not show that they are equal"
         )
     if a.boardless_tasks:
-        yield f"left out, for having no board: {some(a.boardless_tasks)}; see `proctor experiment stats`"
+        yield (
+            f"these tasks have no board, and are left out: {some(a.boardless_tasks)}; see `proctor "
+            "experiment stats`"
+        )
     for side in (a, b):
         if not side.ranked:
             yield f"{side.experiment} is not ranked: {'; '.join(side.unranked_because)}"
@@ -306,15 +311,16 @@ def _outside_feedback(a: ExperimentReport, b: ExperimentReport) -> Iterator[str]
     )
     if ours == theirs:
         return
-    told = "runs of these tasks outside the experiment, each a chance of test feedback"
+    told = "these tasks were also run outside the experiment, which can give feedback on the test set"
     if a.team != b.team:
         yield f"{told}: {ours} by the team of {a.experiment}, {theirs} by the team of {b.experiment}"
         return
     beyond = max(_outside_both(a, b), _outside_both(b, a))
     rest = (
-        f"that leaves at least {counted(beyond, 'run')} in neither"
+        f"that leaves at least {counted(beyond, 'run')} in neither experiment"
         if beyond
-        else "that may be all of them, and matters only if one system was changed after the other's scores were seen"
+        else "those may be all of the runs counted, which matters only if one system was changed after the "
+        "other's scores were seen"
     )
     yield (
         f"{told}: {ours} for {a.experiment}, {theirs} for {b.experiment}. One team ran both, so each count "

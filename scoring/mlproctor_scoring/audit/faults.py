@@ -74,7 +74,7 @@ class Faults:
             return None
         for key in value:
             if key not in keys:
-                self.add(f"{member(place, key)} is an unknown field that nothing signs")
+                self.add(f"{member(place, key)} is an unknown field, which no signature covers")
         missing = [key for key in keys if key not in value]
         for key in missing:
             self.add(f"{member(place, key)} is missing")

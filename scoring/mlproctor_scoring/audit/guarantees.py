@@ -25,17 +25,22 @@ from mlproctor_scoring.audit.rescoring import VerifiedOpening
 from mlproctor_scoring.spec import Tier
 from mlproctor_scoring.wording import counted, quote, some
 
-_TRUTH = "the operator or the scoring platform told the truth: raw scores, references and conditions are their word"
+_TRUTH = (
+    "the operator or the scoring platform told the truth: you have only their word for the raw scores, the "
+    "boards and the conditions"
+)
 _LATEST = (
-    "it still stands: a later entry, even one within this checkpoint, may supersede it or withdraw its task"
+    "the result still stands: a later entry, even one within this checkpoint, may supersede it or withdraw "
+    "its task"
 )
 _ONE_LOG = (
-    "the operator shows everyone the same log: `proctor audit watch`, and comparing checkpoints, test that"
+    "the operator shows everyone the same log: to test that, run `proctor audit watch` and compare "
+    "checkpoints with others"
 )
 _OF_EXTERNAL = (
     "the agent had no labels, outside data, other computers or help from a person: it was external, which means "
     "that it ran outside the service, and the service saw only its requests and its jobs",
-    "the agent and the model are the ones named, or spent what they report: that is the team's word",
+    "the agent and the model are the ones named, or spent what they report: you have only the team's word for that",
 )
 _HOSTED = (
     "the agent was hosted: the service itself ran the agent with this hash, and no other token acted on {}"
@@ -46,12 +51,12 @@ _NOT_SEALED = (
     "fetched data, taken a person's help or called a model that was not metered"
 )
 _OF_ITS_FILES = (
-    "the agent's own files, packages or image hold no labels or answers: hosted names them by their hash, and does "
-    "not vouch for them"
+    "the agent's own files, packages or image hold no labels or answers: a hosted result names them by "
+    "their hash, and does not vouch for them"
 )
 _OF_ITS_ENDPOINT = (
-    "the endpoint{} is the model that it names, counted tokens truly, or had no search, person or memory of the "
-    "labels behind it: hosted does not vouch for that endpoint"
+    "the endpoint{} is the model that it names, counted tokens truly, or had no search, person or memory "
+    "of the labels behind it: a hosted result does not vouch for that endpoint"
 )
 _OF_RESULT = (
     *("at", "task", "team", "model", "effort", "seed", "attempt", "experiment", "supersedes"),
@@ -106,11 +111,15 @@ def _of_receipt(receipt: VerifiedReceipt) -> dict[str, Any]:
     else:
         proves.append("the score is the one that the rules give to this kind of failure")
     if FOREIGN_BOARD in flags:
-        cannot.append("it would place so in the competition: the board is of another test set than the run")
+        cannot.append(
+            "the run would have this rank in the competition: the board was scored on another test set"
+        )
     if result is None:
-        cannot.append("the best submission stands: the entry does not list evaluations in mlproctor's format")
+        cannot.append(
+            "the best submission is the one that counts: the entry does not list evaluations in mlproctor's format"
+        )
     elif outcome.status is RunStatus.OK:
-        proves.append("of the run's evaluations, the best one stands")
+        proves.append("the best of the run's evaluations is the one that counts")
     not_ranked = _not_ranked(result) if result else None
     return {
         "kind": "receipt",
@@ -157,7 +166,7 @@ def _of_agent(results: Sequence[Resulted], which: str) -> tuple[list[str], list[
     cannot.append(_OF_ITS_FILES)
     if used := [each.model_usage for each in results if each.model_usage]:
         proves.append(
-            "the calls, tokens and cost are what the service's proxy metered, and not the agent's word"
+            "the calls, tokens and cost are what the service's proxy metered, and not what the agent reported"
         )
         hosts = sorted({each.endpoint for each in used if each.endpoint})
         cannot.append(_OF_ITS_ENDPOINT.format(f" at {some(hosts)}" * bool(hosts)))
@@ -195,7 +204,9 @@ def _of_bundle(bundle: VerifiedBundle) -> dict[str, Any]:
     standing, usage = list(bundle.experiment_log.standing().values()), bundle.experiment_log.model_usage()
     shown, unshown = _of_agent(standing, "any run that counts")
     recounted = "the total of calls, tokens and cost is the sum of the runs' own, reruns included"
-    left_out = "the tasks with no board were declared so, and their runs are in no score, not even as zeros"
+    left_out = (
+        "the tasks with no board were declared as such, and their runs count in no score, not even as zeros"
+    )
     return {
         "kind": "bundle",
         "experiment": declared.experiment,
@@ -247,12 +258,13 @@ def _of_bundle(bundle: VerifiedBundle) -> dict[str, Any]:
             *[left_out] * bool(boardless),
             *shown,
             *[recounted] * bool(usage),
-            f"these were the totals as of entry {index}, logged at {at}, with no amendment until then left out",
+            f"these were the totals as of entry {index}, logged at {at}, and no amendment up to then is left out",
         ],
         "cannot_prove": [
             *unshown,
             _TRUTH,
-            "the closing lists every run that the log holds for the experiment: that takes the whole log",
+            "the closing entry lists every run that the log holds for the experiment: checking that needs "
+            "the whole log",
             f"no entry after {index} amends it: export it again to learn of a later withdrawal or correction",
             _ONE_LOG,
         ],
@@ -268,8 +280,8 @@ def _of_opening(opening: VerifiedOpening) -> dict[str, Any]:
     if checked := opening.rescored + opening.invalid_confirmed:
         proves.append(f"the verdict of {counted(checked, 'evaluation')} follows from those files")
     cannot = [
-        "the agent made the artifacts, that the labels are right and were kept from it, or that the references "
-        "and conditions are true: that is the operator's word"
+        "the agent made the artifacts, that the labels are right and were kept from it, or that the "
+        "references and conditions are true: you have only the operator's word for that"
     ]
     if opening.not_rescored:
         left = counted(len(opening.not_rescored), "evaluation")

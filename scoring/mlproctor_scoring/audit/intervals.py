@@ -62,7 +62,9 @@ def over_tasks(bootstrap: Sequence[float], tier_sizes: Mapping[str, int]) -> Int
             f"it needs {_FEWEST_RESAMPLED_TASKS} tasks in a tier, and {', '.join(thin)}"
         )
     if high - low < TIE:
-        return OVER_TASKS.without("the tasks of each tier all scored the same, so it would have no width")
+        return OVER_TASKS.without(
+            "the tasks of each tier all scored the same, so the interval would have no width"
+        )
     few = sum(tier_sizes.values()) < _ENOUGH_RESAMPLED_TASKS
     return OVER_TASKS.between(low, high, "with so few tasks a bootstrap is too narrow" if few else None)
 
@@ -77,7 +79,7 @@ def over_seeds(
     parts = [share**2 * variance(row) / seeds for row, share in zip(scores, shares, strict=True)]
     error = math.sqrt(sum(parts))
     if error < TIE:
-        return OVER_SEEDS.without("every seed gave the same figure, so it would have no width")
+        return OVER_SEEDS.without("every seed gave the same figure, so the interval would have no width")
 
     from scipy.special import stdtrit
 
@@ -115,9 +117,12 @@ def over_pairs(differences: Sequence[float], shares: Sequence[float]) -> tuple[f
     cut = math.floor((flips + 1) * ALPHA / 2) - unflipped
     if cut < 0:
         return p_value, OVER_PAIRS.without(
-            f"{counted(tasks, 'task')} cannot show a difference, however large; it takes {FEWEST_FLIPPED_TASKS}"
+            f"{counted(tasks, 'task')} cannot show a difference, however large; at least "
+            f"{FEWEST_FLIPPED_TASKS} are needed"
         )
     low, high = float(means[cut]), float(means[-1 - cut])
     if high - low < TIE:
-        return p_value, OVER_PAIRS.without("the tasks differ by the same amount, so it would have no width")
+        return p_value, OVER_PAIRS.without(
+            "the tasks differ by the same amount, so the interval would have no width"
+        )
     return p_value, OVER_PAIRS.between(low, high)

@@ -92,7 +92,8 @@ class OpenedZip:
         entries = self._archive.infolist()
         if sum(entry.file_size for entry in entries) > _TRUSTED_BYTES + MAX_RATIO * size:
             raise ScoringError(
-                f"the zip archive unpacks to over {MAX_RATIO} times its size, which no export does"
+                f"the zip archive unpacks to over {MAX_RATIO} times its size, so it is not from `proctor "
+                "experiment export --open`"
             )
         files: dict[str, zipfile.ZipInfo] = {}
         for entry in entries:

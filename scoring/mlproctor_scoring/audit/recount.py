@@ -102,10 +102,12 @@ class _Recount:
         counted = {run.result for totalled in history for run in totalled.entry.runs}
         for result in self.results.values():
             if result.index not in counted:
-                self.faults.add(f"{result.place}, a result of {_named(result.entry)}, is in no totals")
+                self.faults.add(
+                    f"{result.place}, a result of {_named(result.entry)}, is not counted in any totals"
+                )
         for cause in self.causes.values():
             if not self.declaration.index < cause.index < history[-1].index:
-                self.faults.add(f"{cause.place} is the cause of no totals in the bundle's log")
+                self.faults.add(f"{cause.place} did not lead to any totals in the bundle's log")
         return experiment_log
 
     def _snapshots(self, before: int) -> dict[str, str | None]:

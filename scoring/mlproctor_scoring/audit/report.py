@@ -232,7 +232,7 @@ def report(experiment_log: ExperimentLog, state: str, history: Sequence[Totalled
 def seed_interval(rows: Sequence[Sequence[Cell]], shares: Sequence[float]) -> Interval:
     if missing := sum(not cell.attempts for row in rows for cell in row):
         return intervals.OVER_SEEDS.without(
-            f"{counted(missing, 'run')} never started, and a zero given for that is no sample of the system"
+            f"{counted(missing, 'run')} never started, and the zero given to such a run does not measure the system"
         )
     return intervals.over_seeds([[cell.score or 0.0 for cell in row] for row in rows], shares)
 

@@ -186,7 +186,7 @@ class _Rescoring:
             reason = "the log calls it invalid, since the grader ran out of disk, memory or time"
             self._pass_over(result, evaluation, reason, actual)
         elif logged is None and verdict.repairs and _may_be_of_first_release(result):
-            reason = "the log calls it invalid in a result of 0.1.0, which repaired fewer files"
+            reason = "the log calls it invalid in a result from mlproctor 0.1.0, which repaired fewer faults in files"
             self._pass_over(result, evaluation, reason, actual)
         elif logged is None:
             raise ScoringError(

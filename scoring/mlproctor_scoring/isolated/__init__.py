@@ -114,7 +114,7 @@ def _ask_child(
     timeout = min(30 + seconds * (len(files) + 1), 86_400)
     child = run_child("mlproctor_scoring.isolated.child", request, timeout, "the checker")
     if child.status == -signal.SIGALRM:
-        raise CheckCrashed(f"the checker passed its time limit of {seconds:g} s for one file")
+        raise CheckCrashed(f"the checker exceeded its time limit of {seconds:g} s for one file")
     reply = child.reply("the checker", "verdict")
     if isinstance(reply, str):
         raise TaskFault(reply)

@@ -170,7 +170,9 @@ def normaliser_of(task: Task, notes: list[str]) -> Normaliser:
     nearest = min(distances, default=Fraction(1))
     perfect = nearest / 2 if round(nearest, 12) <= _PERFECT_DISTANCE else _PERFECT_DISTANCE
     if optimum in task.finals():
-        notes.append(f"A perfect score on {quote(task.name)} counts as {float(perfect):g} from the optimum.")
+        notes.append(
+            f"A perfect score on {quote(task.name)} counts as a distance of {float(perfect):g} from the optimum."
+        )
     return Normaliser(Scale(sota=sota, optimum=optimum, worst=worst), task.sign, perfect)
 
 

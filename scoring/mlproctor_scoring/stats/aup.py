@@ -99,7 +99,9 @@ def aup(study: Study) -> Aup:
         cells = {name: ranking.cells for name, ranking in tasks.items()}
         views[view] = View(tasks=cells, profiles=profiles, intervals=intervals, unscored=tuple(unscored))
     if failed := [system for system in views["best_submission"].unscored if system != BASELINE]:
-        notes.append(f"No submission of {some(failed)} has a score, so an area would be the penalty alone.")
+        notes.append(
+            f"No submission of {some(failed)} has a score, so its area would reflect only the penalty for failing."
+        )
     return Aup(
         best_attempt=areas["best_attempt"],
         best_submission=areas["best_submission"],

@@ -103,7 +103,7 @@ def pool(experiments: Sequence[Observations], control: Observations | None = Non
         each.experiment: each for each in experiments if not control or each.experiment != control.experiment
     }
     if not others:
-        raise ScoringError("an experiment cannot be its own control; name another beside it")
+        raise ScoringError("an experiment cannot be its own control; name another experiment too")
     taken = Counter([BASELINE, "sota", *(each.system.casefold() for each in others.values())])
     named = {
         each.system if taken[each.system.casefold()] == 1 else f"{each.system} ({each.experiment})": each
@@ -113,7 +113,7 @@ def pool(experiments: Sequence[Observations], control: Observations | None = Non
     rosters = Counter(name for each in named.values() for name in each.tasks)
     apart = [each.experiment for each in named.values() if all(rosters[name] == 1 for name in each.tasks)]
     if apart and len(named) > 1:
-        raise ScoringError(f"{apart[-1]} shares no task with the others, so it cannot be set beside them")
+        raise ScoringError(f"{apart[-1]} shares no task with the others, so it cannot be compared with them")
     if control:
         if not tasks.keys() & control.tasks.keys():
             raise ScoringError(f"the control, {control.experiment}, shares no task with the others")
@@ -164,7 +164,7 @@ def _of(kind: Kind, pooled: Pool, settings: Settings) -> object:
     """On the benchmark's own tasks if there are any, and otherwise on all that have its inputs."""
     tasks = {name: task for name, task in pooled.tasks.items() if task.benchmark is kind} or pooled.tasks
     if kind is Kind.ELO and len(pooled.experiments) < 2:
-        raise ScoringError("it takes several experiments side by side")
+        raise ScoringError("it needs at least two experiments")
     rows = pooled.rows + (pooled.fixed_baselines() if kind in _WITH_BASELINE else [])
     return one_benchmark(
         kind,
@@ -177,14 +177,14 @@ def _of(kind: Kind, pooled: Pool, settings: Settings) -> object:
 
 def _notes(pooled: Pool, *, by_attempts: bool) -> Iterator[str]:
     if mixed := [task for task in pooled.tasks if pooled.has_unlike_runtimes(task)]:
-        yield f"Runs in unlike runtimes are pooled on {counted(len(mixed), 'task')} ({some(mixed)})."
+        yield f"Runs in different runtimes are pooled on {counted(len(mixed), 'task')} ({some(mixed)})."
     for name, each in pooled.experiments.items():
         if name == BASELINE:
             yield f"The baseline is the control, {quote(each.system)} in {each.experiment}."
         if each.state != "closed":
             yield f"{each.experiment} is {each.state}, so only its finished runs count."
         if len(each.agent_modes) > 1:
-            yield f"{each.experiment} mixes hosted and external runs, so it cannot be set beside another."
+            yield f"{each.experiment} mixes hosted and external runs, so it cannot be compared with another."
         if HOSTED in each.agent_modes and each.actions:
             yield f"{each.experiment}: what a hosted agent ran inside its own job is not among its actions."
         if each.infra_failures:

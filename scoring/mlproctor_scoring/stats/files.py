@@ -223,7 +223,7 @@ def _board_file(path: Path, repairs: list[str]) -> tuple[object, Direction | Non
         may_be_total = sum(map(bool, others)) >= _FEWEST_SUMMED and last not in others
         if may_be_total and math.isclose(last, sum(others), rel_tol=1e-6):
             raise ScoringError(
-                f"the row on line {table.lines[-1]} sums up the others and is no team; remove it"
+                f"the row on line {table.lines[-1]} is a summary of the others, not a team; remove it"
             )
     repairs.extend(f"{path}: {repair}" for repair in table.repairs if not repair.startswith("ignored"))
     return scores, None

@@ -53,7 +53,7 @@ def _normalised(study: Study) -> dict[str, Any]:
     (task,) = study.tasks
     if task.constants.sota is None or task.constants.worst is None:
         raise ScoringError(
-            "the score of one run alone is normalised between the constants 'worst' and 'sota'"
+            "to normalise the score of a single run, the task needs the constants 'worst' and 'sota'"
         )
     scale, score = airs.normaliser_of(task, []), task.runs[_RUN][0].final
     return {

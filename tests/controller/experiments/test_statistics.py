@@ -49,7 +49,7 @@ def test_each_benchmark_is_computed_on_its_own_tasks(rules):
     assert found.mlgym.statistics.views["best_submission"].tasks[gym]["baseline"].ratio == 2
     assert found.airs.statistics.systems["ours"].march_of_nines.mean == pytest.approx(0.5)
     assert found.mlebench.statistics.systems["ours"].gold.mean == 100
-    assert "several experiments" in found.elo.reason
+    assert "at least two experiments" in found.elo.reason
 
 
 def test_an_infra_failure_is_left_out_and_a_run_never_started_fails_once_it_is_closed(rules):

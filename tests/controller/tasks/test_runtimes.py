@@ -206,4 +206,4 @@ def test_statistics_say_when_they_pool_runs_of_unlike_runtimes(rules):
         offer(rules, digit)
         observed.append(closed_after_a_job(rules, task)[1])
     alike, unlike = (benchmarks.statistics(benchmarks.pool(some)).notes for some in (observed[:2], observed))
-    assert set(unlike) - set(alike) == {f"Runs in unlike runtimes are pooled on 1 task ('{task}')."}
+    assert set(unlike) - set(alike) == {f"Runs in different runtimes are pooled on 1 task ('{task}')."}

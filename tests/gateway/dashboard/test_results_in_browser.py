@@ -103,7 +103,7 @@ def test_two_tasks_give_the_seed_interval_and_each_task_but_no_winner_or_rating(
 
 
 def test_nothing_is_drawn_for_what_never_ran_never_scored_or_shares_no_task(visit, made):
-    for other, why in ((made.idle, "was started"), (made.amended, "rosters differ")):
+    for other, why in ((made.idle, "was started"), (made.amended, "lists of tasks differ")):
         main = visit(f"/experiments/{made.strong}/compare?with={other}")
         expect(main.locator(".verdict")).to_contain_text(re.compile(f"cannot be compared.*{why}", re.DOTALL))
         expect(main.locator("svg")).to_have_count(0)

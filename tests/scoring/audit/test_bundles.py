@@ -164,7 +164,7 @@ def test_a_correction_cannot_change_a_raw_score():
 def test_an_amendment_cannot_be_dropped_while_its_cause_stays():
     experiment = closed()
     experiment.withdraw("b")
-    assert "log[6].entry is the cause of no totals" in faults(experiment.bundle())
+    assert "log[6].entry did not lead to any totals" in faults(experiment.bundle())
 
 
 @pytest.mark.parametrize("amend", [Experiment.withdraw, Experiment.correct])

@@ -90,8 +90,8 @@ def test_equal_systems_are_told_apart_about_5_times_in_100_at_most(sizes, trials
     [
         ({"protocol_sha256": "f" * 64}, "protocols differ"),
         ({"track": "official"}, "tracks differ"),
-        ({"scores": SCORES | {"e3": [1]}}, "rosters differ .*'e3'"),
-        ({"withdrawn": ["e2"]}, "rosters differ .*'e2'"),
+        ({"scores": SCORES | {"e3": [1]}}, "lists of tasks differ .*'e3'"),
+        ({"withdrawn": ["e2"]}, "lists of tasks differ .*'e2'"),
         ({"withdrawn": ["e1", "e2"]}, "no overall score"),
         ({"task": {"task_sha256": "f" * 64}}, "different versions of 'e1'"),
         ({"snapshot": "f" * 64}, "different snapshots of 'e1'"),
@@ -147,7 +147,7 @@ def test_small_differences_of_condition_are_cautions():
         (
             "team",
             1,
-            "includes the other experiment's own runs that had begun by then; that may be all of them",
+            "includes the other experiment's own runs that had begun by then; those may be all of the runs counted",
         ),
         (
             "team",
@@ -167,7 +167,7 @@ def test_a_caution_says_when_it_counts_the_other_arms_runs(team, outside, told):
     [
         (
             [-4] * 6,
-            "system (other) scored 4.00 more overall and won 6 of 6 tasks. Equal systems would seldom",
+            "system (other) scored 4.00 more overall and won 6 of 6 tasks. Two equally good systems would rarely",
         ),
         ([4, 6], "system (trial) scored 5.00 more overall and won 2 of 2 tasks, but that is too few tasks"),
         ([9, 9, 9, -1, -1, -1], "won 3 of 6 tasks, but chance could explain that (p = 0.25,"),

@@ -107,7 +107,8 @@ def test_any_change_to_a_bundle_is_caught_and_named(real, part):
 
 def test_nothing_can_be_added_to_a_bundle(real):
     assert (
-        faults(real.bundle | {"overall": 99}, real.keys) == "overall is an unknown field that nothing signs"
+        faults(real.bundle | {"overall": 99}, real.keys)
+        == "overall is an unknown field, which no signature covers"
     )
 
 
