@@ -79,7 +79,7 @@ class Broker:
                 )
             self._put_off(delivery, trouble)
         except Exception:  # whatever broke, it must stay pending and not be held until the lease ends
-            logger.exception("could not carry an evaluation", run=delivery.run, evaluation=evaluation_id)
+            logger.exception("could not deliver an evaluation", run=delivery.run, evaluation=evaluation_id)
             self._put_off(delivery, PlatformError("the broker failed; its log has the cause"))
         else:
             self._record(deliveries.record_verdict, delivery, verdict)

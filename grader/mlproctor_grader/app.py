@@ -69,16 +69,21 @@ def create_app(settings: Settings) -> FastAPI:
     @app.put("/v1/answers/{sha256}")
     async def take_answers(sha256: Hash, http: Request, authorization: Authorization = "") -> dict[str, str]:
         if not grants.allows(key, grants.UPLOAD, sha256, authorization.removeprefix("Bearer ")):
-            raise HTTPException(401, "the grant is not for this file, or has expired; run `task add` again")
+            raise HTTPException(
+                401,
+                "the permission to upload is for another file, or has expired; run `proctor task add` again",
+            )
         await store.receive(http.stream(), sha256, store.answers(sha256))
         return {"acknowledgement": grants.acknowledgement(key, sha256)}
 
     @app.get("/v1/answers/{sha256}")
     def open_answers(sha256: Hash, authorization: Authorization = "") -> FileResponse:
         if not grants.allows(key, grants.DOWNLOAD, sha256, authorization.removeprefix("Bearer ")):
-            raise HTTPException(401, "the grant is not to open this file, or has expired; export it again")
+            raise HTTPException(
+                401, "the permission to download is for another file, or has expired; run the export again"
+            )
         if not store.answers(sha256).exists():
-            raise HTTPException(404, "the grader does not hold these answers; run `task add` again")
+            raise HTTPException(404, "the grader does not hold these labels; run `proctor task add` again")
         logger.warning("answers opened", answers=sha256)
         return FileResponse(store.answers(sha256), headers={"Cache-Control": "no-store"})
 
@@ -115,7 +120,7 @@ def _broker_routes(store: Store, gradings: Gradings, token: str) -> APIRouter:
             if store.submission(identifier) is None:
                 if order.answers_sha256 and not store.answers(order.answers_sha256).exists():
                     raise HTTPException(
-                        409, "the grader does not hold this task's answers; run `task add` again"
+                        409, "the grader does not hold this task's labels; run `proctor task add` again"
                     )
                 if not store.upload(order.tag, order.artifact_sha256).exists():
                     raise HTTPException(409, "the artifact has not been uploaded")

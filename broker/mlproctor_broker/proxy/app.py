@@ -27,7 +27,9 @@ def create_app(proxy: Proxy) -> Starlette:
             asked = TrialRequest.model_validate_json(await _body(request, _TRIAL_BYTES))
             made = await proxy.trial(caller, token, request.query_params.get("name", ""), asked.api)
         except (pydantic.ValidationError, ClientDisconnect):
-            return JSONResponse({"code": Code.BAD_REQUEST, "error": "the body is not a trial's"}, 400)
+            return JSONResponse(
+                {"code": Code.BAD_REQUEST, "error": "the body is not a valid request for a trial call"}, 400
+            )
         except Refusal as refusal:
             return JSONResponse({"code": refusal.code, "error": str(refusal)}, 400)
         return JSONResponse(made.model_dump(mode="json"))

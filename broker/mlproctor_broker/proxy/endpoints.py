@@ -72,7 +72,7 @@ async def body_for_agent(response: httpx2.Response, key: Key, api: ModelApi) -> 
     """A refusal of the key may quote it in any shape, so nothing of that is passed on."""
     if response.status_code not in (401, 403):
         return await short_body(response, key)
-    message = "the model's endpoint refused the service's key, or its right to this call; tell the operator"
+    message = "the model's endpoint refused the service's key, or does not allow this call with it; tell the operator"
     return model_calls.error(api, Code.FORBIDDEN, message, response.status_code).body
 
 

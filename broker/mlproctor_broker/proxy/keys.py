@@ -82,6 +82,7 @@ def _read(variable: str) -> str:
         )
     if not re.fullmatch("[!-~]+", key):
         raise Refusal(
-            Code.BAD_REQUEST, f"{variable} has a space or a character that no key has; set it again"
+            Code.BAD_REQUEST,
+            f"{variable} holds a space or another character that a key cannot have; set it again",
         )
     return key

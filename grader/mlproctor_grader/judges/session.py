@@ -209,7 +209,7 @@ class Session:
             self._context.log(f"Output of {whose}:\n{output.text().rstrip()}")
 
 
-_NONSENSE = JudgeResult("crashed", "the judge wrote nonsense to the grader")
+_NONSENSE = JudgeResult("crashed", "the judge sent the grader a message that it cannot read")
 
 
 def remove(folder: Path) -> None:
@@ -291,9 +291,9 @@ def _parsed(line: bytes) -> JudgeResult:
 
 def _silence(outcome: Outcome) -> JudgeResult:
     how = {
-        Ending.TIMED_OUT: "passed its time limit",
+        Ending.TIMED_OUT: "exceeded its time limit",
         Ending.OUT_OF_MEMORY: "ran out of memory",
-        Ending.DISK_QUOTA: "passed its disk quota",
+        Ending.DISK_QUOTA: "exceeded its disk quota",
         Ending.PROGRAM_NOT_FOUND: "has no python3 in its runtime",
     }.get(outcome.ending, f"ended with status {outcome.exit_code} and no score")
     return JudgeResult("crashed", f"the judge {how}")

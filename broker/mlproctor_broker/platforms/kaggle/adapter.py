@@ -104,7 +104,8 @@ class KagglePlatform:
             if found := submissions.find(tag):
                 return found
             raise Pending(
-                f"the call to submit got no clear answer; Kaggle's list is watched for {left:.0f} s more"
+                "the call to submit got no clear answer; the broker will look for it in Kaggle's list for "
+                f"another {left:.0f} s"
             )
         found, unlisted = submissions.find_or_count_unlisted(tag)
         if found or not unlisted:
@@ -116,9 +117,9 @@ class KagglePlatform:
         if delivery.retries > notes.get("disputed_at_retry"):
             return None
         raise KaggleTrouble(
-            f"Kaggle counts {unlisted} more submissions than it lists as scored, and lists none as `mlproctor {tag}`, "
-            "so it is not sent again. Once this is blocked, look at the account's submissions: `proctor runs retry` "
-            "sends it again if the tag is still not listed"
+            f"Kaggle counts {unlisted} more submissions than it lists as scored, and lists none as "
+            f"`mlproctor {tag}`, so it is not sent again. Once the evaluation is blocked, look at the "
+            "account's submissions: `proctor runs retry` sends it again if the tag is still not listed"
         )
 
     def verdict(self, delivery: Delivery, submission_id: str) -> Verdict:

@@ -64,11 +64,12 @@ class Checkup:
         making = f"upload {file}"
         if self._is_code:
             making = (
-                f"make of {file} a private data set and a private notebook, run that with the internet off"
+                f"make a private data set and a private notebook from {file}, run the notebook with the "
+                "internet off"
             )
         return (
             f"{making}, and spend 1 of the account's submissions to {self._competition}, described as "
-            f"`mlproctor {tag}`, unless one so described is already there"
+            f"`mlproctor {tag}`, unless a submission with that description is already there"
         )
 
     def spending(self, file: Path, seconds: float) -> Iterator[Finding]:
@@ -100,8 +101,9 @@ class Checkup:
         _, unlisted = self._submissions.find_or_count_unlisted("")
         if unlisted:
             raise KaggleTrouble(
-                f"Kaggle counts {unlisted} more submissions than it lists as scored. Unless they are still being "
-                "scored, a doubtful upload to this competition will wait for an operator"
+                f"Kaggle counts {unlisted} more submissions than it lists as scored. Unless they are still "
+                "being scored, any upload to this competition that gets no clear answer will wait for an "
+                "operator"
             )
         return "Kaggle lists as many scored submissions as it counts"
 
@@ -163,7 +165,7 @@ class Checkup:
             except Pending as waiting:
                 if time.monotonic() >= give_up:
                     raise Pending(
-                        f"{waiting} after {seconds:g} s; the same command goes on from there"
+                        f"{waiting} after {seconds:g} s; run the same command again to continue"
                     ) from None
                 time.sleep(2 * self._connection.settings.kaggle_poll_seconds)
 

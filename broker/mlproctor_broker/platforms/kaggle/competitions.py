@@ -64,7 +64,9 @@ class KaggleCompetitions:
             for chunk in self._chunks(response):
                 content += chunk
                 if len(content) > _MAX_BOARD_BYTES:
-                    raise Unavailable(Cause.OUTAGE, "Kaggle's leaderboard download is too large to be one")
+                    raise Unavailable(
+                        Cause.OUTAGE, "Kaggle's leaderboard download is too large to be a leaderboard"
+                    )
         return bytes(content)
 
     @contextlib.contextmanager
@@ -77,7 +79,9 @@ class KaggleCompetitions:
             response = self._connection.call("DownloadDataFiles", competition_name=slug, headers=headers)
         with response:
             if re.search("html|json", response.headers.get("Content-Type", "")):
-                raise Unavailable(Cause.OUTAGE, "Kaggle sent a page in place of the data; try again later")
+                raise Unavailable(
+                    Cause.OUTAGE, "Kaggle sent a web page in place of the data; try again later"
+                )
             start, size = _extent(response)
             # If-Range takes no weak tag.
             tag = response.headers.get("ETag", "")
@@ -117,9 +121,11 @@ class KaggleCompetitions:
         if isinstance(trouble, errors.Unauthorized):
             return Unavailable(Cause.CREDENTIALS, str(trouble))
         if isinstance(trouble, errors.Forbidden | errors.NotFound):
-            return Unavailable(Cause.UNKNOWN, f"{slug} is not there, or not for this account: {trouble}")
+            return Unavailable(
+                Cause.UNKNOWN, f"{slug} does not exist, or this account may not see it: {trouble}"
+            )
         if isinstance(trouble, errors.RateLimited):
-            advice = "that can last over half an hour; run the command again later, and it goes on from here"
+            advice = "that can last over half an hour; run the command again later, and it continues where it stopped"
             return Unavailable(Cause.THROTTLED, f"the account is throttled ({trouble}); {advice}")
         return Unavailable(Cause.OUTAGE, f"{trouble}; try again later")
 
@@ -132,4 +138,4 @@ def _extent(response: requests.Response) -> tuple[int, int | None]:
         return 0, int(length) if plain and length.isdecimal() else None
     if span := re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", "")):
         return int(span[1]), int(span[2])
-    raise Unavailable(Cause.OUTAGE, "Kaggle's storage host sent a part of the data without saying which")
+    raise Unavailable(Cause.OUTAGE, "Kaggle's storage host sent a part of the data without saying which part")

@@ -95,7 +95,7 @@ class Connection:
         try:
             yield
         except requests.RequestException as error:
-            raise KaggleTrouble(f"no whole answer came from {what}: {_cause(error)}") from None
+            raise KaggleTrouble(f"no complete answer came from {what}: {_cause(error)}") from None
 
     def _call(self, method: str, headers: Mapping[str, str], fields: dict[str, Any]) -> Any:
         client = KaggleClient(

@@ -42,7 +42,7 @@ class Unauthorized(Refused):
 
 
 class Forbidden(Refused):
-    advice = "Kaggle also answers so to a name that does not exist, so check its spelling"
+    advice = "Kaggle gives the same answer for a name that does not exist, so check its spelling"
 
 
 class RulesNotAccepted(Refused):
@@ -62,7 +62,7 @@ class SubmissionsClosed(Refused):
 
 
 class WrongKind(Refused):
-    advice = "the task's `submission.kind` must be the competition's"
+    advice = "the task's `submission.kind` must match what the competition accepts"
 
 
 class RateLimited(Refused):

@@ -94,7 +94,7 @@ class Notebook:
         except (Forbidden, NotFound):
             if self._notes.get("dataset_made") != self._dataset:
                 self._make_dataset()
-            raise Pending(f"Kaggle is taking in the data set {self._dataset}") from None
+            raise Pending(f"Kaggle is still processing the data set {self._dataset}") from None
         if found.status.name in ("FAILED", "DELETED"):
             cause = f"the data set {self._dataset} is {found.status.name.lower()} on Kaggle"
             made = self._notes.get("dataset_try") or 1
@@ -103,7 +103,7 @@ class Notebook:
             self._notes.keep(dataset_try=made + 1)
             raise KaggleTrouble(f"{cause}; another will be made")
         if found.status.name != "READY":
-            raise Pending(f"Kaggle is taking in the data set {self._dataset}")
+            raise Pending(f"Kaggle is still processing the data set {self._dataset}")
 
     def _make_dataset(self) -> None:
         with self._order.parcel() as parcel:
@@ -183,7 +183,10 @@ class Notebook:
             and found.current_version_number == version
         ):
             return
-        cause = f"the notebook {self.slug} is not as it must be: version {version}, private, with the internet off"
+        cause = (
+            f"the notebook {self.slug} has the wrong settings: it must be version {version} and private, "
+            "with the internet off"
+        )
         cause += "" if self._gpu else " and no GPU"
         if version >= self._order.tries:
             raise PermanentError(cause)
@@ -203,7 +206,7 @@ class Notebook:
             # Code can end its notebook without a trace. Once may be Kaggle's fault; every time is not.
             self._notes.keep(died=sorted({version, *(self._notes.get("died") or ())}))
             if len(self._notes.get("died")) >= TRIES:
-                problem = "the session ended under inference.py each time that it was run for scoring"
+                problem = "the session died each time that inference.py was run for scoring"
         if problem:
             tail = one_line(log[: last.start()][-300:])
             repairs = tuple(self._notes.get("repairs") or ())

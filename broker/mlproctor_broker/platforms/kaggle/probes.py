@@ -75,8 +75,9 @@ class Prober:
             f"for another {left:.0f} s" if left > 0 else "while Kaggle counts more submissions than it lists"
         )
         raise KaggleTrouble(
-            f"it is open whether the probe {sending.name!r} arrived (`mlproctor {sending.tag}`), so it is not "
-            f"sent again {until}; if it is certain that it did not, take it out of {ledger.LEDGER}"
+            f"it is not known whether the probe {sending.name!r} arrived (`mlproctor {sending.tag}`), so it "
+            f"is not sent again {until}; if you are sure that it did not arrive, remove it from "
+            f"{ledger.LEDGER}"
         )
 
     def _send(self, probe: QuotaProbe, sending: Sending) -> tuple[Sending, str | None]:

@@ -186,7 +186,8 @@ class Submissions:
                 raise _over_the_limit(error, limit[1], int(limit[2])) from None
             if type(error) is Refused:
                 raise Refused(
-                    f"{error}; a file over the competition's size limit is refused so", status=error.status
+                    f"{error}; one possible cause is a file over the competition's size limit",
+                    status=error.status,
                 ) from None
             raise
         if made.ref > 0:

@@ -142,7 +142,9 @@ class Player:
         request = _wire.request(*parts)
         with self._lock:
             if self._closed:
-                raise RuntimeError("this player has been closed, or has failed for good; start another")
+                raise RuntimeError(
+                    "this player has been closed, or has failed and cannot be used again; start another"
+                )
             began = time.perf_counter()
             try:
                 try:
