@@ -82,7 +82,7 @@ def test_the_setting_moves_the_limit_and_a_job_keeps_what_fits(tmp_path):
         ).wait()
         assert (job.code, job.skipped[0]) == (
             "disk_limit",
-            "'19' is past what one job may change, and stays as it was",
+            "'19' is over the limit on how much one job may change, so it stays as it was",
         )
         names = [*map(str, range(10, 19)), "submission.csv"]
         assert [entry.name for entry in run.list()] == names == run.job(["ls"]).wait().stdout.split()

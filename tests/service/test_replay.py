@@ -91,7 +91,9 @@ def test_stopped_jobs_are_not_held_against_the_jobs_after_them(service):
         ("left_nothing", False),
         ("same", False),
     ]
-    assert "taken from the record: those of the stopped job 1" in report["artifacts"][0]["caveats"][0]
+    assert (
+        "files of the stopped job 1, which were taken from the record" in report["artifacts"][0]["caveats"][0]
+    )
 
 
 def test_an_artifact_is_never_called_the_same_because_it_was_taken_from_the_record(service):
@@ -164,7 +166,7 @@ def test_a_background_job_that_was_only_watched_is_reproduced(service):
         job.wait()
     (artifact,) = replayed(service, run, 0)["artifacts"]
     assert (artifact["verdict"], artifact["job_number"]) == ("same", 1)
-    assert "which of them made the file is not recorded" in artifact["caveats"][0]
+    assert "the record does not say which of them made the file" in artifact["caveats"][0]
 
 
 def test_an_artifact_that_needed_the_overlap_is_undecided_and_not_different(service):

@@ -154,7 +154,7 @@ class Lease:
                 return call()
             except GatewayAway as away:
                 if self.seconds_left() <= 0:
-                    raise LeaseLost("the gateway was away until the lease ended") from away
+                    raise LeaseLost("the gateway was unavailable until the lease ended") from away
                 time.sleep(0.5)
 
     def heartbeat(

@@ -171,8 +171,8 @@ class Room:
         if not self.ran_short:
             return None
         return (
-            "this machine's disk has less room than the quota, and it is used up; "
-            f"/work could grow by {self._given[0]} bytes and {self._given[1]} files"
+            "this machine's disk has less room than the quota, and that room is used up; /work could grow "
+            f"by only {self._given[0]} bytes and {self._given[1]} files"
         )
 
 

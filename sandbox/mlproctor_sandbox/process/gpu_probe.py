@@ -49,7 +49,9 @@ def _use(expected: str, runtime: str, needed: int) -> None:
     first = f"GPU-{uuid.UUID(bytes=identity.raw)}"
     # A pod is not told which device it has.
     if count.value != 1 or (expected.startswith("GPU-") and first != expected):
-        raise _Failed(f"a job should see this device alone, but sees {count.value}, and first {first}")
+        raise _Failed(
+            f"a job should see only this device, but it sees {count.value}, of which the first is {first}"
+        )
 
     supported, major, minor = c_int(), c_int(), c_int()
     call("cuDriverGetVersion", byref(supported))
@@ -85,7 +87,7 @@ def _use(expected: str, runtime: str, needed: int) -> None:
     call("cuCtxSynchronize")
     call("cuMemcpyDtoH_v2", byref(number), memory, size)
     if number.value != _QUESTION + 1:
-        raise _Failed(f"a kernel that adds 1 to {_QUESTION} gives {number.value}")
+        raise _Failed(f"it computed a wrong result: a kernel that adds 1 to {_QUESTION} gives {number.value}")
 
 
 if __name__ == "__main__":

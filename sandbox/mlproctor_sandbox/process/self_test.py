@@ -32,7 +32,7 @@ assert (numpy.ones((8, 8)) @ numpy.ones((8, 8))).sum() == 512
 _BASH_PROBE = """
 import shutil, sys
 if not shutil.which("bash"):
-    sys.exit("it is not true that a job has bash on its PATH")
+    sys.exit("a job has no bash on its PATH")
 """
 
 _LAST_LINE = """
@@ -117,7 +117,7 @@ facts = {
 }
 failed = [fact for fact, holds in facts.items() if not holds]
 if failed:
-    sys.exit("it is not true that a job " + ", nor that it ".join(failed))
+    sys.exit("a job failed the check that it " + ", and that it ".join(failed))
 """
 
 

@@ -24,7 +24,7 @@ def describe(program: Path) -> Python:
     # It is not resolved: a virtual environment's Python is a link, and is known by where the link is.
     found = str(program) if program.exists() else shutil.which(program)
     if found is None or Path(found).is_dir():
-        cause = "leads to no file" if program.is_symlink() else "is not a program"
+        cause = "is a broken link" if program.is_symlink() else "is not a program"
         raise BuildError(f"{program} {cause}; give an environment's Python, such as /opt/venv/bin/python")
     argv = [str(Path(found).absolute()), "-E", "-B", "-c", inspect.getsource(describe_python)]
     try:

@@ -111,7 +111,7 @@ def test_a_gpu_fails_its_test_if_it_is_too_old_for_a_runtimes_cuda(
 
 
 def test_a_job_that_would_get_another_device_fails_the_test(bubblewrap, driver):
-    with pytest.raises(GpuFault, match=f"should see this device alone.*{SMALL.uuid}"):
+    with pytest.raises(GpuFault, match=f"should see only this device.*{SMALL.uuid}"):
         prove_gpu(bubblewrap.sandbox, BIG)
 
 

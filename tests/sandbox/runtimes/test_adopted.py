@@ -146,7 +146,7 @@ def test_a_broken_environment_is_refused_and_the_runtime_stays_as_it_was(tmp_pat
     [
         ("absent", "is not a program"),
         ("folder", "is not a program"),
-        ("dangling", "leads to no file"),
+        ("dangling", "is a broken link"),
         ("folder/text", "cannot be run"),
         ("false", "is not a Python that works"),
         ("homeless", "is not a Python that works: Fatal Python error"),

@@ -113,11 +113,11 @@ def test_a_shell_is_replayed_from_the_folder_and_variables_that_the_one_before_l
 @pytest.mark.parametrize(
     ("how", "verdict", "why"),
     [
-        ("written", "same", "could reach job 2"),
+        ("written", "same", "Job 2 overlapped with other jobs or writes"),
         (
             "saved",
             "undecided",
-            "came out the same here, but it may rest on what the hosted agent's own job wrote",
+            "came out the same here, but it may depend on what the hosted agent's own job wrote",
         ),
         ("unseen", "undecided", "beside the hosted agent"),
         ("its own", "undecided", "Job 1 is the hosted agent itself"),

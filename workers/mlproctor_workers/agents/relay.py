@@ -281,7 +281,8 @@ class _Call:
                     raise ConnectionError
         except _BROKEN:
             message = (
-                "the service went away without an answer; the call may have been made, and was not sent again"
+                "the connection to the service closed without an answer; the call may have been made, and "
+                "was not sent again"
             )
             raise Refused(502, "unavailable", message) from None
         headers = [(name, value) for name, value in head.headers if name not in _NOT_RETURNED]

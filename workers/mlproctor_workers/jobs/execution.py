@@ -174,7 +174,7 @@ class Execution:
                 if overlap.jobs:
                     live.bring_writes(stop)
             except NoRoom as shortage:
-                advice = "/work cannot be fetched, so write empty files over its largest ones"
+                advice = "/work cannot be fetched; to make room, overwrite its largest files with empty ones"
                 self._heartbeater.stderr.write(f"mlproctor: {shortage}. {advice}\n".encode())
                 self._report_shortage(room)
                 if not checkout.overlap:

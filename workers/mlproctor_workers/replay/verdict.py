@@ -44,15 +44,16 @@ def judge(
             found = target.sha256 if target.sha256 in seen.get(maker.job, ()) else None
             if found is None:
                 caveats.append(
-                    f"It was caught partway through job {maker.number}, at a moment that a replay can miss."
+                    f"It was saved while job {maker.number} was still running, and a replay can miss that moment."
                 )
         if stopped := [job for job in earlier if job.finding is not JobFinding.NO_GPU]:
             caveats.append(
-                f"It may rest on files taken from the record: those of the stopped {_named(stopped)}."
+                f"It may depend on files of the stopped {_named(stopped)}, which were taken from the record."
             )
         if maker.overlapped:
             caveats.append(
-                f"Other jobs or writes could reach job {maker.number}, and which of them made the file is not recorded."
+                f"Job {maker.number} overlapped with other jobs or writes, and the record does not say "
+                "which of them made the file."
             )
         if written := _written_before(trajectory, target):
             caveats.append(f"The agent had itself written the same bytes to {written!r}.")
@@ -80,8 +81,8 @@ def resting_on(given: Sequence[str], report: ArtifactReport) -> ArtifactReport:
     outcome = "came out the same" if report.verdict is ReplayVerdict.SAME else "did not come out the same"
     named = ", ".join(map(repr, given[:5])) + f" and {len(given) - 5} more" * (len(given) > 5)
     caveat = (
-        f"It {outcome} here, but it may rest on what the hosted agent's own job wrote, which was taken from the "
-        f"record: {named}."
+        f"It {outcome} here, but it may depend on what the hosted agent's own job wrote, which was taken "
+        f"from the record: {named}."
     )
     return report.model_copy(
         update={"verdict": ReplayVerdict.UNDECIDED, "caveats": [*report.caveats, caveat]}

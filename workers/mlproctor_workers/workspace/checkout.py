@@ -203,7 +203,9 @@ class Checkout:
         for path in (*reasons, *(path for path in unlisted if path in put)):
             self._remove(path)
         self._weigh()
-        reasons |= dict.fromkeys(unlisted, "is past what one job may change, and stays as it was")
+        reasons |= dict.fromkeys(
+            unlisted, "is over the limit on how much one job may change, so it stays as it was"
+        )
         reasons |= dict.fromkeys((*shed, *refused), "does not fit on the service's disk")
         return CollectedChanges(
             changes, _listed(undone | reasons), bool(dropped or unlisted), set(refused.values())

@@ -86,7 +86,7 @@ class SharedCache:
         except BaseException as fault:
             _clear(entry)
             if isinstance(fault, OSError) and fault.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise SandboxError("the cache's volume is full of what other jobs are using") from fault
+                raise SandboxError("the cache's volume is full of files that other jobs are using") from fault
             raise
         self._make_room(0)
 

@@ -27,7 +27,7 @@ from mlproctor_sandbox.runtimes.system import JOB_HOME
 # Until the keeper has measured again, what it last said would have another process killed.
 _DYING_SECONDS = 1
 _OVERLOADED = Termination(
-    Ending.EXITED, "the job was killed, because the run's jobs had brought their container to a halt"
+    Ending.EXITED, "the job was killed, because the run's jobs had overloaded their container"
 )
 
 

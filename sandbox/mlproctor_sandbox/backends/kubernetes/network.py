@@ -41,9 +41,9 @@ def require_closed(addresses: Addresses, seconds: float) -> None:
     while reached := _reached(addresses, seconds):
         if time.monotonic() > give_up:
             raise SandboxError(
-                f"its network is open: it reached {', and '.join(reached)}. Either the cluster's network plugin "
-                "does not enforce NetworkPolicy, or no policy selects the pod. Use a plugin that does, such as "
-                "Calico or Cilium; until then nothing is run"
+                f"its network is open: it reached {', and '.join(reached)}. Either the cluster's network "
+                "plugin does not enforce NetworkPolicy, or no policy selects the pod. Use a plugin that "
+                "does, such as Calico or Cilium; until then no job will run"
             )
         time.sleep(_PAUSE_SECONDS)
 

@@ -243,7 +243,7 @@ class Pod:
                 if time.monotonic() > began + _ANSWER_SECONDS:
                     raise PodUnreachable(
                         f"the pod {self.name} is running, but does not answer on port {PORT} ({error!r}); "
-                        "check that the network policies let its maker reach it"
+                        "check that the network policies let the worker or grader that made it reach it"
                     ) from error
                 if stop.wait(_LOOK_SECONDS):
                     return False

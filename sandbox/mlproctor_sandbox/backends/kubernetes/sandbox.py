@@ -158,7 +158,7 @@ class PodSandbox:
 
     def _identity(self, plan: Sibling) -> RuntimeIdentity:
         if not self._digests:
-            raise SandboxError("the pod runs nothing until it has found its network closed")
+            raise SandboxError("the pod runs nothing until it has checked that its network is closed")
         name = plan.image if plan.own_image else plan.runtime or plan.image
         return RuntimeIdentity(name, self._digests[plan.name])
 

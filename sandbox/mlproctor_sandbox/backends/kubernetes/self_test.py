@@ -29,7 +29,7 @@ facts = {{
 }}
 failed = [fact for fact, holds in facts.items() if not holds]
 if failed:
-    sys.exit("it is not true that a job " + ", nor that it ".join(failed))
+    sys.exit("a job failed the check that it " + ", and that it ".join(failed))
 """
 
 

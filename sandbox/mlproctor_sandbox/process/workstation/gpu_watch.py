@@ -34,7 +34,10 @@ class GpuWatch:
         self._looked_at = now
         found = handles()
         if found == HAS_HANDLE:
-            return "the job was killed for holding another job's GPU; to use one, start it with gpu"
+            return (
+                "the job was killed for holding another job's GPU; to use a GPU, start the job with the "
+                "`gpu` option"
+            )
         if found == NO_HANDLE:
             self.cleared_at, self._doubted_since = now, math.inf
         else:

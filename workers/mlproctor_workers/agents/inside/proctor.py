@@ -66,7 +66,7 @@ def ask(op: str, **fields: object) -> Any:
 
 
 def status(options: argparse.Namespace) -> int:
-    """Show what is left of the time, the submissions and the GPU time, and the scores so far."""
+    """Show the time, GPU time and submissions that are left, and the scores so far."""
     run, made = ask("status"), ask("evaluation-status")["evaluations"]
     if options.json:
         print(json.dumps({**run, "evaluations": made}))
@@ -83,7 +83,7 @@ def status(options: argparse.Namespace) -> int:
 
 
 def validate(options: argparse.Namespace) -> int:
-    """Check the submission's format, or another file's in /work. It is free, and gives no score."""
+    """Check the format of the submission, or of another file in /work. This is free, and gives no score."""
     path = options.file and _in_work(options.file)
     check = ask("validate", path=path)
     print(json.dumps(check) if options.json else describe_check(check))
@@ -97,7 +97,7 @@ def describe_check(check: Any) -> str:
 
 
 def submit(options: argparse.Namespace) -> int:
-    """Have the submission scored, wait, and print the raw score. An invalid file uses a submission too."""
+    """Submit the file, wait, and print its raw score. This uses a submission, even if the file is invalid."""
     made = ask("evaluate", request_id=uuid.uuid4().hex, wait=_WAIT_SECONDS)
     while made["state"] == "pending":
         every = ask("evaluation-status", evaluation=made["evaluation"], wait=_WAIT_SECONDS)["evaluations"]
@@ -119,7 +119,7 @@ def finish(options: argparse.Namespace) -> int:
 
 
 def gpu(options: argparse.Namespace) -> int:
-    """Run a command with a GPU, from this folder. It has the task's runtime, and none of this shell's variables."""
+    """Run a command with a GPU, from this folder. It gets the task's runtime, but not this shell's variables."""
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise Failure("no command was given; write `proctor gpu -- python3 train.py`")
@@ -216,16 +216,18 @@ def _duration(seconds: float) -> str:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser("proctor", description="Talk to the service that examines this run.")
+    parser = argparse.ArgumentParser(
+        "proctor", description="Check, submit and finish this run, or run a command with a GPU."
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in (status, validate, submit, finish, gpu):
         each = commands.add_parser(command.__name__, help=command.__doc__, description=command.__doc__)
         each.set_defaults(perform=command)
         if command is gpu:
-            each.add_argument("--seconds", type=float, help="the job's time limit")
+            each.add_argument("--seconds", type=float, help="stop the command after this many seconds")
             each.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")
         else:
-            each.add_argument("--json", action="store_true", help="print the service's answer")
+            each.add_argument("--json", action="store_true", help="print the result as JSON")
         if command is validate:
             each.add_argument("file", nargs="?")
     options = parser.parse_args()
