@@ -11,7 +11,7 @@ from tests.support.cluster import Component
 from tests.support.remote import Remote
 from tests.support.service import proctor
 from tests.support.services import Redis, free_port
-from tests.support.tasks import taken_on_trust, write_task
+from tests.support.tasks import install_new_task
 from tests.support.waiting import until
 
 HOST = "10.244.0.1"
@@ -96,8 +96,7 @@ class Dispatched(contextlib.ExitStack):
         return only
 
     def new_task(self, **options):
-        task = f"task-{uuid.uuid4().hex[:12]}"
-        return self.operator.install(taken_on_trust(write_task(self.folder / task, task, **options)))["id"]
+        return install_new_task(self.operator, self.folder, **options)
 
     def pods(self, run, serves=None):
         labels = f"mlproctor/run={run}" + (f",mlproctor/serves={serves}" if serves else "")

@@ -6,16 +6,16 @@ import uuid
 
 import pytest
 
-from mlproctor_catalog.builders.starter.judged import JUDGED_TASKS, judged_folder
 from mlproctor_cli.services.local_grader import admit_here
 from mlproctor_grader import boards
 from tests.support.files import write_dedented
+from tests.support.repository import JUDGED_TASKS
 
 pytestmark = [pytest.mark.system, pytest.mark.usefixtures("bubblewrap")]
 
 
 def board(task):
-    with (judged_folder(task) / "private/reference.csv").open() as file:
+    with (JUDGED_TASKS / task / "private/reference.csv").open() as file:
         return {row["id"].replace("-", "_"): float(row["score"]) for row in csv.DictReader(file)}
 
 
@@ -28,9 +28,9 @@ def begin(service, folder, task):
     return service.operator.begin(service.operator.install(report.folder)["id"])
 
 
-@pytest.mark.parametrize("task", JUDGED_TASKS)
+@pytest.mark.parametrize("task", ["near-points", "outguess"])
 def test_each_row_of_a_board_is_a_shipped_program_and_the_judge_has_the_agents_starter(task):
-    folder = judged_folder(task)
+    folder = JUDGED_TASKS / task
     assert board(task).keys() == boards.programs(folder).keys()
     assert len(board(task)) >= 20
     (copy,) = (folder / "private/grader/starter").glob("*.py")
@@ -38,7 +38,7 @@ def test_each_row_of_a_board_is_a_shipped_program_and_the_judge_has_the_agents_s
 
 
 def test_the_game_gives_a_reference_program_the_score_on_its_board(service, tmp_path):
-    folder = shutil.copytree(judged_folder("outguess"), tmp_path / "task")
+    folder = shutil.copytree(JUDGED_TASKS / "outguess", tmp_path / "task")
     run = begin(service, folder, "outguess")
     run.write("strategy.py", boards.programs(folder)["markov_on_both"])
     assert "copies you: +0." in run.job(["python3", "spar.py"], seconds=120).wait().stdout
@@ -51,7 +51,7 @@ def test_the_game_gives_a_reference_program_the_score_on_its_board(service, tmp_
 
 
 def test_the_speed_task_scores_right_counts_and_refuses_wrong_ones(service, tmp_path):
-    folder = shutil.copytree(judged_folder("near-points"), tmp_path / "task")
+    folder = shutil.copytree(JUDGED_TASKS / "near-points", tmp_path / "task")
     settings = folder / "task.toml"
     settings.write_text(settings.read_text().replace("repeats = 5", "repeats = 1"))
     run = begin(service, folder, "near-points")

@@ -6,7 +6,6 @@ import tomllib
 
 import pytest
 
-from mlproctor_catalog.builders.starter.judged import judged_folder
 from mlproctor_catalog.format.grading import FOLDER, Grading, pack
 from mlproctor_grader.judges.grade import FAILURES, JudgeLost, judge
 from mlproctor_grader.queue import JUDGE_TRIES, Gradings, Ungradable
@@ -14,6 +13,7 @@ from mlproctor_grader.settings import SandboxSettings
 from mlproctor_grader.store import Order, Store, Submission, submission_id
 from tests.support import pods as support
 from tests.support.files import sha256, write_dedented
+from tests.support.repository import JUDGED_TASKS
 from tests.support.waiting import until
 
 SECRET = "label-7f3a9c"
@@ -75,7 +75,7 @@ def graded(pods, bundle, code, log, models=None, **grading):
 @pytest.mark.thorough
 @pytest.mark.parametrize("task", ["outguess", "near-points"])
 def test_a_shipped_task_is_scored_as_it_is_in_bubblewrap(pods, bubblewrap, tmp_path, log, task):
-    folder = judged_folder(task)
+    folder = JUDGED_TASKS / task
     config = tomllib.loads((folder / "task.toml").read_text())
     grading, name = Grading.model_validate(config["grading"]), config["submission"]["path"]
     pack(folder / FOLDER, bundle := tmp_path / task)

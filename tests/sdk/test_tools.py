@@ -15,7 +15,7 @@ from mlproctor.tools import (
     json_schemas,
     openai_tools,
 )
-from mlproctor.tools._table import ALL_TOOLS, WITHHELD
+from mlproctor.tools._table import ALL_TOOLS
 
 # Fields of google.ai.generativelanguage.v1beta.Schema, which has no exclusive bounds and no additionalProperties.
 GEMINIS_KEYWORDS = {
@@ -36,8 +36,7 @@ def call(run):
 
 def test_every_operation_is_offered_or_deliberately_withheld():
     offered = {tool.operation for tool in ALL_TOOLS.values()}
-    assert set(ops.OPERATIONS) - offered == set(WITHHELD) & set(ops.OPERATIONS)
-    assert "begin" not in offered
+    assert set(ops.OPERATIONS) - offered == {"ping", "begin", "report"}
 
 
 def test_schemas_are_plain_json_schema_and_name_no_run():

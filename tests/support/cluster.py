@@ -4,7 +4,6 @@ import contextlib
 import json
 import secrets
 import subprocess
-import uuid
 
 import httpx
 
@@ -15,7 +14,7 @@ from tests.support.proxied import KEY_VARIABLE
 from tests.support.remote import Remote
 from tests.support.service import PROCTOR, proctor
 from tests.support.services import S3, Postgres, Redis, free_port, plain_get
-from tests.support.tasks import taken_on_trust, write_judged_task, write_task
+from tests.support.tasks import install_new_task, taken_on_trust, write_judged_task
 from tests.support.waiting import until
 
 
@@ -149,8 +148,7 @@ class Cluster(contextlib.ExitStack):
         return proctor(*arguments, env={"PROCTOR_URL": self.urls[gateway], "PROCTOR_TOKEN": self.token})
 
     def new_task(self, **options):
-        task = f"task-{uuid.uuid4().hex[:12]}"
-        return self.operator.install(taken_on_trust(write_task(self.folder / task, task, **options)))["id"]
+        return install_new_task(self.operator, self.folder, **options)
 
     def containers(self):
         return self.engine.client.api.containers(all=True)

@@ -9,6 +9,7 @@ import pytest
 from tests.support.environment import inherited
 
 ROOT = Path(__file__).parents[2]
+JUDGED_TASKS = ROOT / "catalog/mlproctor_catalog/builders/starter/judged"
 VECTORS = ROOT.parent / "shared/vectors"
 needs_vectors = pytest.mark.skipif(not VECTORS.is_dir(), reason="../shared/vectors is absent")
 

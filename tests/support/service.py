@@ -14,7 +14,7 @@ from mlproctor_cli.services.local_grader import admit_here
 from tests.support import warm
 from tests.support.environment import inherited
 from tests.support.remote import Remote
-from tests.support.tasks import taken_on_trust, write_task
+from tests.support.tasks import install_new_task
 
 PROCTOR = str(Path(sys.executable).with_name("proctor"))
 CANARY = "canary-of-the-service-environment"
@@ -85,8 +85,7 @@ class Service:
         return self.operator.install(report.folder)["id"]
 
     def new_task(self, **options):
-        task = f"task-{uuid.uuid4().hex[:12]}"
-        return self.operator.install(taken_on_trust(write_task(self.folder / task, task, **options)))["id"]
+        return install_new_task(self.operator, self.folder, **options)
 
     def begin(self, **options):
         """A run of a new task, as its agent holds it: with the run's own token."""

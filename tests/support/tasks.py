@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import uuid
 
 from mlproctor_catalog.format.admission_report import Admission, Probe
 from mlproctor_catalog.format.folder import load
@@ -56,6 +57,11 @@ def write_task(folder, task_id, *, tier="easy", official=False, starter=None, da
         **{f"data/{name}": text for name, text in (data or {}).items()},
     }
     return write_files(folder, files)
+
+
+def install_new_task(operator, parent, **options):
+    task = f"task-{uuid.uuid4().hex[:12]}"
+    return operator.install(taken_on_trust(write_task(parent / task, task, **options)))["id"]
 
 
 def write_boardless_task(folder, task_id, *, benchmark=None, **options):

@@ -3,8 +3,9 @@
 from enum import StrEnum
 from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
+from mlproctor_catalog.format.frozen import Frozen
 from mlproctor_scoring.spec import Direction
 from mlproctor_scoring.stats.inputs import Constants, Thresholds
 
@@ -19,19 +20,15 @@ class BenchmarkName(StrEnum):
     MLEBENCH = "mlebench"
 
 
-class Medals(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class Medals(Frozen):
     gold: _Number
     silver: _Number
     bronze: _Number
     median: _Number
 
 
-class Benchmark(BaseModel):
+class Benchmark(Frozen):
     """Never shown to an agent."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: BenchmarkName
     task: _Name

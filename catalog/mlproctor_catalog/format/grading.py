@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, field_validator, model_validator
+from pydantic import Field, StrictInt, field_validator, model_validator
 
 from mlproctor_catalog.errors import TaskError
+from mlproctor_catalog.format.frozen import Frozen
 
 FOLDER = "private/grader"
 PLAYER_FILES = "player"
@@ -25,11 +26,7 @@ _Seconds = Annotated[float, Field(gt=0, le=24 * 3600, strict=True)]
 _Mib = Annotated[StrictInt, Field(ge=1, le=4096 * 1024)]
 
 
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class Allowance(_Frozen):
+class Allowance(Frozen):
     """What one side of a grading runs in."""
 
     runtime: Annotated[str, Field(min_length=1, max_length=128)] | None = None
@@ -46,7 +43,7 @@ class PlayerAllowance(Allowance):
     """What it may send to the judge in all."""
 
 
-class Speed(_Frozen):
+class Speed(Frozen):
     function: Annotated[str, Field(max_length=200)]
     """What is timed, as `module.function`."""
     repeats: Annotated[StrictInt, Field(ge=1, le=100)] = 5

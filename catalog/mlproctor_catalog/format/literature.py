@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from datetime import date
 from typing import IO, Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator
 
 from mlproctor_catalog.errors import TaskError
+from mlproctor_catalog.format.frozen import Frozen
 
 MAX_PAPERS = 20_000
 MAX_BYTES = 256 * 2**20
@@ -20,9 +21,7 @@ MAX_TITLE = 300
 _MAX_LINE_BYTES = 16 * 2**20
 
 
-class Literature(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class Literature(Frozen):
     collection: str
     """Its hash."""
     cutoff: date
@@ -52,9 +51,7 @@ def last_day(written: str) -> date:
     return date(year, month, rest[1] if rest[1:] else calendar.monthrange(year, month)[1])
 
 
-class Paper(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class Paper(Frozen):
     id: Annotated[str, Field(min_length=1, max_length=MAX_ID)]
     title: Annotated[str, Field(max_length=MAX_TITLE)]
     date: Annotated[str, Field(pattern=r"^[0-9]{4}(-[0-9]{2}){0,2}$")]

@@ -3,8 +3,9 @@
 from enum import StrEnum
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from mlproctor_catalog.format.frozen import Frozen
 from mlproctor_catalog.format.literature import Literature
 from mlproctor_scoring.canonical import canonical_sha256
 from mlproctor_scoring.spec import Tier, Track
@@ -19,10 +20,8 @@ class Feedback(StrEnum):
     NONE = "none"
 
 
-class Budget(BaseModel):
+class Budget(Frozen):
     """Everything a run may spend."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     wall_seconds: Annotated[int, Field(ge=1, le=30 * 24 * HOUR)]
     cores: Annotated[int, Field(ge=1, le=1024)]

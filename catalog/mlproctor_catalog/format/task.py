@@ -5,9 +5,10 @@ from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic import Field, JsonValue
 
 from mlproctor_catalog.format.benchmark import Benchmark
+from mlproctor_catalog.format.frozen import Frozen
 from mlproctor_catalog.format.grading import Grading
 from mlproctor_catalog.format.literature import Literature
 from mlproctor_catalog.format.protocol import Budget
@@ -26,10 +27,6 @@ def matches(path: str, globs: Iterable[str]) -> bool:
     return any(fnmatchcase(path, glob) for glob in globs)
 
 
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
 class SubmissionKind(StrEnum):
     FILE = "file"
     CODE = "code"
@@ -37,7 +34,7 @@ class SubmissionKind(StrEnum):
     MANUSCRIPT = "manuscript"
 
 
-class TaskFile(_Frozen):
+class TaskFile(Frozen):
     path: str
     """Relative to `data/` or `starter/`, with forward slashes."""
     sha256: Sha256
@@ -45,7 +42,7 @@ class TaskFile(_Frozen):
     executable: bool = False
 
 
-class Source(_Frozen):
+class Source(Frozen):
     """Where a task comes from. Never shown to an agent."""
 
     names: tuple[str, ...] = ()
@@ -56,7 +53,7 @@ class Source(_Frozen):
     score_field: str | None = None
 
 
-class Task(_Frozen):
+class Task(Frozen):
     format: Literal[1] = 1
     id: TaskId
     tier: Tier
@@ -83,7 +80,7 @@ class Task(_Frozen):
     literature: Literature | None = None
     read_only: tuple[str, ...] = ()
     """Globs over the starter's files."""
-    links: dict[str, str] = {}
+    links: dict[str, str] = Field(default={})
     """Symbolic links of the first /work: each path there, and where in /data it points."""
     required: tuple[str, ...] = ()
     """Globs, each of which a zipped artifact must match."""

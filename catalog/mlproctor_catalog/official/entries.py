@@ -11,9 +11,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, JsonValue
+from pydantic import Field, JsonValue
 
 from mlproctor_catalog.errors import TaskError
+from mlproctor_catalog.format.frozen import Frozen
 from mlproctor_catalog.format.task import SubmissionKind
 from mlproctor_catalog.official.hazards import Blocker, Hazard
 from mlproctor_scoring.spec import Direction, Tier
@@ -53,11 +54,7 @@ class SplitKind(StrEnum):
     CHRONOLOGICAL = "chronological"
 
 
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class DeriveHint(_Frozen):
+class DeriveHint(Frozen):
     """How to cut an offline task from the training data. Every name is checked against the real files."""
 
     split: SplitKind = SplitKind.RANDOM
@@ -73,7 +70,7 @@ class DeriveHint(_Frozen):
     """Columns that leak the label."""
 
 
-class OfficialTask(_Frozen):
+class OfficialTask(Frozen):
     id: str
     """The competition's slug. Agents never see it."""
     title: str
@@ -87,7 +84,7 @@ class OfficialTask(_Frozen):
     """Our metric for it, if we have one. A `metric_in_doubt` note says where the two differ."""
     metric_name: str
     """For task.toml: `metric_id`, or else a source-blind name that no metric of ours has."""
-    metric_options: dict[str, JsonValue] = {}
+    metric_options: dict[str, JsonValue] = Field(default={})
     hazards: tuple[Hazard, ...] = ()
     notes: tuple[str, ...] = ()
     """The particulars of the hazards, for operators."""

@@ -8,13 +8,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ValidationError
 
 from mlproctor._atomic import atomic_write
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.format.board import REFERENCE
 from mlproctor_catalog.format.config import SETTINGS
 from mlproctor_catalog.format.files import file_sha256, list_files
+from mlproctor_catalog.format.frozen import Frozen
 from mlproctor_catalog.format.task import SubmissionKind, TaskFile
 from mlproctor_catalog.format.text import read_text
 from mlproctor_catalog.official import Hazard, OfficialTask, official_task
@@ -26,18 +27,14 @@ LISTING = "private/data.sha256"
 BRIEF = "brief.md"
 
 
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class Signature(_Frozen):
+class Signature(Frozen):
     sha256: str
     """Of what was vouched for, so that a change to it undoes the signature."""
     by: str
     at: datetime
 
 
-class BoardEvidence(_Frozen):
+class BoardEvidence(Frozen):
     origin: str
     """`platform`, or the layout of the imported file."""
     file_sha256: str | None = None
@@ -57,7 +54,7 @@ class BoardEvidence(_Frozen):
     """What no check can settle. With any, the board counts only once an operator has signed it off."""
 
 
-class Choices(_Frozen):
+class Choices(Frozen):
     """The operator's additions to the catalog's entry. They hold for later preparations too."""
 
     allow: tuple[str, ...] = ()
@@ -67,7 +64,7 @@ class Choices(_Frozen):
     kind: SubmissionKind | None = None
 
 
-class PreparationRecord(_Frozen):
+class PreparationRecord(Frozen):
     format: Literal[1] = 1
     competition: str
     task: str

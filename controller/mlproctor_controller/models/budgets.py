@@ -93,11 +93,6 @@ def open(tx: Transaction, run: Run, model: Model, limits: ModelLimits) -> None:
     )
 
 
-def model_of(tx: Transaction, run: Run) -> Model | None:
-    """As it was when the run began."""
-    return tx.session.scalar(sa.select(Model).join(Meter).where(Meter.run_id == run.id))
-
-
 def model_for(tx: Transaction, caller: Caller) -> Model:
     """The model that this token may call now, for requests that cost nothing. It only reads."""
     return _callers_own(tx, caller, _OF_RUN)[1]

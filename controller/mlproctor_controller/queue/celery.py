@@ -5,7 +5,7 @@ import functools
 import queue as queueing
 import ssl
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import structlog
@@ -15,21 +15,20 @@ logger = structlog.get_logger()
 
 BROKER_QUEUE = "broker"
 IN_PROCESS = "memory://"
+_TASK = "mlproctor.broker"
 _OUTBOX = 10_000
 _NEWS = "mlproctor.news"
 _LISTEN_SECONDS = 1
 
 
 class Consumer:
-    def __init__(self, worker: Any, queues: Sequence[str]) -> None:
+    def __init__(self, worker: Any) -> None:
         self._worker = worker
-        self._queues = queues
-        self.thread = threading.Thread(target=worker.start, name=f"consume {queues[0]}", daemon=True)
+        self.thread = threading.Thread(target=worker.start, name="consume", daemon=True)
 
     def pause(self) -> None:
-        """Leave messages on the queues for others. Work that has begun goes on."""
-        for name in self._queues:
-            self._worker.consumer.call_soon(self._worker.consumer.cancel_task_queue, name)
+        """Leave messages on the queue for others. Work that has begun goes on."""
+        self._worker.consumer.call_soon(self._worker.consumer.cancel_task_queue, BROKER_QUEUE)
 
     def stop(self) -> None:
         self._worker.stop()
@@ -99,12 +98,12 @@ class Queues:
             threading.Thread(target=persist, name="listen", daemon=True).start()
         return over.set
 
-    def backlog(self, queue: str) -> int:
+    def backlog(self) -> int:
         """How many messages wait. Raises if the queue's server is away."""
         with self._connection() as connection:
-            return int(connection.default_channel.queue_declare(queue).message_count)
+            return int(connection.default_channel.queue_declare(BROKER_QUEUE).message_count)
 
-    def consume(self, queues: Sequence[str], handle: Callable[[str], None], threads: int) -> Consumer:
+    def consume(self, handle: Callable[[str], None], threads: int) -> Consumer:
         """Call `handle` with each id, on a pool of threads."""
 
         def task(subject: str) -> None:
@@ -113,10 +112,10 @@ class Queues:
             except Exception:  # the sweeper will publish it again
                 logger.exception("could not handle a message", subject=subject)
 
-        self._app.task(task, name=_task_name(queues[0]), shared=False)
+        self._app.task(task, name=_TASK, shared=False)
         ready = threading.Event()
         worker = self._app.WorkController(
-            queues=list(queues),
+            queues=[BROKER_QUEUE],
             pool_cls="threads",
             concurrency=threads,
             without_mingle=True,
@@ -124,11 +123,10 @@ class Queues:
             without_heartbeat=True,
             ready_callback=lambda _: ready.set(),
         )
-        consumer = Consumer(worker, queues)
+        consumer = Consumer(worker)
         consumer.thread.start()
-        # The choice of queues is the app's, so the next consumer must not be made before this one has read it.
         if not ready.wait(120):
-            raise TimeoutError(f"the consumer of {queues[0]} did not start")
+            raise TimeoutError("the queue's consumer did not start")
         return consumer
 
     def _use_redis(self) -> None:
@@ -172,8 +170,4 @@ class Queues:
             yield connection
 
     def _send(self, queue: str, subject: str) -> None:
-        self._app.send_task(_task_name(queue), (subject,), queue=queue, ignore_result=True)
-
-
-def _task_name(queue: str) -> str:
-    return f"mlproctor.{queue.partition('.')[0]}"
+        self._app.send_task(_TASK, (subject,), queue=queue, ignore_result=True)

@@ -157,7 +157,7 @@ def _close_idle() -> None:
 
 
 def _disown() -> None:
-    """A forked copy of this process must not talk to the original's nurseries."""
+    """A forked copy of this process must not talk to the original's fork servers."""
     global _lock
     _lock = threading.Lock()
     _idle.clear()

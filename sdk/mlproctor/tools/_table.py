@@ -31,11 +31,8 @@ ACTIONS: dict[str, type[Action]] = {
         _papers.ReadPaper,
     )
 }
-WITHHELD = {
-    "ping": "it checks a connection, which is the harness's concern",
-    "begin": "an agent that could begin runs could try a task until it liked the score",
-    "report": "the harness knows a model's tokens and cost; the model does not",
-}
+"""No tool pings, reports or begins. The first two are the harness's concern, and an agent that could begin runs could
+try a task until it liked the score."""
 # Gemini refuses a whole request for one keyword that its `Schema` lacks, `additionalProperties` among them.
 # A call is still checked against everything that its tool declares.
 _KEYWORDS = {

@@ -1,4 +1,5 @@
 import pytest
+import sqlalchemy as sa
 
 from mlproctor_controller import limits
 from mlproctor_controller.audit.integrity import check
@@ -11,6 +12,7 @@ from mlproctor_controller.runs import descriptions, hosted
 from mlproctor_controller.schemas.live import Save
 from mlproctor_controller.schemas.worker import Changes
 from mlproctor_controller.storage.tables import Role
+from mlproctor_controller.storage.tables.models import Meter, Model
 from tests.support.refusals import refused
 from tests.support.rules import LEASE
 from tests.support.tasks import submission
@@ -37,6 +39,10 @@ def wait(rules, seconds):
     rules.pass_time(seconds)
     rules.report_node(boot=rules.asking().boot, gpus=[8000])
     rules.sweep()
+
+
+def model_of(tx, run):
+    return tx.session.scalar(sa.select(Model).join(Meter).where(Meter.run_id == run.id))
 
 
 def status(rules, run):
@@ -213,7 +219,7 @@ def test_an_agent_that_exits_while_its_endpoint_fails_starts_again_when_it_recov
     rules.sweep()
     wait(rules, 100)
     assert (rules.offered(), status(rules, run).state) == ([], "active")
-    rules.do(outages.end, rules.on(run, budgets.model_of).id)
+    rules.do(outages.end, rules.on(run, model_of).id)
     wait(rules, 1)
     again = rules.start_agent(run)
     assert (again.agent.restarts, again.workspace_version) == (1, given.workspace_version + 1)
@@ -226,7 +232,7 @@ def test_an_agent_that_exits_while_its_endpoint_fails_starts_again_when_it_recov
 def test_an_agent_that_exits_on_a_silent_call_is_judged_after_the_trial(rules, hangs, verdict):
     run, given = started(rules, model=rules.new_model())
     caller = rules.do(tokens.authenticate, given.agent.token)
-    call = rules.do(budgets.reserve, caller, registry.apis(rules.on(run, budgets.model_of))[0], 100, 50)
+    call = rules.do(budgets.reserve, caller, registry.apis(rules.on(run, model_of))[0], 100, 50)
     rules.commit(given.job, exit_code=1)
     wait(rules, 5)
     assert status(rules, run).state == "active"
@@ -244,7 +250,7 @@ def test_a_team_that_fills_the_slots_during_an_outage_earns_no_rerun(rules):
     rules.commit(given.job, exit_code=1)
     rules.sweep()
     fillers = {lease: rules.start_job(rules.begin(), lease) for lease in "abcd"}
-    rules.do(outages.end, rules.on(run, budgets.model_of).id)
+    rules.do(outages.end, rules.on(run, model_of).id)
     wait(rules, 1)
     wait(rules, 3000)
     assert status(rules, run).state == "active"

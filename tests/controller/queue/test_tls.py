@@ -38,7 +38,7 @@ def test_the_password_goes_only_to_a_server_with_a_good_certificate(
         queues = Queues(url + f"?ssl_ca_certs={public}" * (trusted_by == "url"))
         if fault:
             with pytest.raises(OperationalError, match=fault):
-                queues.backlog("broker")
+                queues.backlog()
         else:
             queues.publish("broker", "eval_1")
-            until(lambda: queues.backlog("broker") == 1)
+            until(lambda: queues.backlog() == 1)

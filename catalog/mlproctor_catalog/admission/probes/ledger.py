@@ -8,11 +8,12 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, JsonValue, ValidationError, model_validator
+from pydantic import AwareDatetime, BaseModel, Field, JsonValue, ValidationError, model_validator
 
 from mlproctor._atomic import atomic_write
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.format.admission_report import Group
+from mlproctor_catalog.format.frozen import Frozen
 from mlproctor_catalog.format.task import Sha256, Task
 from mlproctor_scoring.snapshot import rounded_score
 
@@ -29,9 +30,7 @@ class Stage(StrEnum):
     REJECTED = "rejected"
 
 
-class Sending(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class Sending(Frozen):
     group: Group
     name: str
     contest: str
@@ -40,7 +39,7 @@ class Sending(BaseModel):
     task_sha256: Sha256
     stage: Stage
     intended_at: AwareDatetime | None = None
-    notes: dict[str, JsonValue] = {}
+    notes: dict[str, JsonValue] = Field(default={})
     """The adapter's, on a notebook that is under way."""
     submission_id: str | None = None
     raw_score: str | None = None

@@ -3,19 +3,16 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
+from mlproctor_catalog.format.frozen import Frozen
 from mlproctor_catalog.official import SplitKind
 
 RECORD = "private/derivation.json"
 ROWS = "private/rows.csv"
 
 
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class Recipe(_Frozen):
+class Recipe(Frozen):
     """What is left unset comes from the catalog's hint, or else from the files."""
 
     split: SplitKind | None = None
@@ -38,15 +35,15 @@ class Recipe(_Frozen):
     fit_rows: Annotated[int, Field(ge=100)] = 20_000
 
 
-class Board(_Frozen):
+class Board(Frozen):
     origin: Literal["fitted", "predictions", "scores"]
     scores: dict[str, str]
-    left_out: dict[str, str] = {}
+    left_out: dict[str, str] = Field(default={})
     """Why each of the other fitted systems is not on the board."""
     fitted_rows: int | None = None
 
 
-class Derivation(_Frozen):
+class Derivation(Frozen):
     format: Literal[1] = 1
     task: str
     derived_at: datetime

@@ -6,9 +6,8 @@ from enum import StrEnum
 from functools import cache
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict
-
 from mlproctor_catalog.errors import TaskError
+from mlproctor_catalog.format.frozen import Frozen
 
 
 class Kind(StrEnum):
@@ -23,11 +22,7 @@ class Kind(StrEnum):
     GAME = "game"
 
 
-class _Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class Origin(_Frozen):
+class Origin(Frozen):
     """Where a built task's data come from, and what its NOTICE says of them."""
 
     package: str
@@ -43,7 +38,7 @@ class Origin(_Frozen):
     changes: tuple[str, ...]
 
 
-class Entry(_Frozen):
+class Entry(Frozen):
     id: str
     kind: Kind
     about: str

@@ -42,7 +42,7 @@ def doctor(as_json: AsJson = False) -> None:
 def _checks() -> "dict[str, Callable[[], object]]":
     from mlproctor_cli.services.cluster import health, settings
     from mlproctor_cli.services.process import load
-    from mlproctor_controller.queue.celery import BROKER_QUEUE, IN_PROCESS, Queues
+    from mlproctor_controller.queue.celery import IN_PROCESS, Queues
     from mlproctor_controller.settings import Settings
     from mlproctor_controller.storage.context import Controller
 
@@ -63,9 +63,7 @@ def _checks() -> "dict[str, Callable[[], object]]":
         "log key": (stored and given("LOG_SECRET"), lambda: health.signing_key(controller())),
         "queue": (
             given("QUEUE_URL"),
-            lambda: (
-                f"evaluations waiting: {Queues(load(settings.QueueSettings).queue_url).backlog(BROKER_QUEUE)}"
-            ),
+            lambda: f"evaluations waiting: {Queues(load(settings.QueueSettings).queue_url).backlog()}",
         ),
         # A gateway has the grader's address only to pass it on to operators.
         "grader": (given("GRADER_URL") and (given("GRADER_TOKEN") or not given("GRANT_KEY")), grader),

@@ -16,7 +16,7 @@ from mlproctor_cli.services.cluster.health import Probes
 from mlproctor_cli.services.cluster.lifecycle import Component
 from mlproctor_cli.services.labels import notes
 from mlproctor_cli.services.process import exclusive, load
-from mlproctor_controller.queue.celery import BROKER_QUEUE, IN_PROCESS, Queues
+from mlproctor_controller.queue.celery import IN_PROCESS, Queues
 from mlproctor_controller.schemas.worker import KUBERNETES
 from mlproctor_controller.settings import Settings
 
@@ -92,7 +92,7 @@ def broker(life: Component, host: str, port: int | None) -> None:
     broker = Broker(
         rules, {registry.GRADER: platform, **external}, f"{socket.gethostname()}-{time.time_ns()}"
     )
-    consumer = queues.consume([BROKER_QUEUE], broker.process, broker.threads)
+    consumer = queues.consume(broker.process, broker.threads)
     life.callback(broker.stop)
     life.callback(consumer.pause)
     vital = [consumer.thread]
@@ -223,4 +223,4 @@ def _controller(life: Component, given: Settings, queues: Queues) -> "Controller
 
 def _queues() -> tuple[Queues, Probes]:
     queues = Queues(load(settings.QueueSettings).queue_url)
-    return queues, {"queue": functools.partial(queues.backlog, BROKER_QUEUE)}
+    return queues, {"queue": queues.backlog}

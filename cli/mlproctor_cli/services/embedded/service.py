@@ -32,7 +32,7 @@ from mlproctor_controller.jobs.tiers import fits_pool
 from mlproctor_controller.lifecycle.sweeper import Sweeper
 from mlproctor_controller.log import signing
 from mlproctor_controller.lost_time import heartbeat
-from mlproctor_controller.queue.celery import BROKER_QUEUE, IN_PROCESS, Queues
+from mlproctor_controller.queue.celery import IN_PROCESS, Queues
 from mlproctor_controller.settings import Settings
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.tables import Role
@@ -119,7 +119,7 @@ def running(root: Path, port: int, sandbox: Sandbox, slots: int | None = None) -
 
         platform = stack.enter_context(contextlib.closing(GraderPlatform(url_of(back), grader_token)))
         broker = Broker(controller, {registry.GRADER: platform, **external}, NAME)
-        stack.callback(queues.consume([BROKER_QUEUE], broker.process, broker.threads).stop)
+        stack.callback(queues.consume(broker.process, broker.threads).stop)
 
         sweeper = Sweeper(controller)
         sweeper.start()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from alembic.runtime.migration import MigrationContext
 
 from mlproctor import __version__
+from mlproctor_catalog.format.files import file_sha256
 from mlproctor_controller.maintenance import gc_roots
 from mlproctor_controller.maintenance.backups import rows, updating
 from mlproctor_controller.maintenance.backups.copying import (
@@ -23,7 +24,6 @@ from mlproctor_controller.maintenance.backups.manifest import (
     NAME,
     BackupError,
     Manifest,
-    file_sha256,
     read_manifest,
     table_file,
 )

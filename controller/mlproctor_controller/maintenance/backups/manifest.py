@@ -1,6 +1,5 @@
 """What a backup holds. The manifest is written last, so a folder without one is not a backup."""
 
-import hashlib
 import json
 from datetime import datetime
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, ValidationError
 
 from mlproctor._errors import Error
+from mlproctor_catalog.format.files import file_sha256
 from mlproctor_scoring.canonical import canonical_sha256
 
 FORMAT = 1
@@ -85,8 +85,3 @@ def later_release(folder: Path, release: str) -> BackupError:
 
 def table_file(table: str) -> str:
     return f"tables/{table}.jsonl.gz"
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

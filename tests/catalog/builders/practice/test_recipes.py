@@ -11,9 +11,9 @@ from mlproctor_catalog.builders.practice import forecasters, writing
 from mlproctor_catalog.builders.practice.entries import Kind, entries, select
 from mlproctor_catalog.builders.practice.recipes import RECIPES
 from mlproctor_catalog.builders.starter import starter_folder
-from mlproctor_catalog.builders.starter.judged import judged_folder
 from mlproctor_catalog.errors import TaskError
 from tests.catalog.builders.practice.sources import ROWS, SOURCES
+from tests.support.repository import JUDGED_TASKS
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,9 @@ def test_the_suite_has_real_tasks_of_every_kind_and_a_recipe_for_each_that_is_bu
     assert {entry.id for entry in entries() if entry.origin} == RECIPES.keys()
     for entry in entries():
         if not entry.origin:
-            folder = (judged_folder if entry.kind in (Kind.SPEED, Kind.GAME) else starter_folder)(entry.id)
+            folder = (
+                JUDGED_TASKS / entry.id if entry.kind in (Kind.SPEED, Kind.GAME) else starter_folder(entry.id)
+            )
             assert folder.as_posix().endswith(f"starter/{entry.shipped}")
             assert f'metric = "{entry.metric}"' in (folder / "task.toml").read_text()
 

@@ -18,8 +18,8 @@ _DOCUMENTS = ("readme", "license", "licence", "notice", "citation", "description
 
 
 def scrub(text: str, source: Source, reading: Reading) -> str:
-    def gives_away(words: str, names: Source = source) -> bool:
-        return bool(scan_text("", words, names, reading))
+    def gives_away(words: str) -> bool:
+        return bool(scan_text("", words, source, reading))
 
     if not gives_away(text):
         return text
