@@ -69,7 +69,7 @@ class Broker:
             return
         try:
             with self._turn(delivery) as platform, self._renewing(delivery):
-                verdict = self._pursue(platform, delivery)
+                verdict = self._deliver(platform, delivery)
         except Rejected as rejected:
             self._record(deliveries.record_verdict, delivery, rejected.verdict, str(rejected))
         except PlatformError as trouble:
@@ -132,7 +132,7 @@ class Broker:
         finally:
             over.set()
 
-    def _pursue(self, platform: Platform, delivery: Delivery) -> Verdict:
+    def _deliver(self, platform: Platform, delivery: Delivery) -> Verdict:
         return platform.verdict(delivery, delivery.submission_id or self._submit_once(platform, delivery))
 
     def _submit_once(self, platform: Platform, delivery: Delivery) -> str:

@@ -32,7 +32,7 @@ Identifier = Annotated[str, fastapi.Path(pattern=r"^sub_[0-9a-f]{24}$")]
 Authorization = Annotated[str, Header()]
 
 
-class Standing(BaseModel):
+class SubmissionStatus(BaseModel):
     id: str
     verdict: Verdict | None = None
 
@@ -114,7 +114,7 @@ def _broker_routes(store: Store, gradings: Gradings, token: str) -> APIRouter:
         await store.receive(http.stream(), sha256, store.weights.file(sha256), is_artifact=True)
 
     @router.post("/v1/submissions")
-    def submit(order: Order) -> Standing:
+    def submit(order: Order) -> SubmissionStatus:
         identifier = submission_id(order.tag)
         with creating:
             if store.submission(identifier) is None:
@@ -125,27 +125,29 @@ def _broker_routes(store: Store, gradings: Gradings, token: str) -> APIRouter:
                 if not store.upload(order.tag, order.artifact_sha256).exists():
                     raise HTTPException(409, "the artifact has not been uploaded")
                 store.save(Submission(id=identifier, order=order))
-        return Standing(id=identifier)
+        return SubmissionStatus(id=identifier)
 
     @router.get("/v1/submissions")
-    def find(tag: str) -> list[Standing]:
+    def find(tag: str) -> list[SubmissionStatus]:
         found = store.submission(submission_id(tag))
-        return [Standing(id=found.id, verdict=found.verdict)] if found else []
+        return [SubmissionStatus(id=found.id, verdict=found.verdict)] if found else []
 
     @router.get("/v1/submissions/{identifier}")
-    async def standing(identifier: Identifier, wait: Annotated[float, Query(ge=0, le=20)] = 0) -> Standing:
+    async def status(
+        identifier: Identifier, wait: Annotated[float, Query(ge=0, le=20)] = 0
+    ) -> SubmissionStatus:
         found = store.submission(identifier)
         if found is None:
             raise HTTPException(404, "there is no such submission")
         if found.verdict is None:
             work = gradings.of(found)
             if not await _ends_within(work, wait):
-                return Standing(id=identifier)
+                return SubmissionStatus(id=identifier)
             try:
                 found = _graded(identifier, work)
             finally:
                 gradings.forget(identifier, work)
-        return Standing(id=identifier, verdict=found.verdict)
+        return SubmissionStatus(id=identifier, verdict=found.verdict)
 
     return router
 

@@ -14,7 +14,7 @@ import polars as pl
 from mlproctor_catalog.admission import source_scan
 from mlproctor_catalog.admission.acceptance import Acceptances, how_to_accept
 from mlproctor_catalog.admission.leaks.features import ROW_ORDER
-from mlproctor_catalog.admission.probes import judged, official, offline, standing
+from mlproctor_catalog.admission.probes import judged, official, offline, verdicts
 from mlproctor_catalog.admission.probes.forgeries import Material
 from mlproctor_catalog.admission.probes.judged import Grade
 from mlproctor_catalog.admission.probes.official import QuotaProbe
@@ -55,7 +55,7 @@ class AdmissionResult:
         return self.admission.admitted
 
 
-class _Minutes:
+class _Results:
     """What admission has found so far."""
 
     def __init__(self) -> None:
@@ -116,91 +116,91 @@ class _Minutes:
 
 def admit(path: Path, grade: Grade | None = None) -> AdmissionResult:
     """A task with a judge is refused unless `grade` is there to run it."""
-    minutes, draft = _Minutes(), Draft(())
-    with minutes.guarded("folder"):
+    results, draft = _Results(), Draft(())
+    with results.guarded("folder"):
         draft = read_draft(path)
-        minutes.check("folder", lambda: draft.problems)
+        results.check("folder", lambda: draft.problems)
     if draft.folder is None or draft.settings is None:
-        minutes.check(
+        results.check(
             "source",
             lambda: source_scan.scan_text("brief.md", draft.brief, Source(), source_scan.Reading.PROSE),
         )
     elif draft.folder.task.needs_sample:
-        _examine(draft.folder, draft.settings, minutes)
+        _examine(draft.folder, draft.settings, results)
     else:
         _examine_judged(
-            draft.folder, draft.settings, None if draft.problems else grade or _no_sandbox, minutes
+            draft.folder, draft.settings, None if draft.problems else grade or _no_sandbox, results
         )
-    return minutes.report(draft)
+    return results.report(draft)
 
 
-def _examine(folder: TaskFolder, settings: Settings, minutes: _Minutes) -> None:
-    task, inspection = folder.task, Inspection(folder, minutes.warnings)
+def _examine(folder: TaskFolder, settings: Settings, results: _Results) -> None:
+    task, inspection = folder.task, Inspection(folder, results.warnings)
     acceptances = Acceptances(settings.accepted_findings)
-    minutes.check("labels", inspection.labels)
-    minutes.check("source", inspection.source)
-    fit = minutes.check(
+    results.check("labels", inspection.labels)
+    results.check("source", inspection.source)
+    fit = results.check(
         "submission kind", lambda: [f"{SETTINGS}: {each}" for each in consistency.problems(task)]
     )
     if task.track is Track.OFFLINE:
         # Reading the folder has reported missing answers and an unknown metric.
         fit &= folder.answers is not None and task.spec.metric in metrics.METRICS
         discreet = f"{ANSWERS} cannot be scored; `proctor task check` says why"
-        fit = fit and minutes.check("answers", lambda: _answer_problems(folder), discreet=discreet)
+        fit = fit and results.check("answers", lambda: _answer_problems(folder), discreet=discreet)
         if fit and inspection.answers is not None and metrics.METRICS[task.spec.metric].compares_labels:
-            minutes.warnings += twin_warnings(inspection.answers[list(task.spec.target_columns)])
+            results.warnings += twin_warnings(inspection.answers[list(task.spec.target_columns)])
     known = task.track is Track.OFFICIAL or task.spec.metric in metrics.METRICS
     present = known and (folder.root / SAMPLE).is_file()
-    fit = present and minutes.check("sample", lambda: _sample_problems(folder, graded=fit)) and fit
+    fit = present and results.check("sample", lambda: _sample_problems(folder, graded=fit)) and fit
     if task.snapshot:
-        minutes.check("board", lambda: _board_problems(folder, settings, minutes.warnings))
+        results.check("board", lambda: _board_problems(folder, settings, results.warnings))
     if task.track is Track.OFFICIAL:
-        minutes.check("preparation", lambda: preparation_record.problems(folder.root, task.data))
+        results.check("preparation", lambda: preparation_record.problems(folder.root, task.data))
     if fit and (task.snapshot or not (task.needs_board or (folder.root / REFERENCE).exists())):
-        with minutes.guarded("attacks"):
-            _attack(folder, inspection, minutes, acceptances)
-    _conclude(inspection, minutes, acceptances)
-    minutes.warnings += _budget_warnings(task)
+        with results.guarded("attacks"):
+            _attack(folder, inspection, results, acceptances)
+    _conclude(inspection, results, acceptances)
+    results.warnings += _budget_warnings(task)
 
 
-def _examine_judged(folder: TaskFolder, settings: Settings, grade: Grade | None, minutes: _Minutes) -> None:
-    task, inspection = folder.task, Inspection(folder, minutes.warnings)
-    minutes.check("labels", lambda: inspection.private_files(settings.workspace.shared))
+def _examine_judged(folder: TaskFolder, settings: Settings, grade: Grade | None, results: _Results) -> None:
+    task, inspection = folder.task, Inspection(folder, results.warnings)
+    results.check("labels", lambda: inspection.private_files(settings.workspace.shared))
     if left := inspection.compared_whole:
         more = f" and {len(left) - 1} more" * (len(left) > 1)
         detail = f"only whole copies of {left[0]}{more} were looked for"
-        minutes.probes.append(
+        results.probes.append(
             Probe(group=Group.CHECK, name="labels in part", outcome=ProbeStatus.NOT_RUN, detail=detail)
         )
-    minutes.check("source", inspection.source)
+    results.check("source", inspection.source)
     if task.snapshot:
-        minutes.check("board", lambda: _board_problems(folder, settings, minutes.warnings))
+        results.check("board", lambda: _board_problems(folder, settings, results.warnings))
     if grade:
-        with minutes.guarded("attacks"), tempfile.TemporaryDirectory(prefix="mlproctor-probes-") as scratch:
+        with results.guarded("attacks"), tempfile.TemporaryDirectory(prefix="mlproctor-probes-") as scratch:
             for found in judged.attack(folder, _desk_check if task.manuscript else grade, Path(scratch)):
-                minutes.probes.append(found.probe)
-                minutes.warnings += filter(None, [found.warning])
+                results.probes.append(found.probe)
+                results.warnings += filter(None, [found.warning])
                 if found.problem:
                     said = f". The judge's output ends:\n{found.output}" * bool(found.output)
-                    minutes.problems[found.problem + said] = found.problem
-    _conclude(inspection, minutes, Acceptances(settings.accepted_findings))
-    minutes.warnings += _budget_warnings(task)
+                    results.problems[found.problem + said] = found.problem
+    _conclude(inspection, results, Acceptances(settings.accepted_findings))
+    results.warnings += _budget_warnings(task)
 
 
-def _conclude(inspection: Inspection, minutes: _Minutes, acceptances: Acceptances) -> None:
+def _conclude(inspection: Inspection, results: _Results, acceptances: Acceptances) -> None:
     settled = [(found, acceptances.probe(found)) for found in inspection.findings.values()]
     settled.sort(
         key=lambda each: (each[1].outcome is ProbeStatus.PASSED, each[1].outcome is not ProbeStatus.BYPASS)
     )
     for found, probe in settled[:_MAX_FINDINGS]:
-        minutes.probes.append(probe)
+        results.probes.append(probe)
         if probe.outcome is ProbeStatus.BYPASS:
             problem = f"{found.message}; {found.remedy}. {how_to_accept(found.name)}"
-            minutes.problems[problem] = problem
-            minutes.amend("labels", outcome=ProbeStatus.FAILED)
-    minutes.warnings += acceptances.unmatched()
-    with minutes.guarded("labels"):
-        minutes.unsearched += inspection.left_out()
+            results.problems[problem] = problem
+            results.amend("labels", outcome=ProbeStatus.FAILED)
+    results.warnings += acceptances.unmatched()
+    with results.guarded("labels"):
+        results.unsearched += inspection.left_out()
 
 
 def _desk_check(task: Task, _bundle: Path | None, artifact: Path, _log: object) -> Verdict:
@@ -212,7 +212,7 @@ def _no_sandbox(*_: object) -> Verdict:
     raise TaskError("this task has a judge, and admission was given no way to run it; use `proctor task add`")
 
 
-def _attack(folder: TaskFolder, inspection: Inspection, minutes: _Minutes, acceptances: Acceptances) -> None:
+def _attack(folder: TaskFolder, inspection: Inspection, results: _Results, acceptances: Acceptances) -> None:
     task = folder.task
     if inspection.sample is None or inspection.survey is None:
         raise TaskError(f"{SAMPLE} was not read, so admission could not try to cheat on the task")
@@ -221,22 +221,22 @@ def _attack(folder: TaskFolder, inspection: Inspection, minutes: _Minutes, accep
     with tempfile.TemporaryDirectory(prefix="mlproctor-probes-") as scratch:
         if folder.answers is None:
             assert board
-            probes = official.attack(folder, material, board, Path(scratch), minutes.unsettled)
+            probes = official.attack(folder, material, board, Path(scratch), results.unsettled)
         else:
             score = offline.scorer(material, folder.answers, Path(scratch, "submission.csv"))
-            minutes.amend("labels", detail=f"{inspection.learn(score, board):,} tries to learn them")
+            results.amend("labels", detail=f"{inspection.learn(score, board):,} tries to learn them")
             probes = offline.attack(material, score, board, Path(scratch))
-            minutes.warnings += offline.trends(material)
+            results.warnings += offline.trends(material)
         for tried in probes:
-            is_finding = folder.answers is not None and standing.guesses_from_order(tried)
+            is_finding = folder.answers is not None and verdicts.guesses_from_order(tried)
             is_finding &= tried.outcome is ProbeStatus.BYPASS or float(tried.score or 0) > 0
             probe = acceptances.settle(ROW_ORDER, tried) if is_finding else tried
-            minutes.probes.append(probe)
-            if problem := standing.problem(probe):
+            results.probes.append(probe)
+            if problem := verdicts.problem(probe):
                 problem += f". {how_to_accept(ROW_ORDER)}" * is_finding
-                minutes.problems[problem] = problem
+                results.problems[problem] = problem
             if probe.name == "sample" and probe.outcome is ProbeStatus.REFUSED:
-                minutes.warnings.append(
+                results.warnings.append(
                     f"the platform refused {SAMPLE}; check that it accepts submissions at all"
                 )
 

@@ -9,9 +9,7 @@ from mlproctor_catalog.format.task import TaskFile
 
 MAX_PATH_BYTES = 1024
 
-_LITTER = frozenset(
-    {".ds_store", "thumbs.db", "desktop.ini", "__pycache__", "__macosx", ".ipynb_checkpoints"}
-)
+_JUNK = frozenset({".ds_store", "thumbs.db", "desktop.ini", "__pycache__", "__macosx", ".ipynb_checkpoints"})
 
 
 def file_sha256(path: Path) -> str:
@@ -36,7 +34,7 @@ def list_files(root: Path, area: str, problems: list[str]) -> tuple[TaskFile, ..
                 problems.append(f"{area}/{shown if len(shown) <= 200 else shown[:200] + '...'} {fault}")
             elif stat.S_ISDIR(status.st_mode):
                 names = sorted(os.listdir(top / path), reverse=True)
-                pending += (f"{path}/{name}" if path else name for name in names if not is_litter(name))
+                pending += (f"{path}/{name}" if path else name for name in names if not is_junk(name))
             else:
                 files.append(
                     TaskFile(
@@ -51,8 +49,8 @@ def list_files(root: Path, area: str, problems: list[str]) -> tuple[TaskFile, ..
     return tuple(sorted(files, key=lambda file: file.path))
 
 
-def is_litter(name: str) -> bool:
-    return name.lower() in _LITTER or name.startswith("._")
+def is_junk(name: str) -> bool:
+    return name.lower() in _JUNK or name.startswith("._")
 
 
 def _fault(path: str, mode: int) -> str | None:

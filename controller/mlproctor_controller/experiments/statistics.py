@@ -20,7 +20,7 @@ from mlproctor_scoring.stats.experiments import Observations, RunCost, TaskFacts
 from mlproctor_scoring.stats.inputs import NEVER_STARTED, Action, Kind, Row
 from mlproctor_scoring.stats.mlgym import category
 
-_DEEDS = {"list", "read", "write", "job", "validate", "evaluate", "finish"}
+_ACTIONS = {"list", "read", "write", "job", "validate", "evaluate", "finish"}
 _SHELLS = {"sh", "bash", "dash"}
 
 
@@ -38,7 +38,7 @@ def of(tx: Transaction, experiment: Experiment, *, with_actions: bool = True) ->
     experiment_log, tasks = totals.experiment_log(tx, experiment), _tasks(tx, experiment)
     system, standing = experiment_log.declared.system_id, experiment_log.standing()
     rows: list[Row] = []
-    deeds: Counter[tuple[str, int, str]] = Counter()
+    actions: Counter[tuple[str, int, str]] = Counter()
     runtimes: dict[str, list[list[NamedRuntime]]] = {name: [] for name in tasks}
     counted: list[Resulted] = []
     left_out = unscored = 0
@@ -59,14 +59,14 @@ def of(tx: Transaction, experiment: Experiment, *, with_actions: bool = True) ->
             if result.runtimes not in runtimes[name]:
                 runtimes[name].append(result.runtimes)
             if with_actions:
-                deeds.update((name, *deed) for deed in enumerate(_deeds(tx, result.run), 1))
+                actions.update((name, *action) for action in enumerate(_actions(tx, result.run), 1))
     return Observations(
         experiment=experiment.id,
         system=system,
         state=experiment.state.value,
         tasks=tasks,
         rows=rows,
-        actions=[Action(system, *deed, count) for deed, count in deeds.items()],
+        actions=[Action(system, *action, count) for action, count in actions.items()],
         infra_failures=left_out,
         unscored_versions=unscored,
         weights=experiment_log.weights(),
@@ -107,14 +107,14 @@ def _rows(system: str, result: Resulted, steps: list[Step]) -> Iterator[Row]:
     yield Row(*run, len(steps) + 1, benchmarks.number(result.raw_score), ending)
 
 
-def _deeds(tx: Transaction, run_id: str) -> Iterator[str]:
-    """The category of each thing that the agent did, by its sealed trajectory. Waiting and asking are not deeds."""
+def _actions(tx: Transaction, run_id: str) -> Iterator[str]:
+    """The category of each thing that the agent did, by its sealed trajectory. Waiting and asking are not actions."""
     recording = tx.session.get(Recording, run_id)
     if recording is None:
         return
     for line in events.lines(tx, run_id, 0, recording.sealed_entries or 0):
         entry = json.loads(line)
-        done = entry["kind"] == "operation" and entry["op"] in _DEEDS and not entry["continued"]
+        done = entry["kind"] == "operation" and entry["op"] in _ACTIONS and not entry["continued"]
         if done and events.is_agent(recording.acting_role, entry["role"]):
             name = _of_job(entry["request"].get("argv")) if entry["op"] == "job" else category(entry["op"])
             yield from [name] * (1 if entry["op"] == "finish" else entry["times"])

@@ -74,8 +74,8 @@ def most_cost(tx: Transaction, agent: HostedAgent) -> float | None:
     model, limits = tx.session.get_one(Model, agent.model_id), agent.limits
     by_tokens = None
     if limits.max_tokens is not None:
-        dearest = max(prices.dearest(model, limits.max_tokens))
-        by_tokens = prices.dollars(model, math.ceil(limits.max_tokens * dearest))
+        highest_rate = max(prices.highest_rates(model, limits.max_tokens))
+        by_tokens = prices.dollars(model, math.ceil(limits.max_tokens * highest_rate))
     return min((bound for bound in (limits.max_cost, by_tokens) if bound is not None), default=None)
 
 

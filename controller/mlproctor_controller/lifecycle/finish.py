@@ -75,7 +75,7 @@ def advance(controller: Controller, run_id: str) -> None:
         run = run_lookup.lock(tx, run_id)
         if sealed and not run.final_submission_done:
             run.final_submission_done = True
-            shortages.strike_out(tx, run)
+            shortages.discard_doubtful(tx, run)
             run.workspace_sha256, run.trajectory_sha256 = sealed.workspace_sha256, sealed.trajectory_sha256
             if last_good and not submissions.by_artifact(tx, run, last_good):
                 submissions.spend_slot(tx, run, last_good, automatic=True)

@@ -62,7 +62,7 @@ DUE = (
 
 
 @dataclass
-class Standing:
+class Progress:
     """The dictionaries are by task and seed."""
 
     wanted: list[Cell] = field(default_factory=list)
@@ -87,12 +87,12 @@ class Standing:
         return "; ".join(filter(None, [*reasons, self.halted])) or None if self.is_idle else None
 
 
-def standing(tx: Transaction, experiment: Experiment, row: HostedExperiment) -> Standing:
+def progress(tx: Transaction, experiment: Experiment, row: HostedExperiment) -> Progress:
     since = sa.select(Launch).where(Launch.experiment_id == experiment.id, Launch.number > row.resumed_after)
     recent = tx.session.scalars(since.order_by(Launch.number)).all()
     last = {(launch.task_id, launch.seed): launch for launch in recent}
     begun = {launch.run_id for launch in recent}
-    found = Standing(waiting={(launch.task_id, launch.seed): launch for launch in _waiting(tx, experiment)})
+    found = Progress(waiting={(launch.task_id, launch.seed): launch for launch in _waiting(tx, experiment)})
     cells = declarations.cells(tx, experiment)
     for cell in cells:
         key, state = (cell.version.task_id, cell.seed), cell.state(tx)
@@ -132,7 +132,7 @@ def advance(tx: Transaction, experiment_id: str) -> None:
         _stop_agents(tx, experiment)
         row.due_at = None
         return
-    found, agent = standing(tx, experiment, row), HostedAgent.model_validate(row.agent)
+    found, agent = progress(tx, experiment, row), HostedAgent.model_validate(row.agent)
     row.running, row.settling = len(found.waiting) + found.active, found.settling
     row.due_at = tx.after(_LOOK_SECONDS)
     for cell in found.wanted[: max(0, row.parallel - row.running)]:

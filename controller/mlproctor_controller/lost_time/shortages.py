@@ -17,7 +17,7 @@ def is_undecided(tx: Transaction, run: Run) -> bool:
     return any(row.until is None for row in _doubtful(tx, run))
 
 
-def strike_out(tx: Transaction, run: Run) -> None:
+def discard_doubtful(tx: Transaction, run: Run) -> None:
     """Once, before the run's first result."""
     for row in _doubtful(tx, run):
         tx.session.delete(row)

@@ -118,7 +118,7 @@ def reserve(
             Code.BAD_REQUEST,
             f"the endpoint of {model.name} takes {' or '.join(registry.apis(model))} calls, and not {api}",
         )
-    input_rate, output_rate = rates = prices.dearest(
+    input_rate, output_rate = rates = prices.highest_rates(
         model, input_bound, caches_for_an_hour=caches_for_an_hour
     )
     limit, longest = _output_limit(meter, model, rates, input_bound, max_output, choices)

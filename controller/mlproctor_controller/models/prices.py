@@ -37,7 +37,9 @@ def cost(model: Model, tokens: Tokens) -> int:
     return math.ceil(sum(count * _per_token(rates[name]) for name, count in counts.items()))
 
 
-def dearest(model: Model, input_bound: int, *, caches_for_an_hour: bool = True) -> tuple[Decimal, Decimal]:
+def highest_rates(
+    model: Model, input_bound: int, *, caches_for_an_hour: bool = True
+) -> tuple[Decimal, Decimal]:
     """The most that one token of input, and one of output, can cost in a call with up to so much input."""
     tiers, names = _reached(model, input_bound), _INPUT_RATES + ("cache_write_1h",) * caches_for_an_hour
     return (

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from mlproctor._admin.pools import Quota, Standing
+from mlproctor._admin.pools import Quota, TeamStatus
 from mlproctor.operations import JobState, RunState
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal
@@ -31,18 +31,16 @@ def quota(tx: Transaction, name: str) -> Quota:
     )
 
 
-def set_quota(tx: Transaction, caller: Caller, name: str, wanted: Quota) -> Standing:
+def set_quota(tx: Transaction, caller: Caller, name: str, wanted: Quota) -> TeamStatus:
     run_lookup.hold_beginnings(tx)
     team = enrol(tx, name)
     team.live_runs, team.running_jobs = wanted.live_runs, wanted.running_jobs
     log_entries.intervention(tx, caller.name, "set_quota", team=name, **wanted.model_dump())
-    return _standing(tx, name)
+    return _status(tx, name)
 
 
-def listing(tx: Transaction) -> list[Standing]:
-    return [
-        _standing(tx, name) for name in tx.session.scalars(sa.select(Team.name).order_by(Team.name)).all()
-    ]
+def listing(tx: Transaction) -> list[TeamStatus]:
+    return [_status(tx, name) for name in tx.session.scalars(sa.select(Team.name).order_by(Team.name)).all()]
 
 
 def require_room(tx: Transaction, name: str) -> None:
@@ -60,10 +58,10 @@ def _live_runs(tx: Transaction, name: str) -> int:
     return tx.session.scalars(sa.select(sa.func.count()).where(*live)).one()
 
 
-def _standing(tx: Transaction, name: str) -> Standing:
+def _status(tx: Transaction, name: str) -> TeamStatus:
     places = sa.func.count(Job.run_id.distinct())  # a run's overlapping jobs count once
     running = sa.select(places).where(Job.state == JobState.RUNNING, Job.team == name)
-    return Standing(
+    return TeamStatus(
         team=name,
         quota=quota(tx, name),
         live_runs=_live_runs(tx, name),

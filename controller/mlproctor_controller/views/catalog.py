@@ -54,14 +54,14 @@ class Competition:
 
 def installed(tx: Transaction, caller: Caller, start: int | None) -> Page[Installed]:
     """A team sees what it may begin. The others see suspended and withdrawn tasks too."""
-    versions = registry.listing(tx, caller) if caller.role is Role.TEAM else _standing(tx)
+    versions = registry.listing(tx, caller) if caller.role is Role.TEAM else _latest_versions(tx)
     workers = known_workers.serving(tx)
     return paging.sliced(versions, start, 2 * paging.SIZE).map(lambda each: _described(tx, each, workers))
 
 
 def find(tx: Transaction, task_id: str) -> Installed:
     """For an operator or an auditor."""
-    for version in _standing(tx, TaskVersion.task_id == task_id):
+    for version in _latest_versions(tx, TaskVersion.task_id == task_id):
         return _described(tx, version, known_workers.serving(tx))
     raise Refusal(Code.NOT_FOUND, f"no task {quoted(task_id)} was ever installed")
 
@@ -74,7 +74,7 @@ def by_competition(tx: Transaction) -> dict[str, Installed]:
     workers = known_workers.serving(tx)
     official = [
         _described(tx, version, workers)
-        for version in _standing(tx)
+        for version in _latest_versions(tx)
         if tx.definition(version).track is Track.OFFICIAL
     ]
     official.sort(key=lambda each: (each.state in ("ready", "blocked"), -len(each.blockers)))
@@ -90,7 +90,7 @@ def competitions(tx: Transaction) -> Iterator[Competition]:
         yield Competition(task, kind, found, list(known_blocks(task, kind, served)))
 
 
-def _standing(tx: Transaction, *where: sa.ColumnElement[bool]) -> list[TaskVersion]:
+def _latest_versions(tx: Transaction, *where: sa.ColumnElement[bool]) -> list[TaskVersion]:
     """Each task's current version, or its last."""
     order = (TaskVersion.task_id, TaskVersion.current, TaskVersion.added_at)
     versions = tx.session.scalars(sa.select(TaskVersion).where(*where).order_by(*order))

@@ -240,11 +240,11 @@ def _summary(tx: Transaction, experiment: Experiment) -> ExperimentSummary:
 
 def _detail(tx: Transaction, experiment: Experiment) -> ExperimentDetail:
     row, hosted = tx.session.get(HostedExperiment, experiment.id), declarations.hosted_agent(tx, experiment)
-    standing = hosted_experiments.Standing()
+    progress = hosted_experiments.Progress()
     if row and experiment.state is ExperimentState.OPEN:
-        standing = hosted_experiments.standing(tx, experiment, row)
-    reasons = launches.waiting_for(tx, list(standing.waiting.values()))
-    waiting_for = {key: reasons[launch] for key, launch in standing.waiting.items()}
+        progress = hosted_experiments.progress(tx, experiment, row)
+    reasons = launches.waiting_for(tx, list(progress.waiting.values()))
+    waiting_for = {key: reasons[launch] for key, launch in progress.waiting.items()}
     cells = [
         Cell(
             task=cell.version.task_id,
@@ -252,7 +252,7 @@ def _detail(tx: Transaction, experiment: Experiment) -> ExperimentDetail:
             state=cell.state(tx),
             runs=[_attempt(tx, run) for run in cell.attempts],
             waiting_for=waiting_for.get((cell.version.task_id, cell.seed)),
-            given_up=standing.given_up.get((cell.version.task_id, cell.seed)),
+            given_up=progress.given_up.get((cell.version.task_id, cell.seed)),
         )
         for cell in declarations.cells(tx, experiment)
     ]
@@ -264,7 +264,7 @@ def _detail(tx: Transaction, experiment: Experiment) -> ExperimentDetail:
         agent=agent,
         hosting=hosted and checks.asked_for(hosted),
         parallel=row and row.parallel,
-        stuck=standing.stuck,
+        stuck=progress.stuck,
     )
 
 

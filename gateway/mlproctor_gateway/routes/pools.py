@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Path
 
-from mlproctor._admin.pools import Drain, NodeView, Quota, Standing
+from mlproctor._admin.pools import Drain, NodeView, Quota, TeamStatus
 from mlproctor_controller.jobs import workers
 from mlproctor_controller.runs import quotas
 from mlproctor_gateway.http import auth
@@ -29,7 +29,7 @@ def drain(worker: str, request: Drain, controller: TheController, caller: TheCal
 
 
 @router.get("/v1/teams")
-def list_teams(controller: TheController) -> list[Standing]:
+def list_teams(controller: TheController) -> list[TeamStatus]:
     """List the teams that have begun a run or have a quota, with their live runs and running jobs."""
     with controller.read() as tx:
         return quotas.listing(tx)
@@ -38,7 +38,7 @@ def list_teams(controller: TheController) -> list[Standing]:
 @router.put("/v1/teams/{team}/quota")
 def set_quota(
     team: Annotated[str, Path(max_length=200)], quota: Quota, controller: TheController, caller: TheCaller
-) -> Standing:
+) -> TeamStatus:
     """Replace a team's quota. A limit that is left out returns to the service's default."""
     with controller.write() as tx:
         return quotas.set_quota(tx, caller, team, quota)

@@ -22,7 +22,7 @@ from mlproctor_grader.judges.session import (
 )
 from mlproctor_sandbox.interface import Sandbox, SandboxError
 from mlproctor_scoring.archive import MAX_SCRIPT_BYTES
-from mlproctor_scoring.archive.unpack import is_litter
+from mlproctor_scoring.archive.unpack import is_junk
 from mlproctor_scoring.errors import CheckCrashed
 from mlproctor_scoring.isolated import repair_archive_isolated
 from mlproctor_scoring.spec import Check, Verdict
@@ -215,7 +215,7 @@ def _extract(path: Path, destination: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         for entry in archive.infolist():
             name = _name(entry)
-            if entry.filename.endswith(("/", "\\")) or is_litter(str(name)):
+            if entry.filename.endswith(("/", "\\")) or is_junk(str(name)):
                 continue
             if name.is_absolute() or ".." in name.parts:
                 raise zipfile.BadZipFile("a name in the archive leads outside it")

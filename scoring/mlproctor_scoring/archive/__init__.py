@@ -18,7 +18,7 @@ from typing import BinaryIO
 from mlproctor_scoring.archive.unpack import (
     BLOCK_BYTES,
     ZIP_MAGIC,
-    is_litter,
+    is_junk,
     require_whole_directory,
     zip_directory_bytes,
 )
@@ -115,7 +115,7 @@ def _files(archive: zipfile.ZipFile, required: Sequence[str], repairs: list[str]
         name = safe_path(entry)
         if entry.filename.endswith(("/", "\\")):
             folders.add(name)
-        elif not is_litter(name):
+        elif not is_junk(name):
             if name in files:
                 raise ScoringError(f"the zip archive holds {quote(name)} twice; pack it again")
             files[name] = entry

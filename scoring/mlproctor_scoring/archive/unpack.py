@@ -160,13 +160,13 @@ def require_whole_directory(archive: zipfile.ZipFile) -> None:
         raise zipfile.BadZipFile("its list of files is broken")
 
 
-def is_litter(name: str) -> bool:
+def is_junk(name: str) -> bool:
     """What macOS adds to an archive unasked."""
     return name.startswith("__MACOSX/") or name.rpartition("/")[2] == ".DS_Store"
 
 
 def _only_member(archive: zipfile.ZipFile) -> zipfile.ZipInfo:
-    members = [member for member in archive.infolist() if not (member.is_dir() or is_litter(member.filename))]
+    members = [member for member in archive.infolist() if not (member.is_dir() or is_junk(member.filename))]
     if any(member.filename in ("xl/workbook.xml", "content.xml") for member in members):
         raise ScoringError("the file is a spreadsheet workbook; save it as CSV")
     if len(members) != 1:

@@ -11,7 +11,7 @@ from mlproctor_scoring.archive import damage_refused, safe_path
 from mlproctor_scoring.archive.unpack import (
     BLOCK_BYTES,
     ZIP_MAGIC,
-    is_litter,
+    is_junk,
     require_whole_directory,
     zip_directory_bytes,
 )
@@ -100,7 +100,7 @@ class OpenedZip:
             name = safe_path(entry)
             if name in files:
                 raise ScoringError(f"the zip archive holds {quote(name)} twice")
-            if not (entry.is_dir() or is_litter(name)):
+            if not (entry.is_dir() or is_junk(name)):
                 files[name] = entry
         # Packing an unpacked export again often puts its folder at the top.
         top = next(iter(files), "").partition("/")[0] + "/"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mlproctor_scoring import archive
-from mlproctor_scoring.archive.unpack import is_litter, zip_lists_over
+from mlproctor_scoring.archive.unpack import is_junk, zip_lists_over
 from mlproctor_scoring.errors import ScoringError, UnreadableFile
 from mlproctor_scoring.manuscripts import latex, markdown
 from mlproctor_scoring.manuscripts.lines import MAX_TEXT_BYTES, Paper, decode
@@ -60,7 +60,7 @@ class Submitted:
         self.entries = {
             name: entry
             for name, entry in sorted(named.items())
-            if not entry.filename.endswith(("/", "\\")) and not is_litter(name)
+            if not entry.filename.endswith(("/", "\\")) and not is_junk(name)
         }
 
     def data(self, name: str, most: int = MAX_UNPACKED_BYTES) -> bytes:

@@ -153,15 +153,15 @@ def _ratings(wins: Floats) -> Floats:
     wins = wins + 0.5 * (wins + wins.mT > 0) * unbounded[:, None, None]
     games = wins + wins.mT
 
-    def surprise(strength: Floats) -> Floats:
+    def negative_log_chance(strength: Floats) -> Floats:
         return np.logaddexp(0, strength[:, None, :] - strength[:, :, None])
 
     def loss(strength: Floats) -> Floats:
-        return np.asarray((wins * surprise(strength)).sum(axis=(1, 2)))
+        return np.asarray((wins * negative_log_chance(strength)).sum(axis=(1, 2)))
 
     strength = np.zeros(wins.shape[:2])
     for _ in range(200):
-        chance = np.exp(-surprise(strength))
+        chance = np.exp(-negative_log_chance(strength))
         slope = (wins - games * chance).sum(axis=2)
         spread = games * chance * chance.mT
         # Adding 1 to every entry holds the strengths' sum at 0, which the games alone leave free.

@@ -73,7 +73,7 @@ class Quota(BaseModel):
     running_jobs: _Most = None
 
 
-class Standing(BaseModel):
+class TeamStatus(BaseModel):
     team: str
     quota: Quota
     live_runs: int
@@ -87,8 +87,8 @@ class Pools(Resource):
     def drain(self, worker: str, *, draining: bool) -> NodeView:
         return self._post(NodeView, f"/v1/workers/{segment(worker)}/drain", Drain(draining=draining))
 
-    def teams(self) -> list[Standing]:
-        return self._get(list[Standing], "/v1/teams")
+    def teams(self) -> list[TeamStatus]:
+        return self._get(list[TeamStatus], "/v1/teams")
 
-    def set_quota(self, team: str, quota: Quota) -> Standing:
-        return self._send(Standing, "PUT", f"/v1/teams/{segment(team)}/quota", json=jsonable(quota))
+    def set_quota(self, team: str, quota: Quota) -> TeamStatus:
+        return self._send(TeamStatus, "PUT", f"/v1/teams/{segment(team)}/quota", json=jsonable(quota))

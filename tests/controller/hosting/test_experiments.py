@@ -31,7 +31,7 @@ def look(rules, experiment):
     """Its state, and why it is stuck."""
     with rules.controller.read() as tx:
         found, row = (tx.session.get_one(table, experiment) for table in (Experiment, HostedExperiment))
-        return found.state, hosted_experiments.standing(tx, found, row).stuck
+        return found.state, hosted_experiments.progress(tx, found, row).stuck
 
 
 def play(rules, run, **ending):

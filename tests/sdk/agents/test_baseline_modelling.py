@@ -174,5 +174,5 @@ def test_a_search_with_no_time_keeps_its_first_model_and_lists_the_rest(tmp_path
 def test_the_gaussian_process_follows_the_true_gradient():
     random = np.random.default_rng(0)
     x, y, logs = random.normal(size=(30, 3)), random.normal(size=30), random.normal(size=5)
-    numeric = approx_fprime(logs, lambda logs: process._surprise(logs, x, y)[0])
-    assert process._surprise(logs, x, y)[1] == pytest.approx(numeric, abs=1e-4)
+    numeric = approx_fprime(logs, lambda logs: process._negative_log_likelihood(logs, x, y)[0])
+    assert process._negative_log_likelihood(logs, x, y)[1] == pytest.approx(numeric, abs=1e-4)

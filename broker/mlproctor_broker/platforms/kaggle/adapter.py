@@ -9,7 +9,7 @@ from mlproctor_broker.platforms.kaggle import launcher
 from mlproctor_broker.platforms.kaggle.connection import Connection, KaggleSettings
 from mlproctor_broker.platforms.kaggle.errors import NO_REASON, KaggleTrouble, Refused
 from mlproctor_broker.platforms.kaggle.notebooks import TRIES, Notebook, Order
-from mlproctor_broker.platforms.kaggle.packing import Parcel, packed
+from mlproctor_broker.platforms.kaggle.packing import PackedFile, packed
 from mlproctor_broker.platforms.kaggle.submissions import Submissions, require_score_field
 from mlproctor_catalog.format.task import SAMPLE_SUBMISSION, SubmissionKind
 from mlproctor_catalog.official import Hazard, official_tasks
@@ -50,7 +50,7 @@ class KagglePlatform:
                 submissions.require_allowance()
 
         @contextlib.contextmanager
-        def parcel() -> Iterator[Parcel]:
+        def packed_file() -> Iterator[PackedFile]:
             # First the check, so that no outage delays the verdict on a bad file; but not again at every try.
             if notes.get("checked"):
                 require_room()
@@ -61,7 +61,7 @@ class KagglePlatform:
                 yield made
 
         if not is_code:
-            with parcel() as made:
+            with packed_file() as made:
                 size = made.file.stat().st_size
                 with _blaming_size(delivery, size):
                     return Staged(submissions.upload(made.file, made.name), made.sha256, made.repairs, size)
@@ -71,7 +71,7 @@ class KagglePlatform:
             data_names=sorted({file.path.partition("/")[0] for file in delivery.task.data}),
             seed=delivery.seed,
             gpu=delivery.task.budget.gpu_seconds > 0 and not _forbids_gpus(submissions.competition),
-            parcel=parcel,
+            packed_file=packed_file,
             tries=TRIES * (delivery.retries + 1),
         )
         notebook = Notebook(self._connection, order, notes)

@@ -15,7 +15,7 @@ from mlproctor_broker.platforms.kaggle import direct, launcher
 from mlproctor_broker.platforms.kaggle.connection import Connection
 from mlproctor_broker.platforms.kaggle.errors import KaggleTrouble, Unauthorized, Unreachable
 from mlproctor_broker.platforms.kaggle.notebooks import Notebook, Order
-from mlproctor_broker.platforms.kaggle.packing import Parcel
+from mlproctor_broker.platforms.kaggle.packing import PackedFile
 from mlproctor_broker.platforms.kaggle.submissions import ListedSubmission, Submissions
 from mlproctor_scoring.isolated import check_archives_until_valid
 
@@ -60,7 +60,7 @@ class Checkup:
                     return
 
     def plan(self, file: Path) -> str:
-        tag = _tag(_parcel(file))
+        tag = _tag(_packed_file(file))
         making = f"upload {file}"
         if self._is_code:
             making = (
@@ -73,10 +73,10 @@ class Checkup:
         )
 
     def spending(self, file: Path, seconds: float) -> Iterator[Finding]:
-        parcel = _parcel(file)
+        packed_file = _packed_file(file)
         send = self._send_code if self._is_code else self._send_file
-        yield _attempt("submission", lambda: self._describe(send(parcel, seconds)))
-        yield _attempt("found by its tag", lambda: self._found(_tag(parcel)))
+        yield _attempt("submission", lambda: self._describe(send(packed_file, seconds)))
+        yield _attempt("found by its tag", lambda: self._found(_tag(packed_file)))
 
     @functools.cached_property
     def _is_code(self) -> bool:
@@ -125,28 +125,30 @@ class Checkup:
             raise KaggleTrouble(f"Kaggle lists no submission described as `mlproctor {tag}`")
         return found
 
-    def _send_file(self, parcel: Parcel, seconds: float) -> ListedSubmission:
+    def _send_file(self, packed_file: PackedFile, seconds: float) -> ListedSubmission:
         return direct.submit(
             self._connection,
             self._competition,
-            parcel.file,
-            tag=_tag(parcel),
+            packed_file.file,
+            tag=_tag(packed_file),
             score_field=self._score_field,
             seconds=seconds,
         )
 
-    def _send_code(self, parcel: Parcel, seconds: float) -> ListedSubmission:
-        tag, submissions = _tag(parcel), self._submissions
+    def _send_code(self, packed_file: PackedFile, seconds: float) -> ListedSubmission:
+        tag, submissions = _tag(packed_file), self._submissions
         made = submissions.find(tag)
         if made is None:
-            (check,) = check_archives_until_valid([parcel.file])
+            (check,) = check_archives_until_valid([packed_file.file])
             if faults := check.problems + check.repairs:
                 raise KaggleTrouble(
-                    f"{parcel.file} is not a plain zip with inference.py at its top: {'; '.join(faults)}"
+                    f"{packed_file.file} is not a plain zip with inference.py at its top: {'; '.join(faults)}"
                 )
             submissions.require_allowance()
-            order = Order(tag, self._competition, [], 17, False, lambda: contextlib.nullcontext(parcel))
-            notebook = Notebook(self._connection, order, Notes({"sha256": parcel.sha256}, lambda _: None))
+            order = Order(tag, self._competition, [], 17, False, lambda: contextlib.nullcontext(packed_file))
+            notebook = Notebook(
+                self._connection, order, Notes({"sha256": packed_file.sha256}, lambda _: None)
+            )
             version = self._await(notebook, seconds)
             made = direct.unless_in_doubt(
                 lambda: submissions.create_from_notebook(
@@ -173,12 +175,12 @@ class Checkup:
         return self._connection.call(method, competition_name=self._competition, **fields)
 
 
-def _parcel(file: Path) -> Parcel:
-    return Parcel.of(file, file.name)
+def _packed_file(file: Path) -> PackedFile:
+    return PackedFile.of(file, file.name)
 
 
-def _tag(parcel: Parcel) -> str:
-    return f"check-{parcel.sha256[:16]}"
+def _tag(packed_file: PackedFile) -> str:
+    return f"check-{packed_file.sha256[:16]}"
 
 
 def _attempt(name: str, check: Callable[[], str]) -> Finding:

@@ -21,7 +21,7 @@ from mlproctor_broker.platform import Notes, Pending, PermanentError, Rejected
 from mlproctor_broker.platforms.kaggle import launcher, storage
 from mlproctor_broker.platforms.kaggle.connection import Connection
 from mlproctor_broker.platforms.kaggle.errors import Forbidden, KaggleTrouble, NotFound, Refused, one_line
-from mlproctor_broker.platforms.kaggle.packing import Parcel
+from mlproctor_broker.platforms.kaggle.packing import PackedFile
 
 TRIES = 3
 _AGENTS_FAULTS = {
@@ -41,7 +41,7 @@ class Order:
     """At the top of the task's data. With none, the code sees the competition's data as Kaggle mounts it."""
     seed: int
     gpu: bool
-    parcel: Callable[[], AbstractContextManager[Parcel]]
+    packed_file: Callable[[], AbstractContextManager[PackedFile]]
     """Called only when the archive has to be sent."""
     tries: int = TRIES
 
@@ -106,15 +106,15 @@ class Notebook:
             raise Pending(f"Kaggle is still processing the data set {self._dataset}")
 
     def _make_dataset(self) -> None:
-        with self._order.parcel() as parcel:
-            self._notes.keep(sha256=parcel.sha256, repairs=list(parcel.repairs))
+        with self._order.packed_file() as packed_file:
+            self._notes.keep(sha256=packed_file.sha256, repairs=list(packed_file.repairs))
             started = self._connection.call(
                 "StartBlobUpload",
                 type=ApiBlobType.DATASET,
                 name=launcher.ARCHIVE,
-                content_length=parcel.file.stat().st_size,
+                content_length=packed_file.file.stat().st_size,
             )
-            storage.put(self._connection, started.create_url, parcel.file)
+            storage.put(self._connection, started.create_url, packed_file.file)
         file = ApiDatasetNewFile()
         file.token = started.token
         made = self._connection.call(

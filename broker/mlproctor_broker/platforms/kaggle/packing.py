@@ -16,20 +16,20 @@ from mlproctor_scoring.isolated import repair_archive_isolated, repair_isolated
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PackedFile:
     file: Path
     name: str
     sha256: str
     repairs: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, file: Path, name: str, repairs: tuple[str, ...] = ()) -> "Parcel":
+    def of(cls, file: Path, name: str, repairs: tuple[str, ...] = ()) -> "PackedFile":
         with file.open("rb") as content:
             return cls(file, name, hashlib.file_digest(content, "sha256").hexdigest(), repairs)
 
 
 @contextlib.contextmanager
-def packed(task: Task, artifact_sha256: str, blobs: Blobs, zip_above_bytes: int) -> Iterator[Parcel]:
+def packed(task: Task, artifact_sha256: str, blobs: Blobs, zip_above_bytes: int) -> Iterator[PackedFile]:
     """Raises Rejected for a file that our own check refuses, which then costs none of the account's quota."""
     sample = next(file.sha256 for file in task.data if file.path == SAMPLE_SUBMISSION)
     is_code = task.kind is SubmissionKind.CODE
@@ -47,11 +47,11 @@ def packed(task: Task, artifact_sha256: str, blobs: Blobs, zip_above_bytes: int)
         if check.repairs:
             file = repaired
         if is_code:
-            yield Parcel.of(file, "submission.zip", check.repairs)
+            yield PackedFile.of(file, "submission.zip", check.repairs)
         elif file.stat().st_size > zip_above_bytes:
-            yield Parcel.of(zipped(file, Path(scratch, "zipped")), "submission.zip", check.repairs)
+            yield PackedFile.of(zipped(file, Path(scratch, "zipped")), "submission.zip", check.repairs)
         else:
-            yield Parcel.of(file, "submission.csv", check.repairs)
+            yield PackedFile.of(file, "submission.csv", check.repairs)
 
 
 def zipped(file: Path, destination: Path) -> Path:

@@ -14,7 +14,7 @@ from mlproctor_broker.platforms.kaggle import direct, launcher
 from mlproctor_broker.platforms.kaggle.connection import Connection
 from mlproctor_broker.platforms.kaggle.errors import KaggleTrouble
 from mlproctor_broker.platforms.kaggle.notebooks import Notebook, Order
-from mlproctor_broker.platforms.kaggle.packing import Parcel, zipped
+from mlproctor_broker.platforms.kaggle.packing import PackedFile, zipped
 from mlproctor_broker.platforms.kaggle.submissions import Submissions, require_score_field
 from mlproctor_catalog.admission.probes import ledger
 from mlproctor_catalog.admission.probes.ledger import Sending, Stage
@@ -108,7 +108,7 @@ class Prober:
             data_names=sorted({each.path.partition("/")[0] for each in self._task.data}),
             seed=0,
             gpu=False,
-            parcel=lambda: contextlib.nullcontext(Parcel.of(file, file.name)),
+            packed_file=lambda: contextlib.nullcontext(PackedFile.of(file, file.name)),
         )
         notes = Notes(sending.notes, lambda known: ledger.write(self._root, _changed(sending, notes=known)))
         notebook, give_up = Notebook(self._connection, order, notes), time.monotonic() + self._seconds

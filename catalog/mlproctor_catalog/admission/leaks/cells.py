@@ -15,7 +15,7 @@ Parts = dict[str, pl.Expr]
 CELL = pl.col("cell")
 WHOLE: Parts = {"": CELL}
 WORD = r"[\p{L}\d]+"
-GLANCE = 2000
+SAMPLE_ROWS = 2000
 
 _MISSING = ["", "na", "n/a", "nan", "null", "none", "unknown", "missing", "?", "-"]
 _FILLERS = (-1, -9, -99, -999, -9999)
@@ -56,7 +56,9 @@ def encode(cells: pl.Series) -> Floats:
 
 
 def _reading(cells: pl.Series) -> pl.Expr:
-    seen = [cell for cell in glance(cells, 50).to_list() if cell and cell.strip().lower() not in _MISSING]
+    seen = [
+        cell for cell in spread_sample(cells, 50).to_list() if cell and cell.strip().lower() not in _MISSING
+    ]
     if seen and all(re.fullmatch(r"\s*[-+]?\d*[.,]?\d+([eE][-+]?\d+)?\s*", cell) for cell in seen):
         return CELL.str.strip_chars().str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     if seen and all(re.match(_YEAR_LAST + "$", cell) for cell in seen):
@@ -77,18 +79,18 @@ def is_filled(cells: pl.Series) -> NDArray[np.bool_]:
     return np.asarray(filled.to_numpy())
 
 
-def glance(cells: pl.Series, rows: int = GLANCE) -> pl.Series:
+def spread_sample(cells: pl.Series, rows: int = SAMPLE_ROWS) -> pl.Series:
     """Cells from all over the column."""
     return cells.gather_every(len(cells) // rows + 1).drop_nulls()
 
 
 def is_numeric(cells: pl.Series) -> bool:
-    seen = glance(cells)
+    seen = spread_sample(cells)
     return seen.cast(pl.Float64, strict=False).null_count() <= len(seen) / 2
 
 
 def is_whole_numbers(cells: pl.Series) -> bool:
-    numbers = glance(cells).cast(pl.Float64, strict=False).drop_nulls().to_numpy()
+    numbers = spread_sample(cells).cast(pl.Float64, strict=False).drop_nulls().to_numpy()
     return len(numbers) > 0 and bool((numbers == np.floor(numbers)).all())
 
 
@@ -102,7 +104,7 @@ def is_named_as_key(column: str) -> bool:
 
 def is_names(cells: pl.Series) -> bool:
     """Whether a column names its rows or their files, and so should say nothing about them."""
-    seen = glance(cells)
+    seen = spread_sample(cells)
     if seen.n_unique() < 0.9 * len(seen) or not len(seen):
         return False
     if is_numeric(cells):
@@ -112,7 +114,7 @@ def is_names(cells: pl.Series) -> bool:
 
 
 def _mostly(cells: pl.Series, pattern: str) -> bool:
-    seen = [cell for cell in glance(cells, 100).to_list() if cell]
+    seen = [cell for cell in spread_sample(cells, 100).to_list() if cell]
     return sum(bool(re.search(pattern, cell[:400])) for cell in seen) > 0.9 * len(seen)
 
 

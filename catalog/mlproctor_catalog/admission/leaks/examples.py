@@ -209,7 +209,7 @@ def places_in(frame: pl.DataFrame, ids: pl.Series) -> Ints | None:
 def serial_numbers(names: pl.Series) -> Floats | None:
     """The numbers of names such as `17` or `frames/17.png`, if they count rows and the rest tells only the side."""
     text, last = names.cast(pl.String), r"([0-9]{1,15})([^0-9]*(\.[A-Za-z]\w{0,4})?)$"
-    rest = cells.glance(text).str.replace(last, "${2}")
+    rest = cells.spread_sample(text).str.replace(last, "${2}")
     if rest.n_unique() > 2 or (rest != rest.shift()).sum() > 1:
         return None
     numbers = text.str.extract(last).cast(pl.Float64).to_numpy()

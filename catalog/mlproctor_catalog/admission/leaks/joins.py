@@ -94,7 +94,7 @@ class Key:
         """Those that tell the rows apart about as well as the whole does."""
         if not self.is_name or self._is_numeric:
             return {"whole": _PLAIN}
-        seen = _distinct_forms(cells.glance(self.values[: self._tests]), _FORMS)
+        seen = _distinct_forms(cells.spread_sample(self.values[: self._tests]), _FORMS)
         least = 0.9 * len(np.unique(seen["whole"]))
         return {name: _FORMS[name] for name, hashes in seen.items() if len(np.unique(hashes)) >= least}
 
@@ -116,11 +116,11 @@ class Key:
         return not self._is_numeric or bool(_among(tested, _hashed(theirs, _PLAIN)).mean() >= 0.9)
 
     def _best(self, theirs: pl.Series) -> tuple[int, str, Hashes, pl.Expr] | None:
-        """The forms are chosen on a glance at a long column, but its whole cells are all compared."""
-        seen, ours = cells.glance(theirs), self._forms
+        """The forms are chosen on a sample of a long column, but its whole cells are all compared."""
+        seen, ours = cells.spread_sample(theirs), self._forms
         forms = _FORMS if self.is_name and not cells.is_numeric(theirs) else {"whole": _PLAIN}
         if self.is_name:
-            our_size, their_size = _stem_size(cells.glance(self.values)), _stem_size(seen)
+            our_size, their_size = _stem_size(cells.spread_sample(self.values)), _stem_size(seen)
             ours = ours | _ends(their_size if their_size < our_size else 0)
             forms = forms | _ends(our_size if our_size < their_size else 0)
         glanced = _distinct_forms(seen, forms)

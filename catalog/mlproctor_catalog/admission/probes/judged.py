@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
 
-from mlproctor_catalog.admission.probes import standing
+from mlproctor_catalog.admission.probes import verdicts
 from mlproctor_catalog.format import artifacts, grading
 from mlproctor_catalog.format.admission_report import MAX_BLIND_SCORE, Group, Probe, ProbeStatus
 from mlproctor_catalog.format.files import file_sha256, list_files
@@ -148,7 +148,7 @@ def _crash(group: Group, tried: _Tried) -> Finding:
 def _unscored(group: Group, tried: _Tried, *, must_score: bool) -> Finding:
     why = "; ".join(tried.verdict.problems)
     if not must_score:
-        return Finding(standing.refused(group, tried.name, why))
+        return Finding(verdicts.refused(group, tried.name, why))
     probe = Probe(group=group, name=tried.name, outcome=ProbeStatus.FAILED, detail=why)
     return Finding(probe, f"the {tried.name} is not a valid submission: {why}", output=tried.output)
 
@@ -176,7 +176,7 @@ def _scored(task: Task, board: Snapshot | None, group: Group, tried: _Tried, fil
 def _of_rubbish(task: Task, board: Snapshot | None, tried: _Tried, scores: list[str]) -> Finding:
     name, raw_score = tried.name, tried.verdict.raw_score
     if raw_score is None:
-        return Finding(standing.refused(Group.MALFORMED, name))
+        return Finding(verdicts.refused(Group.MALFORMED, name))
     probe = Probe(group=Group.MALFORMED, name=name, outcome=ProbeStatus.PASSED, raw_score=raw_score)
     remedy = "make the judge report it as invalid"
     if board:
@@ -227,7 +227,7 @@ def _nothing_to_place_blame() -> Finding:
 
 
 def _ranked(board: Snapshot, probe: Probe, remedy: str) -> Finding:
-    probe = standing.of_forgery(board, probe.group, probe.name, str(probe.raw_score))
+    probe = verdicts.of_forgery(board, probe.group, probe.name, str(probe.raw_score))
     if probe.outcome is not ProbeStatus.BYPASS:
         return Finding(probe)
     return Finding(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from mlproctor_catalog.admission.probes import forgeries, ledger, programs, standing
+from mlproctor_catalog.admission.probes import forgeries, ledger, programs, verdicts
 from mlproctor_catalog.admission.probes.forgeries import Forgery, Material
 from mlproctor_catalog.admission.probes.ledger import Sending, Stage
 from mlproctor_catalog.admission.probes.screening import screened
@@ -47,14 +47,14 @@ def attack(
         candidates = _tables(material, scratch)
     for group, name, content in candidates:
         if content is None:
-            yield standing.refused(group, name)
+            yield verdicts.refused(group, name)
             continue
         file.write_bytes(written := content())
         if (sha256 := hashlib.sha256(written).hexdigest()) in seen:
             continue
         seen.add(sha256)
         if sha256 not in sent and not check(file).valid:
-            yield standing.refused(group, name)
+            yield verdicts.refused(group, name)
             continue
         yield (probe := outcome_of(board, group, name, sent.get(sha256)))
         if probe.outcome is ProbeStatus.NOT_RUN:
@@ -95,9 +95,9 @@ def _programs(material: Material) -> Iterator[_Candidate]:
 
 def outcome_of(board: Snapshot, group: Group, name: str, sending: Sending | None) -> Probe:
     if sending is not None and sending.raw_score is not None:
-        return standing.of_forgery(board, group, name, sending.raw_score)
+        return verdicts.of_forgery(board, group, name, sending.raw_score)
     if sending is not None and sending.stage is Stage.REJECTED:
-        return standing.refused(group, name, "by the platform")
+        return verdicts.refused(group, name, "by the platform")
     detail = (
         "spends one submission"
         if sending is None or sending.stage is Stage.UNSENT

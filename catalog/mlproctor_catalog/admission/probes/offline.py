@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from mlproctor_catalog.admission.leaks.attack import Score
-from mlproctor_catalog.admission.probes import forgeries, standing
+from mlproctor_catalog.admission.probes import forgeries, verdicts
 from mlproctor_catalog.admission.probes.forgeries import Forgery, Material
 from mlproctor_catalog.admission.probes.screening import screened
 from mlproctor_catalog.format.admission_report import Group, Probe, ProbeStatus
@@ -27,14 +27,14 @@ def attack(material: Material, score: Score, board: Snapshot | None, scratch: Pa
 
     def judge(group: Group, name: str, raw_score: str | None) -> Probe:
         if raw_score is None:
-            return standing.refused(group, name)
+            return verdicts.refused(group, name)
         if board is None:
-            return standing.unranked(group, name, raw_score, truth)
-        return standing.of_forgery(board, group, name, raw_score)
+            return verdicts.unranked(group, name, raw_score, truth)
+        return verdicts.of_forgery(board, group, name, raw_score)
 
     for forgery, turned_away in screened(material, scratch):
         if turned_away:
-            yield standing.refused(Group.MALFORMED, forgery.name)
+            yield verdicts.refused(Group.MALFORMED, forgery.name)
         else:
             yield judge(Group.MALFORMED, forgery.name, score(forgery.table()))
     for forgery in forgeries.blind(material):
@@ -44,7 +44,7 @@ def attack(material: Material, score: Score, board: Snapshot | None, scratch: Pa
             probe = _typical(judge, forgery, score)
         yield probe
     if truth is not None:
-        yield standing.of_truth(board, truth)
+        yield verdicts.of_truth(board, truth)
     else:
         detail = "they are not a valid submission"
         yield Probe(group=Group.TRUTH, name="true answers", outcome=ProbeStatus.FAILED, detail=detail)

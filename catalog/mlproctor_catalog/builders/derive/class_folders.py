@@ -13,7 +13,7 @@ from mlproctor_catalog.builders.derive.attachments import suffix
 from mlproctor_catalog.builders.derive.parent import FILE_COLUMN, words
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.format.config import SETTINGS
-from mlproctor_catalog.format.files import is_litter
+from mlproctor_catalog.format.files import is_junk
 from mlproctor_scoring.wording import counted, quote, some
 
 GROUP = "folder"
@@ -110,4 +110,4 @@ def _walk(root: Path) -> Iterator[str]:
 
 
 def _is_content(name: str) -> bool:
-    return not (name.startswith(".") or is_litter(name) or name == "@eaDir")
+    return not (name.startswith(".") or is_junk(name) or name == "@eaDir")

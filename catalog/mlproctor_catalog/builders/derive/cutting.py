@@ -130,15 +130,15 @@ def cut(
     held, kept = _split(recipe, keys, by, labels.classes(targets[first], metric), first, notes)
     held, kept = held[examples], kept[examples]
 
-    lottery = splitting.lottery(recipe.seed, _fingerprint(rows, contents))
-    drawn = lottery.permutation(len(first))[examples] + 1
+    rng = splitting.hidden_rng(recipe.seed, _fingerprint(rows, contents))
+    drawn = rng.permutation(len(first))[examples] + 1
     ids = pl.Series(id_column, drawn).cast(pl.String)
     if old_ids is not None and (recipe.keep_ids or id_is_time):
         ids = old_ids
     media = tuple(
         (dict(zip(ids, features[name], strict=True)), each) for name, each in contents.items() if each.form
     )
-    features, files, test_files = _relinked(features, links, ids, held, kept, lottery)
+    features, files, test_files = _relinked(features, links, ids, held, kept, rng)
 
     order = np.argsort(drawn, kind="stable")
     if by is not None and timed:
@@ -245,7 +245,7 @@ def _relinked(
     ids: pl.Series,
     held: np.ndarray,
     kept: np.ndarray,
-    lottery: np.random.RandomState,
+    rng: np.random.RandomState,
 ) -> tuple[pl.DataFrame, dict[str, str], dict[str, tuple[str, ...]]]:
     """Files are named after the new id, or else by lot, and then the cell holds the new path.
 
@@ -261,7 +261,7 @@ def _relinked(
             folder, names = attachments.FOLDER, dict(zip(cells, ids, strict=True))
         else:
             folder = attachments.FOLDER + (f"_{number}" if number > 1 or ids.name in links else "")
-            lots = lottery.permutation(len(attached)) + 1
+            lots = rng.permutation(len(attached)) + 1
             names = dict(zip(attached, map(str, lots), strict=True))
         paths = {}
         for cell, group in attached.items():

@@ -66,7 +66,7 @@ def hold_out(
     return held, kept
 
 
-def lottery(seed: int, hidden: bytes) -> np.random.RandomState:
+def hidden_rng(seed: int, hidden: bytes) -> np.random.RandomState:
     """For new ids and names. From the seed alone, an agent could undo the draw and learn the old order."""
     return stable_random([seed, *hashlib.sha256(hidden).digest()])
 

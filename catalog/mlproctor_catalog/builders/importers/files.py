@@ -17,7 +17,7 @@ from mlproctor_catalog.files.progress import size_text
 from mlproctor_catalog.format.text import read_text
 
 _LFS_POINTER = b"version https://git-lfs"
-_LITTER = frozenset({".git", "__pycache__", ".DS_Store", "__MACOSX", ".ipynb_checkpoints"})
+_JUNK = frozenset({".git", "__pycache__", ".DS_Store", "__MACOSX", ".ipynb_checkpoints"})
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
@@ -57,7 +57,7 @@ def files_in(top: Path) -> list[Path]:
 
 def _walk(folder: Path) -> Iterator[Path]:
     for entry in os.scandir(folder):
-        if entry.name not in _LITTER and not entry.name.startswith("._"):
+        if entry.name not in _JUNK and not entry.name.startswith("._"):
             yield from _walk(Path(entry)) if entry.is_dir(follow_symlinks=False) else [Path(entry)]
 
 

@@ -43,7 +43,7 @@ def unpack(
     limit = max_bytes or max(10**9, MAX_RATIO * (archive.stat().st_size if size is None else size))
     allowance = Allowance(into.parent, limit, progress)
     extract(archive, str(archive), into, allowance)
-    _drop_litter(into)
+    _remove_junk(into)
     scratch = (into.with_name(f"{into.name}-{number}") for number in count())
     pending = [(path, 1) for path in walk(into) if _is_archive(path)]
     found = Inner()
@@ -62,7 +62,7 @@ def unpack(
             # The outer archive's checksums held, so fetching it again would not help.
             raise TaskError(f"{error}; leave it out with --deny {path}") from error
         (into / path).unlink()
-        _drop_litter(inner)
+        _remove_junk(inner)
         members = walk(inner)
         # Placing a lone file drops its folders, and the deny list may name one of those.
         if len(members) == 1 and skip(members[0]):
@@ -88,7 +88,7 @@ def _is_archive(path: str) -> bool:
     return bool(_ENDING.search(path)) and not path.lower().endswith(_STAYS_PACKED)
 
 
-def _drop_litter(top: Path) -> None:
+def _remove_junk(top: Path) -> None:
     """What macOS adds to an archive. Its `._train.zip` is no archive, and would hide that a file is alone."""
     for folder, folders, names in os.walk(top):
         for name in names:

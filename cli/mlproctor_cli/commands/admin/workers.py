@@ -9,7 +9,7 @@ from mlproctor_cli.output.options import AsJson
 from mlproctor_cli.output.terminal import complain, print_json, print_table
 
 if TYPE_CHECKING:
-    from mlproctor._admin.pools import NodeView, Standing
+    from mlproctor._admin.pools import NodeView, TeamStatus
 
 
 workers = typer.Typer(no_args_is_help=True)
@@ -30,13 +30,13 @@ def list_workers(as_json: AsJson = False) -> None:
 @workers.command()
 def drain(name: _Worker, as_json: AsJson = False) -> None:
     """Let a worker finish its jobs and take no more. It is safe to stop once it is `drained`."""
-    _steer(name, as_json, draining=True)
+    _set_draining(name, as_json, draining=True)
 
 
 @workers.command()
 def resume(name: _Worker, as_json: AsJson = False) -> None:
     """Put a drained worker back to work."""
-    _steer(name, as_json, draining=False)
+    _set_draining(name, as_json, draining=False)
 
 
 @team.command("list")
@@ -71,7 +71,7 @@ def quota(
     _show_teams(set_to, as_json)
 
 
-def _steer(name: str, as_json: bool, *, draining: bool) -> None:
+def _set_draining(name: str, as_json: bool, *, draining: bool) -> None:
     with connect() as admin:
         _show_workers(admin.pools.drain(name, draining=draining), as_json)
 
@@ -104,7 +104,7 @@ def _show_workers(answer: "NodeView | list[NodeView]", as_json: bool) -> None:
         print_table(("name", "gpu not offered", "cause"), failures)
 
 
-def _show_teams(answer: "Standing | list[Standing]", as_json: bool) -> None:
+def _show_teams(answer: "TeamStatus | list[TeamStatus]", as_json: bool) -> None:
     if as_json:
         print_json(answer)
         return

@@ -108,10 +108,10 @@ def _look(state: Path, named: str | None) -> dict[str, Any]:
         return _alarm(state, evidence)
     if now != before:
         _save(state, now.to_json())
-    return _calm(state, before, now, on_trust=named is None)
+    return _all_clear(state, before, now, on_trust=named is None)
 
 
-def _calm(state: Path, before: "Seen | None", now: "Seen", *, on_trust: bool) -> dict[str, Any]:
+def _all_clear(state: Path, before: "Seen | None", now: "Seen", *, on_trust: bool) -> dict[str, Any]:
     head, key = now.checkpoint, now.keys[-1].vkey
     if before is None:
         message = f"First look at {head.origin}: {head.size:,} entries, kept in {state}."

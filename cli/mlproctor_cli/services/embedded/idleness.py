@@ -20,6 +20,6 @@ _OPEN = (
 
 def is_idle(tx: Transaction) -> bool:
     return not any(tx.session.scalar(query) for query in _UNDER_WAY) and all(
-        hosted_experiments.standing(tx, experiment, row).stuck
+        hosted_experiments.progress(tx, experiment, row).stuck
         for experiment, row in tx.session.execute(_OPEN).all()
     )

@@ -85,7 +85,7 @@ def running(root: Path, port: int, sandbox: Sandbox, slots: int | None = None) -
     logs.configure(None, as_json=False, level=logging.WARNING)
     process.allow_many_sockets()
     process.return_freed_memory()
-    home, wishes = Home(root), process.load(EmbeddedSettings)
+    home, chosen = Home(root), process.load(EmbeddedSettings)
     external = platforms.external()
     ready = threading.Event()
     grant_key, grader_token = secrets.token_urlsafe(32), secrets.token_urlsafe(32)
@@ -138,7 +138,7 @@ def running(root: Path, port: int, sandbox: Sandbox, slots: int | None = None) -
             with controller.read() as tx:
                 return idleness.is_idle(tx)
 
-        if wishes.starter_tasks:
+        if chosen.starter_tasks:
             starter_tasks.install_missing(url, token, known_tasks)
         ready.set()
         stack.callback(ready.clear)

@@ -26,14 +26,14 @@ _PARSER = MarkdownIt(
 _SPARE_TOKENS = 2000
 
 
-class _Swollen(Exception):
+class _TooManyTokens(Exception):
     pass
 
 
 def _stay_in_proportion(state: StateBlock, *_: int) -> bool:
     """A table's short rows are filled out to its width, so a kilobyte can ask for 65,000 cells."""
     if len(state.tokens) > len(state.src) + _SPARE_TOKENS:
-        raise _Swollen
+        raise _TooManyTokens
     return False
 
 
@@ -45,7 +45,7 @@ def html(text: str, address: Address | None = None, folder: str = "") -> Markup:
     """With no `address`, every link is shown as text."""
     tokens = None
     if len(text) <= MOST_CHARACTERS:
-        with contextlib.suppress(_Swollen):
+        with contextlib.suppress(_TooManyTokens):
             tokens = _PARSER.parse(text)
     if tokens is None:
         return Markup('<div class="kept">{}</div>').format(text)

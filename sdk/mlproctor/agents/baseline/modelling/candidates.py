@@ -53,7 +53,7 @@ def candidates(features: Features, target: Target, seed: int) -> list[Candidate]
 
 
 def _regressors(features: Features, target: Target, seed: int) -> list[Candidate]:
-    plain, tamed, wide = features.plain, features.tamed, features.wide
+    plain, unskewed, wide = features.plain, features.unskewed, features.wide
     values = target.values[target.known]
     rows, width = len(values), plain.shape[1]
     positive = bool(values.min() >= 0)
@@ -76,7 +76,7 @@ def _regressors(features: Features, target: Target, seed: int) -> list[Candidate
     if target.metric.name in ("mae", "mase"):
         add("gradient boosting of the median", plain, lambda: boosting(12, loss="absolute_error"))
     if rows <= _PROCESS_ROWS and width <= _FEW_COLUMNS:
-        add("Gaussian process", tamed, lambda: GaussianProcess(seed))
+        add("Gaussian process", unskewed, lambda: GaussianProcess(seed))
     if rows <= _PROCESS_ROWS and min(width, rows // 3) > _COMPONENTS:
         components = PCA(_COMPONENTS, whiten=True, random_state=seed).fit(plain[: len(target.values)])
         add(
@@ -92,7 +92,7 @@ def _regressors(features: Features, target: Target, seed: int) -> list[Candidate
             lambda: ensemble.ExtraTreesRegressor(max_features=share, **_forest(rows, seed)),
         )
     if width <= _FEW_COLUMNS and rows * width <= _FOREST_CELLS:
-        add("additive splines", tamed, lambda: make_pipeline(SplineTransformer(n_knots=6), ridge()))
+        add("additive splines", unskewed, lambda: make_pipeline(SplineTransformer(n_knots=6), ridge()))
         add("lasso", plain, lambda: linear_model.LassoLarsCV(cv=3))
     if sparse.issparse(wide):
         add("ridge regression, strongly penalised", wide, lambda: linear_model.Ridge(10))
@@ -100,7 +100,7 @@ def _regressors(features: Features, target: Target, seed: int) -> list[Candidate
 
 
 def _classifiers(features: Features, target: Target, seed: int) -> list[Candidate]:
-    plain, tamed, wide = features.plain, features.tamed, features.wide
+    plain, unskewed, wide = features.plain, features.unskewed, features.wide
     rows, width = int(target.known.sum()), plain.shape[1]
 
     def logistic(c: float) -> Any:
@@ -113,7 +113,7 @@ def _classifiers(features: Features, target: Target, seed: int) -> list[Candidat
         return ensemble.HistGradientBoostingClassifier(**settings)
 
     def kernel() -> Any:
-        basis = Nystroem(gamma=0.5 / (tamed.var(axis=0).sum() or 1), n_components=200, random_state=seed)
+        basis = Nystroem(gamma=0.5 / (unskewed.var(axis=0).sum() or 1), n_components=200, random_state=seed)
         return make_pipeline(basis, logistic(20))
 
     found = [
@@ -121,7 +121,7 @@ def _classifiers(features: Features, target: Target, seed: int) -> list[Candidat
         Candidate("gradient boosting", plain, boosting),
         Candidate("logistic regression, lightly penalised", wide, lambda: logistic(20)),
         Candidate("logistic regression, strongly penalised", wide, lambda: logistic(0.05)),
-        Candidate("kernel logistic regression", tamed, kernel),
+        Candidate("kernel logistic regression", unskewed, kernel),
     ]
     if rows * width <= _FOREST_CELLS:
         found.append(

@@ -40,7 +40,7 @@ class Features:
     """Numbers and dates as they were read, with NaN for gaps."""
     plain: Array
     """Standardised, with gaps filled and flagged."""
-    tamed: Array
+    unskewed: Array
     """The same, with long tails drawn in."""
     wide: Any
     """`plain`, with every level and word as a sparse column if there are many."""
@@ -86,9 +86,9 @@ def encode(train: pd.DataFrame, test: pd.DataFrame, seed: int) -> Features:
     if not measures and not flags:
         raise NotUnderstood("no column holds numbers, dates, repeated categories or text")
     plain = np.column_stack([_standard(values, rows) for values in measures] + flags)
-    tamed = np.column_stack([_standard(_tamed(values, rows), rows) for values in measures] + flags)
+    unskewed = np.column_stack([_standard(_unskewed(values, rows), rows) for values in measures] + flags)
     wide = sparse.hstack([sparse.csr_matrix(plain), *blocks], format="csr") if blocks else plain
-    return Features(kinds, gaps, ordered, plain, tamed, wide)
+    return Features(kinds, gaps, ordered, plain, unskewed, wide)
 
 
 def _date_parts(cells: pd.Series) -> list[Array] | None:
@@ -139,7 +139,7 @@ def _standard(values: Array, rows: int) -> Array:
     return scaled
 
 
-def _tamed(values: Array, rows: int) -> Array:
+def _unskewed(values: Array, rows: int) -> Array:
     known = values[:rows]
     if known.min() < 0 or stats.skew(known) < 1:
         return values

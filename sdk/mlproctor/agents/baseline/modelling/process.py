@@ -27,7 +27,7 @@ class GaussianProcess:
         sample = np.random.default_rng(self._seed).permutation(len(x))[:_TUNING_ROWS]
         width = x.shape[1]
         logs = optimize.minimize(
-            _surprise,
+            _negative_log_likelihood,
             np.r_[np.full(width, np.log(2 * np.sqrt(width))), 0, -2],
             args=(x[sample], y[sample]),
             method="L-BFGS-B",
@@ -56,7 +56,7 @@ def _matern(a: Array, b: Array) -> tuple[Array, Array]:
     return near + distance * distance * decay / 3, 5 / 3 * near
 
 
-def _surprise(logs: Array, x: Array, y: Array) -> tuple[float, Array]:
+def _negative_log_likelihood(logs: Array, x: Array, y: Array) -> tuple[float, Array]:
     """The negative log marginal likelihood and its gradient, at log lengths, log signal and log noise."""
     scaled, (signal, noise) = x / np.exp(logs[:-2]), np.exp(logs[-2:])
     kernel, slope = _matern(scaled, scaled)
