@@ -51,7 +51,7 @@ def claim(rules: Rules, task: str, turn: int) -> float:
     request = rules.asking(lease=f"lease-{turn}")
     began = time.perf_counter()
     with rules.controller.read() as tx:
-        chosen = placement.matches(tx, [request.node])[request.node]
+        chosen = placement.deal(tx, [request.node], placement.waiting(tx))[request.node]
     assert rules.do(scheduling.claim, rules.worker, request, chosen).job == job
     return 1000 * (time.perf_counter() - began)
 

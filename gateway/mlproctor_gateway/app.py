@@ -23,6 +23,7 @@ from mlproctor_gateway.http.allowances import Accounts, Usage
 from mlproctor_gateway.http.batched_reads import SharedReads
 from mlproctor_gateway.http.turns import Turns
 from mlproctor_gateway.operations.claim_polls import ClaimPolls
+from mlproctor_gateway.operations.job_answers import JobAnswers
 from mlproctor_gateway.operations.long_poll import Waiters
 from mlproctor_gateway.operations.model_proxy import Brokers, ModelProxy
 from mlproctor_gateway.operations.recorder import Recorder
@@ -169,6 +170,7 @@ def create_app(
     app.state.is_ready = is_ready
     app.state.waiters = Waiters(controller)
     app.state.claim_polls = ClaimPolls(controller)
+    app.state.job_answers = JobAnswers()
     app.state.recorder = Recorder(controller)
     app.state.model_proxy = model_proxy or Brokers(controller, None)
     errors.install(app)

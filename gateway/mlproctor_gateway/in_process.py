@@ -26,12 +26,9 @@ from mlproctor_gateway.routes import worker
 
 logger = structlog.get_logger()
 
-_FILE_ROUTES = (worker.fetch, worker.upload)
 
-
-class InProcessTransport(httpx.HTTPTransport):
+class InProcess:
     def __init__(self, app: FastAPI, caller: Caller) -> None:
-        super().__init__(limits=httpx.Limits(max_connections=None), trust_env=False)
         self._app, self._caller = app, caller
         request = Request({"type": "http", "app": app, "in_process": True}, _never_disconnects)
         known = {"controller": app.state.controller, "caller": caller, "http": request}
@@ -41,23 +38,27 @@ class InProcessTransport(httpx.HTTPTransport):
                 {name: known[name] for name in inspect.signature(route.endpoint).parameters if name in known},
             )
             for route in cast(list[APIRoute], worker.router.routes)
-            if route.endpoint not in _FILE_ROUTES
         ]
 
-    def handle_request(self, request: httpx.Request) -> httpx.Response:
+    def __call__(self, path: str, body: str, seconds: float) -> httpx.Response | None:
+        """None if the route is not one of the worker's own."""
         for route, given in self._routes:
-            if found := route.path_regex.match(request.url.path):
-                return contextvars.copy_context().run(self._answer, route, given | found.groupdict(), request)
-        return super().handle_request(request)
+            if found := route.path_regex.match(path):
+                return contextvars.copy_context().run(
+                    self._answer, route, given | found.groupdict(), body, seconds
+                )
+        return None
 
-    def _answer(self, route: APIRoute, arguments: dict[str, Any], request: httpx.Request) -> httpx.Response:
+    def _answer(
+        self, route: APIRoute, arguments: dict[str, Any], body: str, seconds: float
+    ) -> httpx.Response:
         tokens.check_at_commit(self._caller)
-        (body,) = route.dependant.body_params
-        kind = cast(type[pydantic.BaseModel], body.field_info.annotation)
+        (message,) = route.dependant.body_params
+        kind = cast(type[pydantic.BaseModel], message.field_info.annotation)
         try:
-            answer = route.endpoint(**arguments, **{body.name: _parsed(kind, request.content)})
+            answer = route.endpoint(**arguments, **{message.name: _parsed(kind, body)})
             if inspect.iscoroutine(answer):
-                answer = self._awaited(answer, request.extensions["timeout"]["read"])
+                answer = self._awaited(answer, seconds)
         except httpx.TransportError:
             raise
         except Exception as error:
@@ -79,7 +80,7 @@ class InProcessTransport(httpx.HTTPTransport):
         return running.result()
 
 
-def _parsed(kind: type[pydantic.BaseModel], body: bytes) -> pydantic.BaseModel:
+def _parsed(kind: type[pydantic.BaseModel], body: str) -> pydantic.BaseModel:
     try:
         return kind.model_validate_json(body)
     except pydantic.ValidationError as error:

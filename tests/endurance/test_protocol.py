@@ -24,7 +24,7 @@ from mlproctor_broker.platform import NoEffect, Pace, Pending, PermanentError, P
 from mlproctor_controller.audit import integrity
 from mlproctor_controller.errors import Refusal
 from mlproctor_controller.evaluations import deliveries, submissions
-from mlproctor_controller.jobs import leases, placement, scheduling
+from mlproctor_controller.jobs import leases, scheduling
 from mlproctor_controller.jobs import requests as job_requests
 from mlproctor_controller.lifecycle import begin as begin_rules
 from mlproctor_controller.lifecycle import finish as finish_rules
@@ -257,7 +257,7 @@ class Protocol(RuleBasedStateMachine):
     def claim(self, repeated):
         waiting = {self.ids[job]: run for run in self.runs if (job := run.next_job(self.now))}
         request = self.rules.asking(lease=uuid.uuid4().hex)
-        chosen = self.rules.do(placement.matches, [request.node]).get(request.node)
+        chosen = self.rules.matches([request.node]).get(request.node)
         given = self.rules.do(scheduling.claim, self.rules.worker, request, chosen)
         assert given.job in waiting if given else not waiting
         if given:

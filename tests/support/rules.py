@@ -287,12 +287,16 @@ class Rules:
             passed = set(tx.session.scalars(queued.where(Job.queue != tx.session.get_one(Job, job).queue)))
         request = self.asking(node, lease)
         while True:
-            chosen = self.do(placement.matches, [node], passed).get(node)
+            chosen = self.matches([node], passed).get(node)
             # If the job is reserved for a worker that suits it better, that one does not come.
             given = self.do(scheduling.claim, self.worker, request, chosen or job)
             if given or not chosen or self.do(lambda tx, id: tx.session.get_one(Job, id).ended_at, chosen):
                 return given
             passed.add(chosen)
+
+    def matches(self, nodes, passed=()):
+        with self.controller.read() as tx:
+            return placement.deal(tx, nodes, [job for job in placement.waiting(tx) if job.id not in passed])
 
     def asking(self, node="node", lease=LEASE, wait=0):
         boot = self.do(lambda tx: tx.session.get_one(Node, node).report["boot"])

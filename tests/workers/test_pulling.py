@@ -11,51 +11,18 @@ import pytest
 import sqlalchemy as sa
 
 from mlproctor.operations import Area
-from mlproctor_cli.services.http import listen, served, url_of
 from mlproctor_controller.auth import tokens
 from mlproctor_controller.jobs import scheduling
-from mlproctor_controller.schemas.worker import NodeReport
-from mlproctor_controller.storage.tables import Node
-from mlproctor_gateway.app import create_app
-from mlproctor_gateway.in_process import InProcessTransport
+from mlproctor_controller.schemas.worker import Commit
 from mlproctor_gateway.operations import claim_polls
 from mlproctor_sandbox.open import open_sandbox
-from mlproctor_workers.client import GatewayAway, GatewayClient, GatewayRefused, LeaseLost
-from mlproctor_workers.jobs.puller import Puller
+from mlproctor_workers.client import GatewayAway, GatewayRefused, LeaseLost
 from mlproctor_workers.jobs.slots import Slots
 from mlproctor_workers.workspace.checkout_cache import CheckoutCache
-from tests.support.gateway import operator_token
+from tests.support.pulling import pulling
 from tests.support.waiting import until
 
 both_ways = pytest.mark.parametrize("way", ["socket", "in process"])
-
-
-class Scene:
-    def __init__(self, rules, stack, way):
-        self.rules, self.token = rules, operator_token(rules)
-        app, listener = create_app(rules.controller, lambda: True), stack.enter_context(listen(0))
-        self.url, self.polls = url_of(listener), app.state.claim_polls
-        stack.enter_context(served(app, listener))
-        transport = InProcessTransport(app, rules.do(tokens.authenticate, self.token))
-        self.link = GatewayClient(self.url, self.token)
-        if way == "in process":  # over the socket, this token would be refused
-            self.link.http.close()
-            self.link = GatewayClient(self.url, "not a token", transport)
-        stack.callback(self.link.http.close)
-        self._threads = stack.enter_context(ThreadPoolExecutor(50))
-        stack.callback(self.polls.close)
-
-    def until_open(self, count):
-        until(lambda: [poll.is_new for poll in list(self.polls._polls)] == [False] * count)
-
-    def poll(self, *nodes):
-        asked = [self._threads.submit(self.link.claim, self.rules.asking(node, node, 20)) for node in nodes]
-        self.until_open(len(nodes))
-        return asked
-
-    def puller(self, execute):
-        report = self.rules.do(lambda tx: tx.session.get_one(Node, "node").report)
-        return Puller(self.link, NodeReport.model_validate(report), execute)
 
 
 @pytest.fixture
@@ -64,10 +31,9 @@ def way():
 
 
 @pytest.fixture
-def scene(rules, monkeypatch, way):
-    monkeypatch.setattr(claim_polls, "FRESH_SECONDS", 1000)
-    with contextlib.ExitStack() as stack:
-        yield Scene(rules, stack, way)
+def scene(rules, way):
+    with pulling(rules, way) as opened:
+        yield opened
 
 
 def test_an_idle_pool_shares_its_reads_and_one_job_is_claimed_by_one_of_them(scene, rules, monkeypatch):
@@ -167,7 +133,7 @@ def test_a_worker_in_the_gateways_process_gets_its_job_however_old_its_poll_and_
     lease = poll.result()
     assert (lease.heartbeat().stop, lease.manifest(Area.WORK).deleted) == (False, [])
     with pytest.raises(GatewayRefused, match="exit_code"):
-        scene.link.post(f"/jobs/{job}/commit", json={"lease": "node", "exit_code": -1})
+        scene.link.post(f"/jobs/{job}/commit", Commit.model_construct(lease="node", exit_code=-1))
     lease.commit(exit_code=0)
     assert rules.job(run, job).state == "succeeded"
     with pytest.raises(LeaseLost):

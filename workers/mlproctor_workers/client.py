@@ -45,7 +45,10 @@ from mlproctor_controller.schemas.worker import (
 )
 
 T = TypeVar("T")
+InProcess = Callable[[str, str, float], httpx.Response | None]
+"""Takes a path, a message and a timeout to a gateway in this process. None means that the call needs the socket."""
 
+_ROUTES = "/v1/worker"
 _HEARTBEAT_TIMEOUT_SECONDS = 5  # well within a lease, so that another gateway can be tried
 _TRANSFER_TIMEOUT_SECONDS = 300
 _PATHS_PER_FETCH = 50_000  # the longest of them still fit in a request
@@ -66,10 +69,16 @@ class LeaseLost(Error):
 
 
 class GatewayClient:
-    def __init__(self, url: str, token: str, transport: httpx.BaseTransport | None = None) -> None:
-        self.url = url
+    def __init__(
+        self,
+        url: str,
+        token: str,
+        transport: httpx.BaseTransport | None = None,
+        in_process: InProcess | None = None,
+    ) -> None:
+        self.url, self._in_process = url, in_process
         self.http = httpx.Client(
-            base_url=f"{url}/v1/worker",
+            base_url=f"{url}{_ROUTES}",
             headers={"Authorization": f"Bearer {token}"},
             timeout=httpx.Timeout(_TRANSFER_TIMEOUT_SECONDS, connect=5),
             limits=httpx.Limits(max_connections=None),
@@ -89,9 +98,12 @@ class GatewayClient:
         return None
 
     def post(self, route: str, message: Message | None = None, **arguments: Any) -> Any:
-        if message:
-            arguments["content"] = message.model_dump_json()
         try:
+            if message:
+                body = arguments["content"] = message.model_dump_json()
+                seconds = arguments.get("timeout", _TRANSFER_TIMEOUT_SECONDS)
+                if self._in_process and (answer := self._in_process(_ROUTES + route, body, seconds)):
+                    return checked(answer).json()
             return checked(self.http.post(route, **arguments)).json()
         except httpx.HTTPError as error:
             raise GatewayAway(str(error)) from error

@@ -53,7 +53,7 @@ _RUN_OF = (
     .execution_options(populate_existing=True)
 )
 _LOCK = _RUN_OF.with_for_update()
-_LOCK_IF_FREE = _RUN_OF.with_for_update(skip_locked=True)
+_BOTH_IF_FREE = _WITH_RUN.with_for_update(skip_locked=True).execution_options(populate_existing=True)
 _AFRESH = sa.select(Job).where(_IS_JOB).execution_options(populate_existing=True)
 _SECRETS = sa.select(Job.id, Job.lease).where(among(Job.id, "jobs"))
 _REPLACE_OUTPUT = sa.update(JobOutput).where(JobOutput.job_id == sa.bindparam("job"))
@@ -132,10 +132,10 @@ def heartbeat(tx: Transaction, caller: Caller, job_id: str, beat: Heartbeat) -> 
     return orders(tx, run, job)
 
 
-def commit(tx: Transaction, caller: Caller, job_id: str, report: Commit) -> None:
+def commit(tx: Transaction, caller: Caller, job_id: str, report: Commit) -> tuple[Run, Job]:
     run, job = _locked(tx, caller, job_id)
     if job.state.final and job.lease == report.lease:
-        return
+        return run, job
     _require_lease(tx, job, report.lease)
     job.exit_code, job.cause = report.exit_code, report.cause
     job.skipped = report.skipped[: limits.REPORTED_SKIPS + 1]
@@ -162,6 +162,7 @@ def commit(tx: Transaction, caller: Caller, job_id: str, report: Commit) -> None
         stopped_at = min(tx.now, job.started_at + timedelta(seconds=min(job.wall_seconds, allowed)))
         lost_time.add(tx, run.id, LossCause.JOB_LOST, stopped_at, tx.now)
     _charge(tx, run, job)
+    return run, job
 
 
 def sparing_writes(tx: Transaction, run: Run, job: Job, changes: Changes, version: int | None) -> Changes:
@@ -209,7 +210,10 @@ def no_such_job(job_id: str) -> Refusal:
 
 def lock(tx: Transaction, job_id: str, *, wait: bool = True) -> tuple[Run, Job] | None:
     """Lock a job's run, and only then read the job. None if there is none, or its run was not waited for."""
-    run = tx.session.scalar(_LOCK if wait else _LOCK_IF_FREE, {"job": job_id})
+    if tx.has_one_writer or not wait:  # With no waiting, the order of the two locks does not matter.
+        row = tx.session.execute(_BOTH_IF_FREE, {"job": job_id}).first()
+        return (row.Run, row.Job) if row else None
+    run = tx.session.scalar(_LOCK, {"job": job_id})
     return (run, tx.session.scalars(_AFRESH, {"job": job_id}).one()) if run else None
 
 

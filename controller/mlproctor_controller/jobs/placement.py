@@ -95,14 +95,16 @@ _TEAMS = sa.select(
     sa.select(_RUNS).where(_RUNNING, Job.team == Team.name).scalar_subquery(),
 ).where(among(Team.name, "names"))
 
-_parsed = functools.lru_cache(maxsize=4096)(NodeReport.model_validate_json)
+parsed_report = functools.lru_cache(maxsize=4096)(NodeReport.model_validate_json)
 
 
-def matches(tx: Transaction, asking: Collection[str], passing_over: Collection[str] = ()) -> dict[str, str]:
-    """The id of a job for each of these workers that can have one now. With nothing waiting, it is one statement."""
-    rows = tx.session.connection().execute(_WAITING, {"now": tx.now})
-    waiting = [job for job in map(Waiting._make, rows) if job.id not in passing_over]
-    return _Round(tx, asking, waiting).play() if waiting else {}
+def waiting(tx: Transaction) -> list[Waiting]:
+    return list(map(Waiting._make, tx.session.connection().execute(_WAITING, {"now": tx.now})))
+
+
+def deal(tx: Transaction, asking: Collection[str], jobs: list[Waiting]) -> dict[str, str]:
+    """The id of one of these jobs for each of these workers that can have one now."""
+    return _Round(tx, asking, jobs).play() if jobs else {}
 
 
 def devices_in_use(tx: Transaction) -> dict[str | None, str]:
@@ -277,7 +279,7 @@ class _Round:
         wanted = {"names": list(names), "heard_since": self._tx.after(-SILENCE_SECONDS)}
         found = {}
         for name, text, draining, is_heard, busy in self._tx.session.connection().execute(query, wanted):
-            report = _parsed(text)
+            report = parsed_report(text)
             is_serving = report.takes_runs and not draining and (is_heard or name in self._asking)
             found[name] = _Worker(report, is_serving, report.slots - busy)
         return found

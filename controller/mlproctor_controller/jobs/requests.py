@@ -79,7 +79,9 @@ def start(tx: Transaction, run: Run, request: ops.StartJob) -> Job:
 
 
 def find(tx: Transaction, run: Run, job_id: str) -> Job:
-    job = tx.session.scalar(_BY_ID, {"job": job_id})
+    job = next((job for job in tx.offered if job.id == job_id), None) or tx.session.scalar(
+        _BY_ID, {"job": job_id}
+    )
     if job is None or job.run_id != run.id:
         raise Refusal(Code.NOT_FOUND, f"the run has no job {quoted(job_id)}; use the id that `job` gave")
     return job

@@ -60,10 +60,10 @@ def start(
     node: str,
     gpu_uuid: str | None,
     conditions: dict[str, Any],
+    others: list[Job],
 ) -> None:
-    """By a conditional update, so that a job starts at most once."""
+    """By a conditional update, so that a job starts at most once. `others` are the run's running jobs."""
     _end_wait(tx, run, job)
-    others = running(tx, run) if run.job_count > 1 else []
     for other in others:
         other.overlapped = True
     started = {
@@ -138,4 +138,5 @@ def _end_wait(tx: Transaction, run: Run, job: Job) -> bool:
 
 def offer(tx: Transaction, job: Job) -> None:
     job.due_at = tx.now
+    tx.offered.append(job)
     tx.notify(tx.session.get_one(Run, job.run_id))  # gateways then look for a worker

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 import structlog
 
-from mlproctor.operations import RunState
+from mlproctor.operations import JobState, RunState
 from mlproctor_catalog.format.task import Task
 from mlproctor_controller.settings import Settings
 from mlproctor_controller.storage.blobs import open_blobs
@@ -32,6 +32,8 @@ class Change(NamedTuple):
     id: str
     revision: int
     state: RunState
+    wants_worker: bool = False
+    """A job of the run has just begun to wait for one."""
 
 
 class Dispatch(Protocol):
@@ -58,23 +60,35 @@ class Controller:
 
     @contextlib.contextmanager
     def write(self) -> Iterator[Transaction]:
-        with self.database.session(write=True) as session:
-            tx = Transaction(self, session)
-            yield tx
-            session.flush()
-            if check_caller := caller_check.get():
-                tx.commit_checks.append(functools.partial(check_caller, tx))
-            if tx.commit_checks:
-                now = self.database.now(session)
-                for check in tx.commit_checks:
-                    check(now)
+        afterwards: list[Callable[[bool], object]] = []
+        is_committed = False
+        try:
+            with self.database.session(write=True) as session:
+                tx = Transaction(self, session)
+                afterwards = tx.afterwards
+                yield tx
+                self._check(tx)
+            is_committed = True
+        finally:
+            for tell in afterwards:
+                tell(is_committed)
+        waiting = {job.run_id for job in tx.offered if job.state is JobState.QUEUED}
         for run in tx.changed:
             for watcher in self.watchers:
-                watcher(Change(run.id, run.revision, run.state))
+                watcher(Change(run.id, run.revision, run.state, run.id in waiting))
         for queue, subject in tx.messages:
             self.queues.publish(queue, subject)
         for event, fields in tx.log_events:
             logger.info(event, **fields)
+
+    def _check(self, tx: Transaction) -> None:
+        tx.session.flush()
+        if check_caller := caller_check.get():
+            tx.commit_checks.append(functools.partial(check_caller, tx))
+        if tx.commit_checks:
+            now = self.database.now(tx.session)
+            for check in tx.commit_checks:
+                check(now)
 
     def _read_definition(self, document_sha256: str) -> Task:
         return Task.model_validate(json.loads(self.blobs.read(document_sha256)))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from sqlalchemy.orm import Session
 
 from mlproctor_catalog.format.task import Task
-from mlproctor_controller.storage.tables import Run, TaskVersion
+from mlproctor_controller.storage.tables import Job, Run, TaskVersion
 
 if TYPE_CHECKING:
     from mlproctor_controller.storage.context import Controller
@@ -33,6 +33,10 @@ class Transaction:
         self.has_one_writer = controller.database.has_one_writer
         self.commit_checks: list[Callable[[datetime], None]] = []
         self.changed: set[Run] = set()
+        self.offered: list[Job] = []
+        """The jobs that it has made free to start."""
+        self.afterwards: list[Callable[[bool], object]] = []
+        """Each is told whether the transaction was committed, before any watcher hears of it."""
         self.messages: list[tuple[str, str]] = []
         self.log_events: list[tuple[str, dict[str, object]]] = []
 

@@ -11,7 +11,8 @@ from fastapi import Request
 from mlproctor import operations as ops
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.storage.tables import Role, Run
-from mlproctor_controller.trajectories import redaction
+from mlproctor_controller.storage.transaction import Transaction
+from mlproctor_controller.trajectories import events, redaction
 from mlproctor_controller.trajectories.events import Call
 from mlproctor_gateway.http import errors
 from mlproctor_gateway.operations.recorder import Recorder
@@ -58,6 +59,18 @@ class CallRecord:
             continued=self.recorded_reply is not None,
             run=self.run,
         )
+
+    def record_in(self, tx: Transaction, run: Run, reply: ops.Reply) -> None:
+        """In the transaction that the reply tells of, and as its last step."""
+
+        def note(is_committed: bool) -> None:
+            if is_committed:
+                self.recorded_reply = reply
+
+        self.run = run
+        if call := self.call({"observation": observation(reply)}):
+            events.record(tx, [call])
+            tx.afterwards.insert(0, note)
 
     async def record_reply(self, observation: dict[str, Any], *, poll: bool = False) -> None:
         if call := self.call({"observation": observation}, folds=poll):

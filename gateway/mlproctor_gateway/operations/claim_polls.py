@@ -1,12 +1,14 @@
 """Workers' long-polls for jobs. A poll holds no thread and no connection to the database.
 
-One task reads for them all, after each change to a run and a few times a second besides. It picks one poll for each job
-that can start, and only that one opens a transaction that writes.
+One task reads for them all, when a job may be waiting and a few times a second besides. It picks one poll for each job
+that can start, and only that one opens a transaction that writes. A job whose run's worker is asking here skips all
+this: the transaction that queues it also starts it.
 """
 
 import asyncio
 import contextlib
 import itertools
+import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
@@ -19,6 +21,8 @@ from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.jobs import placement, scheduling
 from mlproctor_controller.schemas.worker import Assignment, Claim, Grant
 from mlproctor_controller.storage.context import Change, Controller
+from mlproctor_controller.storage.tables import Run
+from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_gateway.operations.long_poll import POLL_SECONDS
 
 FRESH_SECONDS = 2.0
@@ -36,9 +40,13 @@ class _Poll:
     request: Claim
     can_vanish: bool
     began: float = field(default_factory=time.monotonic)
-    orders: "asyncio.Queue[_Attempt | Exception | None]" = field(default_factory=asyncio.Queue)
+    orders: "asyncio.Queue[_Attempt | Grant | Exception | None]" = field(default_factory=asyncio.Queue)
     is_new: bool = True
-    is_claiming: bool = False
+    claiming: threading.Lock = field(default_factory=threading.Lock)
+    """Held by whoever is getting it a job."""
+
+    def is_stale(self) -> bool:
+        return self.can_vanish and time.monotonic() - self.began > FRESH_SECONDS
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,10 @@ class ClaimPolls:
     def __init__(self, controller: Controller) -> None:
         self._controller = controller
         self._polls: dict[_Poll, None] = {}
+        self._latest: dict[str, _Poll] = {}
+        """Of each worker."""
+        self._may_wait, self._news = True, 0
+        """Whether a job may be waiting, and how often that was heard."""
         self._returning: dict[str, float] = {}
         self._passed_over: dict[str, float] = {}
         self._changed = asyncio.Event()
@@ -73,7 +85,25 @@ class ClaimPolls:
     def close(self) -> None:
         """Send every worker elsewhere, so that the server can stop. A claim that has begun is answered first."""
         self._closing = True
-        self._notice()
+        self._wake_soon()
+
+    def hand_over(self, tx: Transaction, run: Run) -> None:
+        """Start the job that this transaction has queued, if its run's worker is asking here. For any thread."""
+        poll, loop = self._latest.get(run.node or ""), self._loop
+        if not (tx.offered and poll and loop) or poll.is_stale() or not poll.claiming.acquire(blocking=False):
+            return
+        waited, assignment = time.monotonic() - poll.began, None
+
+        def answer(is_committed: bool) -> None:
+            if is_committed and assignment:
+                grant = Grant(assignment=assignment, waited_seconds=waited)
+                loop.call_soon_threadsafe(self._end, poll, grant)
+            else:
+                poll.is_new |= not is_committed  # a commit can fail after it has taken effect
+                poll.claiming.release()
+
+        tx.afterwards.append(answer)
+        assignment = scheduling.hand_over(tx, poll.caller, poll.request, run, tx.offered[-1])
 
     async def claim(
         self, caller: Caller, request: Claim, disconnect: Callable[[], Awaitable[object]], *, can_vanish: bool
@@ -85,8 +115,9 @@ class ClaimPolls:
             await disconnect()
             self._end(poll)
 
-        self._polls[poll] = None
-        self._changed.set()
+        self._polls[poll], self._latest[request.node] = None, poll
+        if self._may_wait or self._closing or not request.wait:
+            self._changed.set()
         watcher = asyncio.create_task(watch())
         try:
             while isinstance(order := await poll.orders.get(), _Attempt):
@@ -95,28 +126,47 @@ class ClaimPolls:
                     if poll in self._polls:
                         assignment = await run_in_threadpool(self._claim, poll, order.job)
                 finally:
-                    poll.is_claiming = False
+                    if assignment is None:
+                        poll.claiming.release()
                     order.failed.set_result(assignment is None)
                 if assignment:
                     return Grant(assignment=assignment, waited_seconds=waited)
-            if order:
+            if isinstance(order, Exception):
                 raise order
-            return None
+            return order
         finally:
-            self._polls.pop(poll, None)
+            self._forget(poll)
             watcher.cancel()
 
     def _claim(self, poll: _Poll, job: str | None) -> Assignment | None:
         with self._controller.write() as tx:
             return scheduling.claim(tx, poll.caller, poll.request, job)
 
-    def _notice(self, _: Change | None = None) -> None:
-        if self._polls and (loop := self._loop):
-            loop.call_soon_threadsafe(self._changed.set)
+    def _notice(self, change: Change) -> None:
+        if change.wants_worker or self._may_wait:  # any change may have made room
+            self._wake_soon()
 
-    def _end(self, poll: _Poll, error: Exception | None = None) -> None:
+    def _wake_soon(self) -> None:
+        if loop := self._loop:
+            loop.call_soon_threadsafe(self._wake)
+
+    def _wake(self) -> None:
+        self._may_wait, self._news = True, self._news + 1
+        self._changed.set()
+
+    def _end(self, poll: _Poll, outcome: Grant | Exception | None = None) -> None:
+        self._forget(poll)
+        poll.orders.put_nowait(outcome)
+
+    def _dismiss(self, poll: _Poll, error: Exception | None = None) -> None:
+        """Unless it is being given a job."""
+        if poll.claiming.acquire(blocking=False):
+            self._end(poll, error)
+
+    def _forget(self, poll: _Poll) -> None:
         self._polls.pop(poll, None)
-        poll.orders.put_nowait(error)
+        if self._latest.get(poll.request.node) is poll:
+            del self._latest[poll.request.node]
 
     async def _deal(self) -> None:
         own_thread = anyio.CapacityLimiter(1)
@@ -125,34 +175,36 @@ class ClaimPolls:
                 async with asyncio.timeout(_RETRY_SECONDS if self._passed_over else POLL_SECONDS):
                     await self._changed.wait()
             self._changed.clear()
-            polls = [poll for poll in self._polls if not poll.is_claiming]
-            began = time.monotonic()
-            if self._closing:
-                for poll in polls:
-                    self._end(poll)
-                continue
+            polls = [poll for poll in self._polls if not poll.claiming.locked()]
+            began, news = time.monotonic(), self._news
             try:
-                chosen = (
-                    await anyio.to_thread.run_sync(self._look, polls, limiter=own_thread) if polls else {}
-                )
+                if self._closing or not polls:
+                    for poll in polls:
+                        self._dismiss(poll)
+                    continue
+                chosen, jobs_wait = await anyio.to_thread.run_sync(self._look, polls, limiter=own_thread)
             except Exception as error:  # each worker is told, and asks again
                 for poll in polls:
-                    self._end(poll, error)
+                    self._dismiss(poll, error)
                 continue
             finally:
                 self._passed_over = {job: until for job, until in self._passed_over.items() if until > began}
                 self._returning = {name: until for name, until in self._returning.items() if until > began}
+            self._may_wait = jobs_wait or news != self._news
             for poll in polls:
                 if poll not in chosen and began >= poll.began + poll.request.wait:
-                    self._end(poll)
+                    self._dismiss(poll)
             await self._attempt(chosen)
 
-    def _look(self, polls: list[_Poll]) -> dict[_Poll, str | None]:
+    def _look(self, polls: list[_Poll]) -> tuple[dict[_Poll, str | None], bool]:
+        """The polls that should claim, with their jobs, and whether any job is waiting."""
         by_worker = {poll.request.node: poll for poll in polls}  # of each, the latest
         with self._controller.read() as tx:
             used = scheduling.used(tx, [poll.request.lease for poll in polls if poll.is_new])
             lapsed = tokens.lapsed(tx, {poll.caller.token_id for poll in polls})
-            jobs = placement.matches(tx, by_worker.keys() | self._returning.keys(), self._passed_over)
+            waiting = placement.waiting(tx)
+            free = [job for job in waiting if job.id not in self._passed_over]
+            jobs = placement.deal(tx, by_worker.keys() | self._returning.keys(), free)
         chosen: dict[_Poll, str | None] = {
             by_worker[name]: job for name, job in jobs.items() if name in by_worker
         }
@@ -161,21 +213,20 @@ class ClaimPolls:
                 chosen[poll] = None
             else:
                 poll.is_new = False
-        return chosen
+        return chosen, bool(waiting)
 
     async def _attempt(self, chosen: dict[_Poll, str | None]) -> None:
         """The next look waits for these claims, or it would choose their jobs again."""
         attempts, now = [], time.monotonic()
         for poll, job in itertools.islice(chosen.items(), _TOGETHER):
-            if poll not in self._polls:
+            if poll not in self._polls or not poll.claiming.acquire(blocking=False):
                 self._changed.set()
-            elif job and poll.can_vanish and now - poll.began > FRESH_SECONDS:
+            elif job and poll.is_stale():
                 self._returning[poll.request.node] = now + _RETURN_SECONDS
                 self._end(poll)
             else:
                 self._returning.pop(poll.request.node, None)
                 attempts.append(_Attempt(job, asyncio.get_running_loop().create_future()))
-                poll.is_claiming = True
                 poll.orders.put_nowait(attempts[-1])
         if attempts:
             await asyncio.wait([attempt.failed for attempt in attempts], timeout=_SLOW_CLAIM_SECONDS)

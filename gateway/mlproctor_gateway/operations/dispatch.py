@@ -1,6 +1,7 @@
 """The one path of every agent operation, whichever way it came: perform it, wait if asked to, and record it."""
 
 import asyncio
+import contextlib
 import functools
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -13,14 +14,13 @@ from mlproctor_controller.jobs.workers import NoWorker
 from mlproctor_controller.lifecycle import finish
 from mlproctor_controller.runs import hosted
 from mlproctor_controller.runs import lookup as run_lookup
-from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.tables import Role, Run
 from mlproctor_controller.storage.transaction import Transaction
-from mlproctor_controller.trajectories import events
 from mlproctor_gateway.http.turns import Turns
 from mlproctor_gateway.operations import live_work
 from mlproctor_gateway.operations.call_record import CallRecord, observation
 from mlproctor_gateway.operations.handlers import HANDLERS, LONG_POLLS, Poll
+from mlproctor_gateway.operations.job_answers import Answer
 from mlproctor_gateway.operations.long_poll import POLL_SECONDS, Waiters
 
 RESTART_SECONDS = 10
@@ -46,7 +46,7 @@ async def _answer(gateway: State, record: CallRecord, request: ops.Request[Any])
     if listing := await live_work.before(gateway, record.caller, request):
         return listing
     if request.long_polls:
-        return await _long_poll(gateway.controller, gateway.waiters, gateway.threads, record, request)
+        return await _long_poll(gateway, record, request)
     turns: Turns = gateway.checkers if request.starts_a_checker else gateway.threads
     if request.reads_papers:  # These may wait for an index to be built.
         turns = gateway.searches
@@ -68,9 +68,8 @@ async def _through_restarts(gateway: State, attempt: Callable[[], Awaitable[ops.
     return await attempt()
 
 
-async def _long_poll(
-    controller: Controller, waiters: Waiters, threads: Turns, record: CallRecord, request: Any
-) -> ops.Reply:
+async def _long_poll(gateway: State, record: CallRecord, request: Any) -> ops.Reply:
+    waiters: Waiters = gateway.waiters
     poll: Poll | None = None
 
     def see(tx: Transaction, found: Run | None) -> tuple[ops.Reply, bool]:
@@ -85,8 +84,7 @@ async def _long_poll(
         return see(tx, found)
 
     def change() -> tuple[ops.Reply, bool]:
-        recorded_reply = None
-        with controller.write() as tx:
+        with gateway.controller.write() as tx:
             run = run_lookup.find(tx, record.caller, request.run, lock=True)
             if request.closes_the_run:
                 finish.note_outsider(tx, record.caller, run)
@@ -94,21 +92,25 @@ async def _long_poll(
                 hosted.require_agent(record.caller, run)
             state = run.state
             reply, final = see(tx, run)
+            if starts_job:
+                gateway.claim_polls.hand_over(tx, run)
+            is_answer = starts_job and not request.wait and not record.recorder.holds(run.id)
             # The call that closes a run may wait until after the seal, so it is recorded now.
-            if run.state is not state and (call := record.call({"observation": observation(reply)})):
-                events.record(tx, [call])
-                recorded_reply = reply
-        record.recorded_reply = recorded_reply
+            if is_answer or run.state is not state:
+                record.record_in(tx, run, reply)
         return reply, final
 
-    clock = asyncio.get_running_loop().time
+    clock, starts_job = asyncio.get_running_loop().time, isinstance(request, ops.StartJob)
     end = clock() + min(request.wait, ops.MAX_WAIT_SECONDS)
     # Listen before looking, or a change between the two would be missed.
-    with waiters.on(request.run, record.caller) as waiter:
+    with waiters.on(request.run, record.caller) as waiter, contextlib.ExitStack() as stack:
         if request.changes_the_run:
-            reply, final = await threads.take(record.caller, change, request.run)
+            reply, final = await gateway.threads.take(record.caller, change, request.run)
         else:
             reply, final = await waiters.polls.read(request.run, see)
+        answer: Answer | None = None
+        if starts_job and isinstance(reply, ops.JobReply):
+            answer = stack.enter_context(gateway.job_answers.awaiting(reply.job, record))
         while not final and clock() < end and not waiters.closing:
             try:
                 async with asyncio.timeout_at(end):
@@ -116,5 +118,9 @@ async def _long_poll(
             except TimeoutError:
                 end = 0  # the loop's clock is coarse, and may not have reached it
             waiter.changed.clear()
+            if answer and answer.is_coming():
+                if recorded := await answer.settled():
+                    return recorded
+                answer = None
             reply, final = await waiters.polls.read(request.run, see_again)
-    return reply
+        return (answer and await answer.settled()) or reply

@@ -187,16 +187,13 @@ def synced(job: str, report: SyncReport, controller: TheController, caller: TheC
 
 @router.post("/v1/worker/jobs/{job}/commit")
 @auth.lists_files
-async def commit(job: str, outcome: Commit, controller: TheController, caller: TheCaller) -> None:
+def commit(job: str, outcome: Commit, http: Request, controller: TheController, caller: TheCaller) -> None:
     """End a job and apply its changes."""
     file_list_limits.require_few(controller.settings, len(outcome.changes.put))
-
-    def end() -> None:
-        workspaces.look_ahead(controller.blobs, outcome.changes)
-        with controller.write() as tx:
-            leases.commit(tx, caller, job, outcome)
-            if outcome.code is JobCode.CUT_OFF:  # now, or another job might take the agent's slot
-                tx.session.flush()
-                hosted_agents.tend(tx, leases.found(tx, caller, job)[0].id)
-
-    await run_in_threadpool(end)
+    workspaces.look_ahead(controller.blobs, outcome.changes)
+    with controller.write() as tx:
+        run, ended = leases.commit(tx, caller, job, outcome)
+        if outcome.code is JobCode.CUT_OFF:  # now, or another job might take the agent's slot
+            tx.session.flush()
+            hosted_agents.tend(tx, run.id)
+        http.app.state.job_answers.give(tx, run, ended)

@@ -26,7 +26,7 @@ def beside(rules, run, **fields):
 
 
 def dealt(rules, *asking):
-    return rules.do(placement.matches, asking)
+    return rules.matches(asking)
 
 
 def claim(rules, node, job):

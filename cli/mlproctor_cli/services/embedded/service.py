@@ -38,7 +38,7 @@ from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.tables import Role
 from mlproctor_controller.tasks import registry
 from mlproctor_gateway.app import create_app
-from mlproctor_gateway.in_process import InProcessTransport
+from mlproctor_gateway.in_process import InProcess
 from mlproctor_migrations import UnknownSchema
 from mlproctor_sandbox.host import hardware
 from mlproctor_sandbox.interface import Sandbox, SandboxError
@@ -125,7 +125,7 @@ def running(root: Path, port: int, sandbox: Sandbox, slots: int | None = None) -
         sweeper.start()
         stack.callback(sweeper.stop)
 
-        link = GatewayClient(url, pool_token, InProcessTransport(app, pool_caller))
+        link = GatewayClient(url, pool_token, in_process=InProcess(app, pool_caller))
         worker = Worker(link, sandbox, _node(root, slots, controller.settings))
         worker.start()
         stack.callback(worker.stop)
