@@ -145,7 +145,7 @@ def test_a_signed_boardless_result_that_breaks_the_rules_does_not_verify(rules, 
         (
             {"name": "mlebench", "board": [0.05, *range(1, 10)]},
             {"medal": "silver", "above_median": True},
-            "another test set",
+            "a different test set",
         ),
         ({"name": "mlgym", "baseline": 0.1}, {"reference": 0.1, "beats_baseline": False}, "does not beat"),
     ],
