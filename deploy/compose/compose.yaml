@@ -117,6 +117,7 @@ services:
 
   s3:
     <<: *confined
+    # Any image with bash that takes MinIO's `server` command will do.
     image: ${S3_IMAGE:-pgsty/silo:RELEASE.2026-08-06T00-00-00Z}
     restart: unless-stopped
     user: "10001:10001"

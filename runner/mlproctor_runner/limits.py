@@ -1,4 +1,4 @@
-"""How long the runner waits, and how often it tries. `docs/reference/clients.md` promises these figures."""
+"""How long the runner waits, and how often it tries. `docs/reference/clients.md` promises some of these figures."""
 
 from mlproctor import _terms
 

@@ -3,6 +3,11 @@
 The gateway signs a grant to upload one file, and the grader signs an acknowledgement that it holds
 it. A grant to download is signed only for retired labels. The two share a key, and the labels never
 pass through the gateway.
+
+The grader cannot tell whether labels are retired, so whoever has the key can download any whose hash
+they know. Its own log has `answers opened` for each download, and a rightful one also has a
+`labels_opened` entry in the signed log. A separate key for downloads would gain little: whoever can
+write to the database can have files graded until their raw scores give the labels away.
 """
 
 import hmac

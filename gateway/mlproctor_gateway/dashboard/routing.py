@@ -26,6 +26,7 @@ ANYONE = None
 READERS = (Role.TEAM, Role.AUDITOR)
 OPERATORS = ()
 FORM_BYTES = 2 * limits.MIB
+# Agents write much of what pages show, so a page loads only the gateway's own files, and runs nothing inline.
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",

@@ -99,6 +99,7 @@ class JobGroup:
         return None
 
     def peak_memory_bytes(self) -> int | None:
+        """With the page cache that the job filled. The samples that stand in for it can miss a brief peak."""
         if memory := self._groups.get("memory"):
             with suppress(FileNotFoundError):  # memory.peak came with Linux 5.19.
                 return memory.number("memory.peak" if memory.unified else "memory.max_usage_in_bytes")

@@ -18,7 +18,10 @@ _MODPROBE_SECONDS = 60
 
 
 class Devices:
-    """A root service's jobs own the host's nodes and could chmod them, so each job gets copies."""
+    """A root service's jobs own the host's nodes and could chmod them, so each job gets copies.
+
+    That takes CAP_MKNOD, and a cache or temporary folder that is not mounted `nodev`.
+    """
 
     def __init__(self, scratch: Path) -> None:
         self._copies_in = None

@@ -120,6 +120,7 @@ def decide(rule: Rule, pairs: Sequence[Pair], results: Mapping[int, Resulted]) -
     new = [Fraction(str(results[pair.challenger].score)) for pair in pairs]
     gains = [after - before for before, after in zip(old, new, strict=True)]
     gain, wins, losses = mean(gains), sum(each > 0 for each in gains), sum(each < 0 for each in gains)
+    # An exact one-sided sign test over the pairs that are not tied. It is not corrected for earlier rounds.
     p_value = Fraction(sum(math.comb(wins + losses, k) for k in range(losses + 1)), 2 ** (wins + losses))
     needed = f"at least {rule.min_gain}" if Fraction(rule.min_gain) else "more than 0"
     tests = {

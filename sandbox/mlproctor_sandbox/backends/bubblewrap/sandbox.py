@@ -183,6 +183,7 @@ class BubblewrapSandbox(LocalSandbox):
             _lower(first_pid, resource.RLIMIT_NPROC, limits.processes + 1)
 
         # A job that starved or killed its worker would end `lost`, as if by our fault.
+        # Unless the service is root, a GPU job can undo this, since CUDA has to write to its own part of /proc.
         Path(f"/proc/{first_pid}/oom_score_adj").write_bytes(b"1000")
         if not self._cgroups.has("cpu"):
             niceness = os.getpriority(os.PRIO_PROCESS, first_pid) + _NICER_BY
