@@ -21,6 +21,7 @@ from pathlib import Path
 
 from mlproctor_catalog.format.grading import PLAYER_FILES, Allowance, Grading
 from mlproctor_sandbox.capture import Capture
+from mlproctor_sandbox.host.disk import remove_folder
 from mlproctor_sandbox.host.room import Room
 from mlproctor_sandbox.interface import Command, Content, Ending, Limits, Outcome, Sandbox
 
@@ -214,12 +215,8 @@ _NONSENSE = JudgeResult("crashed", "the judge sent the grader a message that it 
 
 def remove(folder: Path) -> None:
     """Whatever its modes and depth. What cannot be removed is no reason to lose a verdict."""
-    with suppress(RecursionError):
-        shutil.rmtree(folder, ignore_errors=True)
-    if folder.exists():
-        with suppress(OSError):
-            for command in (("chmod", "-R", "u+rwx"), ("rm", "-rf")):
-                subprocess.run([*command, folder.absolute()], capture_output=True, check=False)
+    with suppress(OSError, subprocess.CalledProcessError):
+        remove_folder(folder.absolute())
 
 
 @contextmanager

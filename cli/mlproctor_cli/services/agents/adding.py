@@ -3,7 +3,6 @@
 import hashlib
 import os
 import stat
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +11,12 @@ from mlproctor._admin.client import AdminClient
 from mlproctor_catalog import agents as ready_made
 from mlproctor_catalog.files.progress import Progress, silent, size_text
 from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.services import uploads
 from mlproctor_cli.services.agents import folder as folders
 from mlproctor_cli.services.agents import packages, sdk_wheels
 from mlproctor_cli.services.agents import spec as specs
 from mlproctor_cli.services.agents.folder import Files, Link
 from mlproctor_controller import limits
-from mlproctor_controller.schemas import frames
 from mlproctor_controller.schemas.agents import FOLDER, PROGRAMS, part
 
 
@@ -113,17 +112,5 @@ def _upload(client: AdminClient, listed: list[AgentFile], files: Files, progress
     by_hash = {
         each.sha256: file for each in listed if each.sha256 and isinstance(file := files[each.path], Path)
     }
-    missing = client.agents.missing(by_hash)
-    sent, total = 0, sum(by_hash[sha256].stat().st_size for sha256 in missing)
-
-    def counted(chunks: Iterable[bytes]) -> Iterator[bytes]:
-        nonlocal sent
-        for chunk in chunks:
-            if total > frames.CHUNK:
-                progress("uploading", min(sent, total), total)
-            yield chunk
-            sent += len(chunk)
-
-    for some, headers in frames.in_requests([by_hash[sha256] for sha256 in missing], missing):
-        size = sum(file.stat().st_size for file in some)
-        client.agents.send_files(counted(frames.pack_files(some)), headers, len(some), size)
+    for body, headers, some in uploads.in_requests(by_hash, client.agents.missing(by_hash), progress):
+        client.agents.send_files(body, headers, len(some), sum(file.stat().st_size for file in some))

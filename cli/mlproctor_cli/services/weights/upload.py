@@ -1,13 +1,14 @@
 """Storing a model in the service. Its files go the way of a task's."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from mlproctor._admin.client import AdminClient
 from mlproctor._admin.resource import unchecked
 from mlproctor._admin.tasks import UploadRequest
 from mlproctor._admin.weights import NewModel, WeightsChange, WeightsFile
 from mlproctor_catalog.files.progress import Progress
+from mlproctor_cli.services import uploads
 from mlproctor_cli.services.weights.sources import LocalModel
 from mlproctor_controller.schemas import frames
 
@@ -16,17 +17,8 @@ def add(admin: AdminClient, model: LocalModel, progress: Progress) -> WeightsCha
     files = list(_hashed(model, progress))
     by_hash = {file.sha256: model.files[file.path] for file in files}
     missing = admin.tasks.plan_upload(unchecked(UploadRequest, files=list(by_hash))).missing
-    sent, total = 0, sum(by_hash[sha256].stat().st_size for sha256 in missing)
-
-    def counted(chunks: Iterable[bytes]) -> Iterator[bytes]:
-        nonlocal sent
-        for chunk in chunks:
-            progress("uploading", min(sent, total), total)
-            yield chunk
-            sent += len(chunk)
-
-    for some, headers in frames.in_requests([by_hash[sha256] for sha256 in missing], missing):
-        admin.tasks.send_files(counted(frames.pack_files(some)), headers)
+    for upload in uploads.in_requests(by_hash, missing, progress):
+        admin.tasks.send_files(upload.body, upload.headers)
     return admin.weights.add(
         unchecked(NewModel, name=model.name, files=files, hub_names=model.hub_names, revision=model.revision)
     )
