@@ -1,4 +1,4 @@
-"""The options of `proctor eval`, and its steps in order."""
+"""The command `proctor eval`, and its steps in order."""
 
 import shlex
 from pathlib import Path
@@ -92,7 +92,7 @@ def evaluate(
     import contextlib
 
     from mlproctor_cli.commands.connection import connect, embedded
-    from mlproctor_cli.commands.evaluation import concluding, wishes
+    from mlproctor_cli.commands.evaluation import concluding, eval_options
     from mlproctor_cli.commands.evaluation.declaring import Declarer
     from mlproctor_cli.commands.experiment import following
     from mlproctor_cli.commands.run import hosting
@@ -101,7 +101,7 @@ def evaluate(
 
     if no_max_cost and max_cost is not None:
         raise CommandError("give --max-cost or --no-max-cost, not both")
-    wish = wishes.Wish(
+    options = eval_options.EvalOptions(
         agents=agents or [],
         models=models or [],
         tasks=tasks or [],
@@ -115,7 +115,7 @@ def evaluate(
         prices=Prices(input_price, output_price),
         out=out,
     )
-    wishes.check(wish)
+    eval_options.check(options)
     service, ids, closed = None, list[str](), set[str]()
     try:
         with (
@@ -123,10 +123,10 @@ def evaluate(
             contextlib.ExitStack() as stack,
         ):
             if service := embedded(home, progress):
-                wishes.check_for_new_service(wish, service)
+                eval_options.check_for_new_service(options, service)
                 stack.enter_context(service.running())
             with service.client() if service else connect() as admin:
-                ids = Declarer(admin, service, wish, progress).declare()
+                ids = Declarer(admin, service, options, progress).declare()
                 if detach:
                     if service and service.address.until_idle:
                         service.presence.keep()

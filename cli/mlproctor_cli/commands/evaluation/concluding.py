@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mlproctor._admin.client import AdminClient
 from mlproctor._admin.experiments import ExperimentDetail, ExperimentState
-from mlproctor_cli.commands.evaluation.wishes import SIDES
+from mlproctor_cli.commands.evaluation.eval_options import SIDES
 from mlproctor_cli.commands.experiment import following, report_text
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.saving import save_json

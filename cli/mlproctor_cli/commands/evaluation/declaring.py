@@ -15,7 +15,7 @@ from mlproctor._admin.resource import unchecked
 from mlproctor._errors import Refused
 from mlproctor.operations import DEFAULT_SEED
 from mlproctor_cli.commands.evaluation import folders, forecast
-from mlproctor_cli.commands.evaluation.wishes import SIDES, Wish
+from mlproctor_cli.commands.evaluation.eval_options import SIDES, EvalOptions
 from mlproctor_cli.commands.experiment import following
 from mlproctor_cli.commands.run import hosting
 from mlproctor_cli.output.errors import CommandError
@@ -36,15 +36,19 @@ class _System:
 
 class Declarer:
     def __init__(
-        self, client: AdminClient, service: OnDemand | None, wish: Wish, progress: Callable[[str], None]
+        self,
+        client: AdminClient,
+        service: OnDemand | None,
+        options: EvalOptions,
+        progress: Callable[[str], None],
     ) -> None:
-        self._client, self._service, self._wish, self._progress = client, service, wish, progress
+        self._client, self._service, self._options, self._progress = client, service, options, progress
         self._tried: set[tuple[str, tuple[ModelApi, ...]]] = set()
         self._is_checked = False
 
     def declare(self) -> list[str]:
         """The experiments' ids. One that was declared before is picked up, and nothing of it is run twice."""
-        found = self._declared() if self._wish.agents else self._named(str(self._wish.id))
+        found = self._declared() if self._options.agents else self._named(str(self._options.id))
         for experiment in found:
             if experiment.state is ExperimentState.OPEN:
                 self._take_up(experiment)
@@ -64,10 +68,10 @@ class Declarer:
         return found
 
     def _declared(self) -> list[ExperimentDetail]:
-        wish = self._wish = replace(
-            self._wish, tasks=folders.installed(self._client, self._wish.tasks, self._progress)
+        options = self._options = replace(
+            self._options, tasks=folders.installed(self._client, self._options.tasks, self._progress)
         )
-        hosting.require_tasks(self._client, wish.tasks)
+        hosting.require_tasks(self._client, options.tasks)
         self._plan(self._declaration("unnamed"))
         systems = self._systems()
         if {each.agent.id for each in systems} - {each.id for each in self._client.agents.list()}:
@@ -80,7 +84,7 @@ class Declarer:
             declaration = self._declaration("+".join(filter(None, (agent.id, asked.model)))[:200], asked)
             content = (agent.sha256, model and (model.endpoint, model.upstream), asked.model_dump_json())
             content_ids = _ids(declaration, repr((content, [tasks[each] for each in declaration.tasks])))
-            wanted.append((declaration, iter([wish.id + side]) if wish.id else content_ids))
+            wanted.append((declaration, iter([options.id + side]) if options.id else content_ids))
         declarations = [declaration for declaration, _ in wanted]
         return [self._declare(*each, lambda: self._check(systems, declarations)) for each in wanted]
 
@@ -90,23 +94,23 @@ class Declarer:
             Declaration,
             system=system,
             profile={"agent": asked.agent} | ({"model": asked.model} if asked.model else {}) if asked else {},
-            tasks=sorted(self._wish.tasks),
-            seeds=sorted(self._wish.seeds) or [DEFAULT_SEED],
+            tasks=sorted(self._options.tasks),
+            seeds=sorted(self._options.seeds) or [DEFAULT_SEED],
             hosting=asked,
-            parallel=self._wish.parallel if asked else None,
+            parallel=self._options.parallel if asked else None,
         )
 
     def _systems(self) -> list[_System]:
-        wish = self._wish
-        known = {name: agents.describe(self._client, name) for name in wish.agents}
+        options = self._options
+        known = {name: agents.describe(self._client, name) for name in options.agents}
         if len({each.spec.id for each in known.values()}) < len(known):
             raise CommandError("the two agents have the same id; change the id in one agent.toml")
         models = {
-            name: self._model(name, [known[agent].spec for agent, its in wish.systems if its == name])
-            for name in wish.models
+            name: self._model(name, [known[agent].spec for agent, its in options.systems if its == name])
+            for name in options.models
         }
         systems = []
-        for source, name in wish.systems:
+        for source, name in options.systems:
             spec, model = known[source].spec, None if name is None else models[name]
             apis = hosting.spoken_apis(spec, model)
             systems.append(_System(source, spec, model, apis, self._limits(model)))
@@ -115,8 +119,10 @@ class Declarer:
     def _model(self, name: str, users: list[AgentSpec]) -> GrantedModel:
         if self._service:
             vendor = usual_models.vendor_of(name, users)
-            usual_models.ensure(self._client, self._service.presence.folder, name, vendor, self._wish.prices)
-        elif self._wish.prices != Prices():
+            usual_models.ensure(
+                self._client, self._service.presence.folder, name, vendor, self._options.prices
+            )
+        elif self._options.prices != Prices():
             raise CommandError(
                 "prices cannot be given here when PROCTOR_URL is set; that service's operator sets them with "
                 "`proctor model add`"
@@ -124,20 +130,20 @@ class Declarer:
         return self._client.models.read(name)
 
     def _limits(self, model: GrantedModel | None) -> ModelLimits:
-        given = self._wish.limits
+        given = self._options.limits
         if model is None:
             return given
         hosting.require_price(model, given)
         if given.max_cost is None and given.max_tokens is None:
             name = "max_cost" if model.prices else "max_tokens"
-            return given.model_copy(update={name: getattr(self._wish.usual_limits, name)})
+            return given.model_copy(update={name: getattr(self._options.usual_limits, name)})
         return given
 
     def _declare(
         self, declaration: Declaration, ids: Iterator[str], check: Callable[[], None]
     ) -> ExperimentDetail:
         """A made-up id is passed over if its experiment was abandoned, or is another team's."""
-        is_made_up = self._wish.id is None
+        is_made_up = self._options.id is None
         while True:
             earlier = self._read(candidate := next(ids))
             if earlier and earlier.state is ExperimentState.ABANDONED and is_made_up:
@@ -162,8 +168,8 @@ class Declarer:
             return
         plans = [self._plan(each) for each in declarations]
         self._try_models(systems)
-        tasks = [task for task in self._client.tasks.all() if task.id in self._wish.tasks]
-        for line in forecast.lines(declarations, plans, tasks, self._wish.limits):
+        tasks = [task for task in self._client.tasks.all() if task.id in self._options.tasks]
+        for line in forecast.lines(declarations, plans, tasks, self._options.limits):
             self._progress(line)
         still_open = (
             each.id for each in self._client.experiments.all() if each.state is ExperimentState.OPEN
@@ -193,7 +199,7 @@ class Declarer:
                 if service and service.was_started:
                     service.presence.stop()
                 raise
-        following.resume(self._client, experiment, self._wish.parallel, self._progress)
+        following.resume(self._client, experiment, self._options.parallel, self._progress)
 
     def _try_models(self, systems: list[_System]) -> None:
         for each in systems:

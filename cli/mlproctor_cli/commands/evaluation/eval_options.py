@@ -18,7 +18,7 @@ SIDES = ("-a", "-b")
 
 
 @dataclass(frozen=True)
-class Wish:
+class EvalOptions:
     agents: list[str]
     models: list[str]
     tasks: list[str]
@@ -38,58 +38,63 @@ class Wish:
         return [(self.agents[at % len(self.agents)], models[at % len(models)]) for at in range(count)]
 
 
-def check(wish: Wish) -> None:
-    if wish.id is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,125}", wish.id):
+def check(options: EvalOptions) -> None:
+    if options.id is not None and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,125}", options.id):
         raise CommandError(
             "--id takes up to 126 letters, digits, '.', '_' and '-', and must start with a letter or a digit"
         )
-    _require_writable(wish)
-    if not wish.agents:
-        changes = wish.models or wish.tasks or wish.seeds or any((*dict(wish.limits).values(), *wish.prices))
-        if wish.id is None or changes:
+    _require_writable(options)
+    if not options.agents:
+        changes = (
+            options.models
+            or options.tasks
+            or options.seeds
+            or any((*dict(options.limits).values(), *options.prices))
+        )
+        if options.id is None or changes:
             raise CommandError(
                 f"name an agent with --agent: a folder, or one of {', '.join(ready_made.folders())}. To resume "
                 "an experiment, give only its --id"
             )
         return
-    if not wish.tasks:
+    if not options.tasks:
         raise CommandError("name the tasks with --task, as in --task concrete")
-    if len(wish.systems) > 2:
+    if len(options.systems) > 2:
         raise CommandError("only two systems can be compared, so give at most two --agent and two --model")
-    if len(set(wish.systems)) < len(wish.systems):
+    if len(set(options.systems)) < len(options.systems):
         raise CommandError(
             "the two systems are the same; to see how one system's runs vary, give several --seeds"
         )
-    if wish.prices.count(None) == 1:
+    if options.prices.count(None) == 1:
         raise CommandError("give both --input-price and --output-price, or neither")
-    if wish.prices != Prices() and len(set(wish.models)) != 1:
+    if options.prices != Prices() and len(set(options.models)) != 1:
         raise CommandError(
             "--input-price and --output-price apply to one --model; for two models, set their prices with "
             "`proctor model add`"
         )
 
 
-def check_for_new_service(wish: Wish, service: OnDemand) -> None:
+def check_for_new_service(options: EvalOptions, service: OnDemand) -> None:
     """It has no agents or models yet, so a slip need not wait for it to start."""
     if not service.is_new:
         return
-    if not wish.agents:
-        raise CommandError(f"there is no experiment {wish.id}, since {service.presence.home} has none yet")
-    specs = {name: agents.describe(None, name).spec for name in wish.agents}
-    for model in wish.models:
-        users = [specs[agent] for agent, its in wish.systems if its == model]
+    if not options.agents:
+        raise CommandError(f"there is no experiment {options.id}, since {service.presence.home} has none yet")
+    specs = {name: agents.describe(None, name).spec for name in options.agents}
+    for model in options.models:
+        users = [specs[agent] for agent, its in options.systems if its == model]
         usual_models.require_key(model, usual_models.vendor_of(model, users))
 
 
-def _require_writable(wish: Wish) -> None:
+def _require_writable(options: EvalOptions) -> None:
     """The bundle is written hours later."""
-    out = (wish.out or Path("bundle.json")).resolve()
+    out = (options.out or Path("bundle.json")).resolve()
     if out.exists() and not out.is_file():
-        raise CommandError(f"{wish.out} is a folder or a device; give --out a file's name")
+        raise CommandError(f"{options.out} is a folder or a device; give --out a file's name")
     folder = next(each for each in out.parents if each.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
         raise CommandError(f"the bundle cannot be written in {folder}; name another place with --out")
-    for name in wish.agents:
+    for name in options.agents:
         if Path(name, "agent.toml").is_file() and out.is_relative_to(Path(name).resolve()):
             raise CommandError(
                 f"the bundle would be written in the agent's folder {name}, and so become part of the agent; "
