@@ -44,7 +44,7 @@ def test_a_script_scores_a_file_and_its_reasons_reach_the_agent_only_if_listed(g
         ("print(0.5)", "status 0 and no score"),
         ("judge.score(float('nan'))", "not a finite number"),
         ("judge.score(1e999)", "not a finite number"),
-        ("open('.proctor/line', 'w').write('0.5\\n')", "nonsense"),
+        ("open('.proctor/line', 'w').write('0.5\\n')", "a message that it cannot read"),
         ("judge.start()", "status 1"),
     ],
 )
