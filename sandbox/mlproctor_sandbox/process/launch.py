@@ -16,6 +16,7 @@ from mlproctor_sandbox.interface import SandboxError
 from mlproctor_sandbox.process.start_script import CANNOT_RUN, READY
 
 SETUP_SECONDS = 60
+_DISMISSAL_SECONDS = 1
 _CHUNK_BYTES = 256 * 1024
 # More than a pipe can hold: only a writer that escaped an unisolated job could keep one going longer.
 _MAX_FINAL_CHUNKS = 64
@@ -44,17 +45,25 @@ class Launch:
         self._pipes = (self._process.stdout.fileno(), self._process.stderr.fileno())
         for pipe in self._pipes:
             os.set_blocking(pipe, False)
-        self._selector = held.enter_context(selectors.DefaultSelector())
+        self._selector = held.enter_context(selectors.PollSelector())
         self._captures: dict[int, Capture] = {}
+        self._rest = b""
         self.pid = self._process.pid
         self.could_not_run = False
         self.cpu_seconds = 0.0
         self.largest_process_bytes = 0
 
-    def await_ready(self) -> None:
-        """Return once the start script is waiting for `release`."""
+    @property
+    def is_reaped(self) -> bool:
+        return self._process.returncode is not None
+
+    def await_ready(self, opening: bytes = b"", rest: bytes = b"\n") -> None:
+        """Return once the start script is waiting for `release`. `opening` is sent to it now, and `rest` then."""
+        self._rest = rest
         self._channel.settimeout(SETUP_SECONDS)
         with suppress(TimeoutError, ConnectionError):
+            if opening:
+                self._channel.sendall(opening)
             if self._channel.recv(1) == READY:
                 return
         self._abandon()
@@ -67,7 +76,13 @@ class Launch:
         """For a process that was not released: one that has ended is reaped, and its usage is not kept."""
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds)
-        return self._process.returncode is not None
+        return self.is_reaped
+
+    def dismiss(self) -> None:
+        """An unused shell ends when its input does. Killed, it would leave a zombie where we are init."""
+        if not self.is_reaped:
+            self._channel.close()
+            self.ends_within(_DISMISSAL_SECONDS)
 
     def release(self, stdout: Capture, stderr: Capture) -> None:
         self._captures = dict(zip(self._pipes, (stdout, stderr), strict=True))
@@ -75,7 +90,7 @@ class Launch:
             self._selector.register(source, selectors.EVENT_READ)
         # It may have been killed for the memory that its neighbours took, which `pump` finds out.
         with suppress(ConnectionError):
-            self._channel.sendall(b"\n")
+            self._channel.sendall(self._rest)
 
     def pump(self, seconds: float) -> bool:
         """Wait up to `seconds` for output and pass it on. False once the start script has ended."""
@@ -115,7 +130,7 @@ class Launch:
             os.killpg(self.pid, signal.SIGKILL)
 
     def _abandon(self) -> None:
-        if self._process.returncode is None:
+        if not self.is_reaped:
             self.kill_group()
             self.reap()
 

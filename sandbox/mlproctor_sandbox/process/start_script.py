@@ -1,7 +1,7 @@
 """The shell script that is a job's first process: it reports in, finds the program, and waits for it.
 
 Its standard input is a socket to the supervisor, which the job does not inherit. It writes READY and waits
-for a line in reply. Until then nothing of the job's has run, so a failure is the sandbox's; from then on,
+for a reply. Until then nothing of the job's has run, so a failure is the sandbox's; from then on,
 none is. Arguments and variables travel in the script, so no command line or environment shows them.
 """
 
@@ -15,8 +15,9 @@ READY = b"R"
 CANNOT_RUN = b"N"
 _MAX_ARGUMENT_BYTES = 128 * 1024 - 1
 
+REPORT_IN = b"printf R >&0\n"
+
 _OPENING = r"""
-printf R >&0 && read -r _ || exit 1
 # The shell's own remarks ("Killed") are not the job's output.
 exec 3>&2 2>/dev/null
 refuse() { printf 'mlproctor: %s\n' "$2" >&3; printf N >&0; exit "$1"; }
@@ -69,6 +70,16 @@ exit $status
 
 
 def start_script(command: Command, environment: Mapping[str, str]) -> bytes:
+    """For a shell that reads it from a file, and is released by an empty line."""
+    return b"\n%bread -r _ || exit 1%b" % (REPORT_IN, _steps(command, environment))
+
+
+def released_script(command: Command, environment: Mapping[str, str]) -> bytes:
+    """For a shell that reads its standard input, and has been sent REPORT_IN. It runs none of this until it has all."""
+    return b"{%b}\n" % _steps(command, environment)
+
+
+def _steps(command: Command, environment: Mapping[str, str]) -> bytes:
     argv, agent, timer = command.argv, command.agent, ""
     if agent:
         path = ":".join([*agent.path_before, environment["PATH"], *agent.path_after])

@@ -109,7 +109,7 @@ def test_a_job_sees_only_its_own_processes(isolated):
 
 def test_the_first_process_gives_nothing_away(isolated):
     assert isolated.output("cat /proc/1/environ; echo tried", env={"PROCTOR_SEED": "17"}) == "tried"
-    first = {"bubblewrap": "/bin/sh /.start", "docker": "python3 -I -S -c exec(eval(input()))"}
+    first = {"bubblewrap": "/bin/sh -s", "docker": "python3 -I -S -c exec(eval(input()))"}
     first["kubernetes"] = " ".join([*keepers.ENTRYPOINT, "/work /tmp /data /models"])
     assert isolated.output("tr '\\0' ' ' < /proc/1/cmdline") == first[isolated.sandbox.name]
 

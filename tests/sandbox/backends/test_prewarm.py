@@ -3,6 +3,8 @@
 import ctypes
 import os
 import signal
+import subprocess
+import threading
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import pytest
 from mlproctor_sandbox.backends.bubblewrap import prewarm
 from mlproctor_sandbox.interface import Command
 from mlproctor_sandbox.process.self_test import prove_isolation
+from mlproctor_sandbox.process.start_script import released_script
 from tests.sandbox.bench import LIMITS, MIB
 from tests.support.processes import children_of
 from tests.support.waiting import until
@@ -35,7 +38,7 @@ def is_bubblewrap(pid):
 def stand_by(bench):
     bench.workstation.expect(Command(["false"], {}, bench.work, bench.data, LIMITS))
     (pid,) = until(waiting)
-    until(lambda: "/newroot/dev/shm" in Path(f"/proc/{pid}/mountinfo").read_text())
+    until(lambda: Path(f"/proc/{pid}/comm").read_text() == "sh\n")
     return pid
 
 
@@ -93,7 +96,7 @@ def test_a_job_is_not_blamed_for_the_death_of_bubblewrap_while_its_sandbox_waite
 
 
 def test_a_sandbox_that_was_never_used_leaves_no_zombie_to_a_service_that_is_init(bench, monkeypatch):
-    monkeypatch.setattr("mlproctor_sandbox.backends.bubblewrap.sandbox._DISMISSAL_SECONDS", 60)
+    monkeypatch.setattr("mlproctor_sandbox.process.launch._DISMISSAL_SECONDS", 60)
     prctl = ctypes.CDLL(None).prctl
     assert prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
     try:
@@ -114,6 +117,42 @@ def test_a_waiting_sandbox_goes_with_its_workstation_or_with_time(bench, monkeyp
     monkeypatch.setattr(prewarm, "KEPT_SECONDS", 0)
     bench.sandbox.reap()
     assert waiting() == []
+
+
+def test_a_command_far_larger_than_a_socket_holds_arrives_whole(bench):
+    stand_by(bench)
+    variables = {f"V{number}": "x" * 100_000 for number in range(8)}
+    assert bench.output("env | grep '^V[0-9]' | wc -c", env=variables) == str(8 * 100_004)
+
+
+def test_a_script_that_is_cut_short_runs_nothing(tmp_path):
+    command = Command(["touch", "ran"], {}, tmp_path, tmp_path, LIMITS)
+    script = released_script(command, {"PATH": os.defpath, "PROCTOR_WORK": str(tmp_path)})
+    subprocess.run(["sh", "-s"], input=script[:-2], capture_output=True)
+    assert not (tmp_path / "ran").exists()
+    subprocess.run(["sh", "-s"], input=script, check=True)
+    assert (tmp_path / "ran").exists()
+
+
+def test_a_used_sandbox_is_taken_down_though_no_job_follows(bench):
+    def descriptors():
+        return len(os.listdir("/proc/self/fd"))
+
+    before = descriptors()
+    assert bench.output("echo ran") == "ran"
+    until(lambda: descriptors() <= before)
+
+
+def test_a_used_sandbox_is_gone_before_the_next_is_taken_however_busy_the_builder_is(tmp_path):
+    queue, free, closed = prewarm.Prewarmed(), threading.Event(), []
+    queue.order(tmp_path / "other", lambda _: free.wait())
+    with ExitStack() as used:
+        used.callback(closed.append, "used")
+        queue.retire(tmp_path, used)
+    assert closed == []
+    queue.take(tmp_path, ExitStack())
+    assert closed == ["used"]
+    free.set()
 
 
 def test_only_so_many_wait_and_a_newcomer_displaces_none(tmp_path):

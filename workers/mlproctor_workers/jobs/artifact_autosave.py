@@ -15,6 +15,7 @@ from mlproctor._disk import measure
 from mlproctor_controller import limits
 from mlproctor_controller.schemas.worker import Artifact
 from mlproctor_workers.client import GatewayAway, GatewayRefused, Lease, LeaseLost
+from mlproctor_workers.jobs import late_threads
 from mlproctor_workers.workspace import live_files
 from mlproctor_workers.workspace.checkout import Checkout
 from mlproctor_workers.workspace.scan import Stamp, stamp
@@ -29,13 +30,11 @@ BYTES_PER_SECOND = 2 * limits.MIB
 @contextlib.contextmanager
 def saving_drafts(lease: Lease, checkout: Checkout, scratch: Path) -> Iterator[None]:
     drafts = _Drafts(lease, checkout, scratch)
-    thread = threading.Thread(target=drafts.watch, name="drafts", daemon=True)
-    thread.start()
+    late_threads.start(drafts.watch, "drafts", unless=drafts.over)
     try:
         yield
     finally:
-        drafts.over.set()
-        thread.join()
+        drafts.close()
 
 
 class _Drafts:
@@ -46,10 +45,20 @@ class _Drafts:
         before = checkout.entry(lease.assignment.artifact_path)
         self._sha256 = before and before.sha256
         self._stamp: Stamp | None = None
+        self._watching = threading.Lock()
         self.over = threading.Event()
 
+    def close(self) -> None:
+        """A draft that is being saved is waited for, and none follows."""
+        self.over.set()
+        with self._watching:
+            pass
+
     def watch(self) -> None:
-        pause = PERIOD_SECONDS
+        with self._watching:
+            self._keep_saving(PERIOD_SECONDS - late_threads.DELAY_SECONDS)
+
+    def _keep_saving(self, pause: float) -> None:
         while not self.over.wait(pause):
             try:
                 pause = PERIOD_SECONDS + self._save() / BYTES_PER_SECOND

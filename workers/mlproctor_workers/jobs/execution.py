@@ -111,12 +111,12 @@ class Execution:
                     self._abandon()
                 if self._report["code"] is JobCode.WORKER_LOST:
                     self._report["cause"] = self._resources.slots.cause
+                if self._command and not self._heartbeater.stop.is_set():
+                    self._checkout.workstation.expect(self._command)
                 self._resources.slots.release(slot)
                 self._lease.commit(
                     output=self._heartbeater.output(), concurrent_jobs=slot.most_runs, **self._report
                 )
-                if self._command and not self._heartbeater.stop.is_set():
-                    self._checkout.workstation.expect(self._command)
             except (LeaseLost, GatewayRefused) as refusal:
                 log.warning("could not commit a job", cause=str(refusal))
                 self._abandon()

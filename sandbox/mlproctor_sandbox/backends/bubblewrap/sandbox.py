@@ -7,7 +7,6 @@ import re
 import resource
 import shlex
 import signal
-import socket
 import stat
 import subprocess
 import tempfile
@@ -28,11 +27,11 @@ from mlproctor_sandbox.host.process_tree import ProcessTree, Reading
 from mlproctor_sandbox.interface import Command, Ending, Limits, Outcome, SandboxError, Workstation
 from mlproctor_sandbox.process import agent_port
 from mlproctor_sandbox.process.environment import job_environment
-from mlproctor_sandbox.process.launch import SETUP_SECONDS, Launch
+from mlproctor_sandbox.process.launch import Launch
 from mlproctor_sandbox.process.local import LocalSandbox
 from mlproctor_sandbox.process.mounts import hidden_under, largest_file, read_only_files, scratch_sizes
 from mlproctor_sandbox.process.seccomp import compile_filter
-from mlproctor_sandbox.process.start_script import start_script
+from mlproctor_sandbox.process.start_script import REPORT_IN, released_script
 from mlproctor_sandbox.process.supervision import Job, Termination, shared_excess
 from mlproctor_sandbox.process.workstation.local import LocalWorkstation, Member
 from mlproctor_sandbox.process.workstation.tmp_folder import TmpFolder
@@ -48,9 +47,7 @@ _ISOLATION = (
     # bubblewrap does not wait for an init of its own, which would lose the job's CPU time.
     "--as-pid-1",
 )
-_SCRIPT = "/.start"
 _PATH = "/usr/local/bin:/usr/bin:/bin"
-_DISMISSAL_SECONDS = 1
 _NICER_BY = 10
 # bubblewrap and the start script are in a job's group too.
 _OWN_TASKS = 2
@@ -78,29 +75,19 @@ class _Plan:
 
 @dataclass(frozen=True)
 class _Shell:
-    """A sandbox in which bubblewrap is waiting to read the start script."""
+    """A sandbox whose first process is waiting to read the start script."""
 
     plan: _Plan
     group: JobGroup
     launch: Launch
-    script: socket.socket
     info: int
     outside: bool
     """It has yet to be moved into its group."""
 
-    def start(self, script: bytes) -> int:
-        """Returns the host's id of the first process, which is waiting to be released."""
-        # Why bubblewrap is not reading is found out by waiting for it.
-        with self.script, suppress(ConnectionError):
-            self.script.sendall(script)
-        self.launch.await_ready()
+    def start(self, command: Command, script: bytes) -> int:
+        """Returns the host's id of the first process, which gets the script when it is released."""
+        self.launch.await_ready(agent_port.opening_script(command, _PATH) + REPORT_IN, script)
         return int(json.loads(os.pread(self.info, 4096, 0))["child-pid"])
-
-    def dismiss(self) -> None:
-        """An unused one ends when given an empty script. Killed, it would leave a zombie where we are init."""
-        if self.script.fileno() != -1:
-            self.script.close()
-            self.launch.ends_within(_DISMISSAL_SECONDS)
 
 
 class BubblewrapSandbox(LocalSandbox):
@@ -149,8 +136,7 @@ class BubblewrapSandbox(LocalSandbox):
         self._prewarmed.dismiss(everything=False)
 
     def _expect(self, shared: _Shared, command: Command) -> None:
-        # A read-only file could be replaced meanwhile, a runtime rebuilt, and a GPU given to another.
-        if not (command.read_only or command.named_runtime or command.gpu or command.agent):
+        if _is_ordinary(command):
             self._prewarmed.order(shared.tmp.path, partial(self._set_up, shared, command, self._runtime))
 
     def _prepare(self, shared: _Shared | None, member: Member, runtime: Runtime, held: ExitStack) -> Job:
@@ -166,15 +152,22 @@ class BubblewrapSandbox(LocalSandbox):
                 trial.close()
                 shell = self._set_up(shared, command, runtime, trial)
             job = self._job(member, shell, script, trial)
-            held.enter_context(trial.pop_all())
+            used = held.enter_context(trial.pop_all())
+            if _is_ordinary(command):
+                held.callback(self._retire, shared, member, shell, used)
             return job
         # Other jobs may have all the group's processes or memory, which must not pass for our fault.
         shell = self._set_up(shared, command, runtime, held, outside=True)
         return self._job(member, shell, script, held)
 
+    def _retire(self, shared: _Shared, member: Member, shell: _Shell, used: ExitStack) -> None:
+        """Once its processes are dead, only empty groups and descriptors are left, and nobody need wait for those."""
+        if shell.launch.is_reaped and not member.stop.is_set():
+            self._prewarmed.retire(shared.tmp.path, used.pop_all())
+
     def _job(self, member: Member, shell: _Shell, script: bytes, held: ExitStack) -> Job:
         limits, launch = member.command.limits, shell.launch
-        first_pid = shell.start(script)
+        first_pid = shell.start(member.command, script)
 
         _lower(first_pid, resource.RLIMIT_FSIZE, largest_file(limits))
         # Where cores are piped to a handler on the host, 0 is ignored and only 1 turns them off.
@@ -244,8 +237,6 @@ class BubblewrapSandbox(LocalSandbox):
         plan = self._plan(shared, command, runtime)
         group = held.enter_context(shared.group.job(plan.limits) if shared else self._cgroups.job())
         group.limit(plan.limits, tasks=plan.limits.processes + _OWN_TASKS)
-        script, far_end = map(held.enter_context, socket.socketpair())
-        script.settimeout(SETUP_SECONDS)
         rules = _unnamed_file(self._filter, held)
         info = _unnamed_file(b"", held)
         options = [
@@ -253,20 +244,16 @@ class BubblewrapSandbox(LocalSandbox):
             *(self._options & {"--disable-userns"}),
             *("--seccomp", str(rules), "--info-fd", str(info)),
             *self._mounts(plan, runtime, held),
-            # bubblewrap takes its options in order, so it has mounted everything when it waits here.
-            *("--file", str(far_end.fileno()), _SCRIPT),
             *("--remount-ro", "/dev", "--remount-ro", "/"),
         ]
         arguments = _unnamed_file(b"".join(os.fsencode(option) + b"\0" for option in options), held)
 
-        bwrap = [self._program, "--args", str(arguments), "/usr/bin/env", "-i", "/bin/sh", _SCRIPT]
+        bwrap = [self._program, "--args", str(arguments), "/usr/bin/env", "-i", "/bin/sh", "-s"]
         steps = [f"echo 0 >{shlex.quote(str(entrance))}" for entrance in group.entrances if not outside]
         argv = ["/bin/sh", "-c", " && ".join([*steps, 'exec "$@"']), "sh", *bwrap] if steps else bwrap
-        with far_end:
-            launch = Launch(argv, held, cwd=Path("/"), pass_fds=(far_end.fileno(), rules, info, arguments))
-        shell = _Shell(plan, group, launch, script, info, outside)
-        held.callback(shell.dismiss)
-        return shell
+        launch = Launch(argv, held, cwd=Path("/"), pass_fds=(rules, info, arguments))
+        held.callback(launch.dismiss)
+        return _Shell(plan, group, launch, info, outside)
 
     def _mounts(self, plan: _Plan, runtime: Runtime, held: ExitStack) -> list[str]:
         options = [*self._devices.options(plan.gpu_minor, held)]
@@ -299,6 +286,14 @@ class BubblewrapSandbox(LocalSandbox):
         )
 
 
+def _is_ordinary(command: Command) -> bool:
+    """Whether its sandbox may outlast it, or wait for it.
+
+    A read-only file could be replaced meanwhile, a runtime rebuilt, and a GPU given to another.
+    """
+    return not (command.read_only or command.named_runtime or command.gpu or command.agent)
+
+
 def _folders(shared: _Shared | None, command: Command) -> list[Path]:
     return [command.work, *command.inputs.values(), *([shared.tmp.path] if shared else [])]
 
@@ -308,7 +303,7 @@ def _script(command: Command) -> bytes:
     # conda's Python would look for time zones in the folder where it was installed.
     environment.setdefault("PYTHONTZPATH", "/usr/share/zoneinfo")
     environment |= gpu_mounts.VARIABLES if command.gpu else {}
-    return agent_port.opening_script(command, _PATH) + start_script(command, environment)
+    return released_script(command, environment)
 
 
 def _optional_features(program: str) -> set[str]:
