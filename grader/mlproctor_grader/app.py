@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import hmac
 import threading
-import time
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
 from typing import Annotated
@@ -24,8 +23,6 @@ from mlproctor_scoring.errors import CheckCrashed, ScoringError
 from mlproctor_scoring.spec import Verdict
 
 logger = structlog.get_logger()
-
-_LOOK_SECONDS = 0.01
 
 Hash = Annotated[str, fastapi.Path(pattern=r"^[0-9a-f]{64}$")]
 Identifier = Annotated[str, fastapi.Path(pattern=r"^sub_[0-9a-f]{24}$")]
@@ -92,7 +89,7 @@ def create_app(settings: Settings) -> FastAPI:
 
 
 def _broker_routes(store: Store, gradings: Gradings, token: str) -> APIRouter:
-    def require_broker(authorization: Authorization = "") -> None:
+    async def require_broker(authorization: Authorization = "") -> None:
         if not hmac.compare_digest(authorization.encode(), f"Bearer {token}".encode()):
             raise HTTPException(401, "only the broker may submit")
 
@@ -154,9 +151,16 @@ def _broker_routes(store: Store, gradings: Gradings, token: str) -> APIRouter:
 
 async def _ends_within(work: Future[Submission], seconds: float) -> bool:
     """It holds no thread, so any number of waits for slow judges delay nothing else."""
-    give_up = time.monotonic() + seconds
-    while not work.done() and time.monotonic() < give_up:
-        await asyncio.sleep(_LOOK_SECONDS)
+    ended, loop = asyncio.Event(), asyncio.get_running_loop()
+
+    def tell(_: object) -> None:
+        with contextlib.suppress(RuntimeError):  # the server has stopped
+            loop.call_soon_threadsafe(ended.set)
+
+    if seconds:
+        work.add_done_callback(tell)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(ended.wait(), seconds)
     return work.done()
 
 

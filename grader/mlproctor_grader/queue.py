@@ -81,6 +81,8 @@ class Gradings:
             self._store.save(submission)
             for sha256 in filter(None, (order.artifact_sha256, order.example_sha256)):
                 self._store.upload(order.tag, sha256).unlink(missing_ok=True)
+        with self._lock:  # The next look finds the stored verdict, and would never call `forget`.
+            self._under_way.pop(identifier, None)
         return submission
 
     def _verdict(self, identifier: str, order: Order, artifact: Path) -> Verdict:

@@ -2,7 +2,7 @@
 
 import structlog
 
-from mlproctor.operations import JobState, RunState, StopReason
+from mlproctor.operations import EvaluationState, JobState, RunState, StopReason
 from mlproctor_catalog.format.task import Task
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.evaluations import submissions, validation
@@ -19,6 +19,7 @@ from mlproctor_controller.schemas.worker import Artifact, JobCode
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.tables import Run
 from mlproctor_controller.storage.transaction import Transaction
+from mlproctor_controller.tasks import registry
 from mlproctor_controller.trajectories import events, sealing
 from mlproctor_scoring.errors import CheckCrashed
 
@@ -66,11 +67,13 @@ def advance(controller: Controller, run_id: str) -> None:
             return  # Judged before that fault's length is known, the run could be blamed for it.
         wanted = run.submissions_left and not run.final_submission_done
         history = workspaces.artifact_history(tx, run) if wanted else []
+        if history and _is_known_good(tx, run, history[0]):
+            history = []
         task = tx.task(run)
     sealed = None if run.final_submission_done else _seal(controller, run_id)
     if not (sealed or run.final_submission_done):
         return  # A model call is in flight, and the result must have its cost.
-    last_good = _last_good(controller, run_id, task, history)
+    last_good = _last_good(controller, run_id, task, history) if history else None
     with controller.write() as tx:
         run = run_lookup.lock(tx, run_id)
         if sealed and not run.final_submission_done:
@@ -82,6 +85,17 @@ def advance(controller: Controller, run_id: str) -> None:
         if run.state is RunState.FINALIZING and all(each.state.final for each in submissions.of_run(tx, run)):
             compute.fix(tx, run)
             freeing.free_superseded(tx, run)
+
+
+def _is_known_good(tx: Transaction, run: Run, artifact: Artifact) -> bool:
+    """Our grader reads a table as the checker does, so one that it has scored need not be checked again."""
+    evaluation = submissions.by_artifact(tx, run, artifact)
+    return (
+        evaluation is not None
+        and evaluation.state is EvaluationState.SCORED
+        and evaluation.platform == registry.GRADER
+        and tx.task(run).is_table
+    )
 
 
 def _seal(controller: Controller, run_id: str) -> sealing.Sealed | None:

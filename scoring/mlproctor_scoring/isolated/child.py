@@ -10,7 +10,10 @@ from mlproctor_scoring.errors import ScoringError
 
 
 def libraries(request: dict[str, Any]) -> list[str]:
-    return ["mlproctor_scoring.submission", "bs4"] if "spec" in request else ["mlproctor_scoring.archive"]
+    if "spec" not in request:
+        return ["mlproctor_scoring.archive"]
+    # Polars loads numpy.ma when it is first given an array, which takes longer than a small table does.
+    return ["mlproctor_scoring.submission", "bs4", "numpy.ma"]
 
 
 def answer(request: dict[str, Any]) -> list[dict[str, Any]] | str:

@@ -69,6 +69,16 @@ def test_nothing_is_submitted_when_the_latest_valid_artifact_was_evaluated(rules
     assert len(rules.finish(run).evaluations) == 1
 
 
+def test_a_latest_table_that_the_grader_has_scored_is_not_checked_again(rules, monkeypatch):
+    checked = []
+    monkeypatch.setattr(validation, "check_until_valid", lambda *files: checked.append(files) or [])
+    run = rules.begin()
+    rules.write(run, submission(9))
+    evaluated(rules, run, "3")
+    assert len(rules.finish(run).evaluations) == 1
+    assert checked == []
+
+
 def test_nothing_is_submitted_with_no_slot_left(rules):
     run = rules.begin()
     evaluated(rules, run, "3", "4")
