@@ -26,7 +26,7 @@ from rich.text import Text
 
 from benchmarks.rows import CannotRun, Row, rows_of
 
-DEFAULT = ("jobs", "grading", "status", "transfers", "footprint", "scaling", "pages", "proxy")
+DEFAULT = ("jobs", "episode", "grading", "status", "transfers", "footprint", "scaling", "pages", "proxy")
 ON_REQUEST = (
     "operations",
     "job_costs",
