@@ -130,9 +130,10 @@ def test_a_worker_that_may_not_have_the_job_leaves_it_queued(scene, rules, run, 
 
 def test_a_start_that_is_rolled_back_leaves_the_worker_asking(scene, rules, run, handed, monkeypatch):
     (poll,) = scene.poll("node")
-    with monkeypatch.context() as broken, pytest.raises(Refused):
+    with monkeypatch.context() as broken:
         broken.setattr(events, "record", lambda *_: 1 / 0)
-        run.job(["false"])
+        with pytest.raises(Refused):
+            run.job(["false"])
     job = run.job(["true"]).job
     assert (handed, poll.result().assignment.job) == ([True, True], job)
     assert rules.do(lambda tx: tx.session.scalar(sa.select(sa.func.count(Job.id)))) == 2
@@ -161,9 +162,10 @@ def test_a_commit_that_is_refused_at_the_last_answers_nobody(scene, rules, run, 
         tokens.end(tx, [caller.token_id])
         return commit(tx, caller, *given)
 
-    with monkeypatch.context() as broken, pytest.raises(GatewayRefused, match="revoked"):
+    with monkeypatch.context() as broken:
         broken.setattr(leases, "commit", revoked_meanwhile)
-        lease.commit(exit_code=0)
+        with pytest.raises(GatewayRefused, match="revoked"):
+            lease.commit(exit_code=0)
     lease.commit(exit_code=1)
     assert (call.result().state, recorded(rules, run)) == ("failed", [("job", "failed")])
 
