@@ -129,10 +129,10 @@ def _summary(rows: list[_Row], results: list[Result]) -> str:
     done = f"{sum(bool(row.is_done or (row.result and _counts(row.result))) for row in rows)} of {len(rows)} done"
     usages = [each.model_usage for each in results if each.model_usage]
     spent = []
-    if priced := [each.cost for each in usages if each.cost is not None]:
-        spent.append(dollars(sum(priced)))
-    if unpriced := [each.input_tokens + each.output_tokens for each in usages if each.cost is None]:
-        spent.append(counted(sum(unpriced), "token"))
+    if cost := sum(each.cost or 0 for each in usages):
+        spent.append(dollars(cost))
+    if tokens := sum(each.input_tokens + each.output_tokens for each in usages if not each.cost):
+        spent.append(counted(tokens, "token"))
     return done + f", {' and '.join(spent)} so far" * bool(spent)
 
 
