@@ -42,6 +42,23 @@ Again = Callable[[Visit, int, str], Response]
 H = TypeVar("H", bound=Handler)
 
 
+class _PageRoute(Route):
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A method that the page lacks gets a page in a browser, and the API's refusal elsewhere."""
+
+        def wrong_method(visit: Visit) -> Response:
+            message = f"this page takes no {scope['method']} request, so nothing was done"
+            page = visit.show("refused.html", 405, code=Code.BAD_REQUEST, message=message)
+            page.headers["Allow"] = ", ".join(sorted(methods))
+            return page
+
+        methods = self.methods or set()
+        if scope["method"] in methods or not _wants_html(scope):
+            await super().handle(scope, receive, send)
+        else:
+            await _answer_with(wrong_method, scope, receive, send)
+
+
 @dataclass(frozen=True)
 class Page:
     method: str
@@ -56,7 +73,7 @@ class Page:
     """Shows a refused form as it was typed, given the status and the reason. Any form that is typed into has one."""
 
     def route(self) -> Route:
-        return Route(self.path, self.answer, methods=[self.method], include_in_schema=False)
+        return _PageRoute(self.path, self.answer, methods=[self.method], include_in_schema=False)
 
     async def answer(self, request: Request) -> Response:
         visit = Visit(request, request.app.state.controller, cookies.read(request))
@@ -167,11 +184,17 @@ async def not_found(scope: Scope, receive: Receive, send: Send) -> None:
     def missing(visit: Visit) -> Response:
         raise Refusal(Code.NOT_FOUND, "there is no such page")
 
-    if scope["type"] != "http" or scope["path"].startswith("/v1/"):
+    if scope["type"] != "http" or scope["path"].startswith("/v1/") or not _wants_html(scope):
         raise HTTPException(404)
-    if "text/html" not in (request := Request(scope, receive)).headers.get("accept", ""):
-        raise HTTPException(404)
-    response = await Page("GET", scope["path"], ANYONE, missing).answer(request)
+    await _answer_with(missing, scope, receive, send)
+
+
+def _wants_html(scope: Scope) -> bool:
+    return "text/html" in Request(scope).headers.get("accept", "")
+
+
+async def _answer_with(handler: Handler, scope: Scope, receive: Receive, send: Send) -> None:
+    response = await Page("GET", scope["path"], ANYONE, handler).answer(Request(scope, receive))
     await response(scope, receive, send)
 
 

@@ -307,3 +307,12 @@ def test_a_freed_file_says_when_it_was_freed_and_storage_is_shown(own_site):
     download = Document(operator.get(f"/runs/{run}/download", params={"path": "model.pt"}))
     assert (download.status, bool(re.search(when, download.text))) == (410, True)
     assert operator.page("/operations/storage").row(run[:12])[3:] == ["0 B", "16 MiB"]
+
+
+def test_a_form_sent_to_a_page_that_takes_none_gets_the_error_page(site):
+    stranger = site.stranger()
+    page = stranger.post("/runs", data={"task": "x"})
+    assert (page.status_code, page.headers["Allow"]) == (405, "GET, HEAD")
+    assert "This page takes no POST request" in page.text
+    assert "Content-Security-Policy" in page.headers
+    assert stranger.post("/runs", headers={"Accept": "*/*"}).json()["code"] == "bad_request"
