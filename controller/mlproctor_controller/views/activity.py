@@ -109,13 +109,17 @@ def failed_jobs(tx: Transaction, run: Run, most: int) -> Page[Job]:
     return paging.newest(tx, failed, Job.number, None, most)
 
 
+def _versions_of(job: Job) -> list[sa.ColumnElement[bool]]:
+    """An agent also writes through operations and other jobs, so it has every version made while it ran."""
+    made = WorkspaceVersion.job_id == job.id
+    if job.agent and job.base_version is not None:
+        made |= WorkspaceVersion.at <= job.ended_at if job.ended_at else sa.true()
+    return [WorkspaceVersion.run_id == job.run_id, WorkspaceVersion.version > (job.base_version or 0), made]
+
+
 def changes(tx: Transaction, made_by: Job, start: int | None) -> Page[Change]:
     """Over all its saves and its commit."""
-    versions = sa.select(WorkspaceVersion.version).where(
-        WorkspaceVersion.run_id == made_by.run_id,
-        WorkspaceVersion.version > (made_by.base_version or 0),
-        WorkspaceVersion.job_id == made_by.id,
-    )
+    versions = sa.select(WorkspaceVersion.version).where(*_versions_of(made_by))
     other = aliased(TreeEntry)
     same_path = sa.exists().where(other.tree == TreeEntry.tree, other.path == TreeEntry.path)
 
@@ -161,8 +165,8 @@ def entry(tx: Transaction, run: Run, path: str, version: int | None = None) -> F
 
 def version_after(tx: Transaction, job: Job) -> int | None:
     """The workspace as the job left it, or last saved it. None if it never started."""
-    own = (WorkspaceVersion.run_id == job.run_id, WorkspaceVersion.job_id == job.id)
-    return tx.session.scalar(sa.select(sa.func.max(WorkspaceVersion.version)).where(*own)) or job.base_version
+    last = sa.select(sa.func.max(WorkspaceVersion.version)).where(*_versions_of(job))
+    return tx.session.scalar(last) or job.base_version
 
 
 def version_with(tx: Transaction, run: Run, path: str, sha256: str) -> int | None:

@@ -35,3 +35,21 @@ def test_the_pages_show_what_was_metered_and_the_agents_output(own_site):
         page = visitor.page(address)
         assert [each for each in words if each not in page.text] == [], address
         assert "img" not in [tag for tag, attributes in page.elements if "onerror" in attributes]
+
+
+def test_an_agents_job_lists_what_it_wrote_through_operations_while_it_ran(own_site):
+    rules = own_site.rules
+    rules.report_node()
+    run = rules.begin_hosted()
+    rules.write(run, "x", "before.txt")
+    job = rules.start_agent(run).job
+    rules.write(run, "x", "written.txt")
+    rules.commit(rules.start_job(run, "train"), {"trained.txt": rules.file("x")}, lease="train")
+    rules.commit(job, {}, exit_code=1)
+    operator = own_site.visitor("operator")
+    page = operator.page(f"/runs/{run}/jobs/1")
+    assert "It changed no file" not in page.text
+    links = [each for each in page.links() if "path=" in each]
+    assert [each.partition("path=")[2].partition("&")[0] for each in links] == ["trained.txt", "written.txt"]
+    assert [operator.get(each).status_code for each in links] == [200, 200]
+    assert "written.txt" not in operator.page(f"/runs/{run}/jobs/2").text
