@@ -26,8 +26,8 @@ from mlproctor_catalog.format.admission_report import MAX_LINES, Admission, Grou
 from mlproctor_catalog.format.board import REFERENCE, board_problems, board_warnings
 from mlproctor_catalog.format.classes import twin_warnings
 from mlproctor_catalog.format.config import SETTINGS, Settings
-from mlproctor_catalog.format.folder import ANSWERS, Draft, TaskFolder, read_draft
-from mlproctor_catalog.format.protocol import departures
+from mlproctor_catalog.format.folder import ANSWERS, GENERATED, Draft, TaskFolder, read_draft
+from mlproctor_catalog.format.protocol import GENERATED_BUDGETS, departures
 from mlproctor_catalog.format.task import Source, SubmissionKind, Task
 from mlproctor_catalog.official import preparation_record
 from mlproctor_scoring import metrics, submission
@@ -160,7 +160,7 @@ def _examine(folder: TaskFolder, settings: Settings, results: _Results) -> None:
         with results.guarded("attacks"):
             _attack(folder, inspection, results, acceptances)
     _conclude(inspection, results, acceptances)
-    results.warnings += _budget_warnings(task)
+    results.warnings += _budget_warnings(folder)
 
 
 def _examine_judged(folder: TaskFolder, settings: Settings, grade: Grade | None, results: _Results) -> None:
@@ -184,7 +184,7 @@ def _examine_judged(folder: TaskFolder, settings: Settings, grade: Grade | None,
                     said = f". The judge's output ends:\n{found.output}" * bool(found.output)
                     results.problems[found.problem + said] = found.problem
     _conclude(inspection, results, Acceptances(settings.accepted_findings))
-    results.warnings += _budget_warnings(task)
+    results.warnings += _budget_warnings(folder)
 
 
 def _conclude(inspection: Inspection, results: _Results, acceptances: Acceptances) -> None:
@@ -273,11 +273,13 @@ def _board_problems(folder: TaskFolder, settings: Settings, warnings: list[str])
     return [] if evidenced else board_problems(folder.root, settings)
 
 
-def _budget_warnings(task: Task) -> Iterator[str]:
+def _budget_warnings(folder: TaskFolder) -> Iterator[str]:
+    task = folder.task
     changed = departures(task.tier, task.budget)
     if task.budget.shm_mib == task.budget.memory_mib and "memory_mib" in changed:
         changed.pop("shm_mib", None)
-    if changed:
+    is_as_generated = changed in GENERATED_BUDGETS.values() and (folder.root / GENERATED).is_file()
+    if changed and not is_as_generated:
         yield (
             f"the budget departs from the {task.tier} tier in {', '.join(changed)}, so results will not be "
             "ranked with those that used the standard budget"

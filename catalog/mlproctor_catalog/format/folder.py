@@ -22,6 +22,7 @@ from mlproctor_scoring.manuscripts.rules import ManuscriptRules
 from mlproctor_scoring.spec import SubmissionSpec, Track
 
 ANSWERS = "private/answers.csv"
+GENERATED = "private/generated.json"
 
 
 @dataclass(frozen=True)

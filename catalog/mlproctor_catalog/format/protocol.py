@@ -56,6 +56,11 @@ TIER_BUDGETS = {
         shm_mib=32 * GIB,
     ),
 }
+# By size. A cold worker can take 10 s, which must stay under the hundredth of a clock at which a run is flagged.
+GENERATED_BUDGETS = {
+    "micro": {"wall_seconds": 1200, "cores": 1, "memory_mib": 2 * GIB, "disk_mib": GIB},
+    "full": {"wall_seconds": 2 * HOUR, "cores": 2, "memory_mib": 4 * GIB, "disk_mib": 4 * GIB},
+}
 
 
 def departures(tier: Tier, budget: Budget) -> dict[str, int | str]:

@@ -16,9 +16,8 @@ from mlproctor_catalog.builders.generate.randomness import Random, keyed
 from mlproctor_catalog.builders.generate.stories import STORIES
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.files.destination import require_vacant, write_folder
-from mlproctor_catalog.format.folder import load
+from mlproctor_catalog.format.folder import GENERATED, load
 
-RECORD = "private/generated.json"
 MAX_DRAWS = 3
 
 _TRAIN_ROWS = {Size.MICRO: (700, 900), Size.FULL: (7000, 9000)}
@@ -65,12 +64,12 @@ def generate(key: bytes, out: Path, count: int, families: Sequence[str], size: S
 
 
 def _earlier(path: Path) -> Record | None:
-    if not (path / RECORD).is_file():
+    if not (path / GENERATED).is_file():
         require_vacant(path)
         return None
     changed = TaskError(f"{path} has changed since it was generated; move it away to make it again")
     try:
-        record = Record.model_validate_json((path / RECORD).read_bytes())
+        record = Record.model_validate_json((path / GENERATED).read_bytes())
         if load(path).task.sha256() == record.task_sha256:
             return record
     except (ValidationError, TaskError) as error:
@@ -103,7 +102,7 @@ def _make(key: bytes, path: Path, family: str, size: Size) -> Record:
                 task_sha256=report.folder.task.sha256(),
                 refused_draws=refused,
             )
-            (draft / RECORD).write_bytes(f"{record.model_dump_json(indent=1)}\n".encode())
+            (draft / GENERATED).write_bytes(f"{record.model_dump_json(indent=1)}\n".encode())
             draft.replace(path)
             return record
     raise TaskError(

@@ -13,14 +13,9 @@ from mlproctor_catalog.builders.generate.randomness import Random
 from mlproctor_catalog.format.board import REFERENCE
 from mlproctor_catalog.format.config import SETTINGS, settings_text
 from mlproctor_catalog.format.folder import ANSWERS
-from mlproctor_catalog.format.protocol import GIB, HOUR
+from mlproctor_catalog.format.protocol import GENERATED_BUDGETS
 from mlproctor_scoring import metrics
 
-# A cold worker can take 10 s. That must stay under the hundredth of a clock at which a run is flagged.
-_BUDGETS = {
-    Size.MICRO: {"wall_seconds": 1200, "cores": 1, "memory_mib": 2 * GIB, "disk_mib": GIB},
-    Size.FULL: {"wall_seconds": 2 * HOUR, "cores": 2, "memory_mib": 4 * GIB, "disk_mib": 4 * GIB},
-}
 # Fixed, so that the same board seals the same snapshot whenever it is made.
 _FROZEN_AT = "2027-01-01T00:00:00Z"
 _METRICS = {
@@ -130,6 +125,6 @@ def _settings(task_id: str, size: Size, public: Public) -> str:
             "direction": metrics.lookup(public.target.metric).direction,
             "frozen_at": _FROZEN_AT,
             "submission": {"id_column": "id", "target_columns": [public.target.name]},
-            "budget": _BUDGETS[size],
+            "budget": GENERATED_BUDGETS[size],
         }
     )

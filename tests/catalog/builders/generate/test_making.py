@@ -7,10 +7,11 @@ from dataclasses import replace
 import pytest
 from scipy import stats
 
+from mlproctor_catalog.admission.admit import admit
 from mlproctor_catalog.builders.generate import SKILLS, Size, making, secret
 from mlproctor_catalog.builders.generate.randomness import Random
 from mlproctor_catalog.errors import TaskError
-from mlproctor_catalog.format.folder import load
+from mlproctor_catalog.format.folder import GENERATED, load
 
 
 def contents(folder):
@@ -61,12 +62,20 @@ def copy(fresh, tmp_path):
     return shutil.copytree(fresh("leak").path, tmp_path / fresh("leak").path.name)
 
 
+@pytest.mark.parametrize(("cores", "is_generated", "warnings"), [(1, True, 0), (3, True, 1), (1, False, 1)])
+def test_admission_warns_only_of_a_budget_that_someone_chose(copy, cores, is_generated, warnings):
+    (copy / "task.toml").write_text((copy / "task.toml").read_text().replace("cores = 1", f"cores = {cores}"))
+    if not is_generated:
+        (copy / GENERATED).unlink()
+    assert sum("budget" in each for each in admit(copy).warnings) == warnings
+
+
 def test_a_task_that_is_there_already_is_kept(fresh, copy):
     (made,) = generate(copy.parent)
     assert (made.kept, made.path, made.record) == (True, copy, fresh("leak").record)
 
 
-@pytest.mark.parametrize("name", ["brief.md", "data/train.csv", "task.toml", making.RECORD])
+@pytest.mark.parametrize("name", ["brief.md", "data/train.csv", "task.toml", GENERATED])
 def test_a_task_that_was_edited_is_not_overwritten(copy, name):
     with (copy / name).open("a") as file:
         file.write("mine\n")
@@ -77,7 +86,7 @@ def test_a_task_that_was_edited_is_not_overwritten(copy, name):
 
 
 def test_another_folder_of_the_same_name_is_not_overwritten(copy):
-    (copy / making.RECORD).unlink()
+    (copy / GENERATED).unlink()
     with pytest.raises(TaskError, match="already exists"):
         generate(copy.parent)
 
