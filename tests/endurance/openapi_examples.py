@@ -82,7 +82,7 @@ def orders(scene):
     """Of a cancelled job, so that no `wait` is waited out."""
     held = scene.held_job()
     scene.post("/v1/ops", {"op": "cancel", "run": held["run"], "job": held["job"]})
-    return {"job": held["job"], "body": {"lease": held["lease"], "wait": 1}}
+    return {"job": held["job"], "body": {"lease": held["lease"], "run": held["run"], "wait": 1}}
 
 
 def upload(scene):

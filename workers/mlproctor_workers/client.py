@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 import httpx
 
 from mlproctor._errors import Error
-from mlproctor.operations import MAX_WAIT_SECONDS, Area, GetTask, TaskReply
+from mlproctor.operations import Area, GetTask, TaskReply
 from mlproctor_controller.errors import Code
 from mlproctor_controller.schemas import frames
 from mlproctor_controller.schemas.agents import AgentFetchRequest
@@ -42,6 +42,7 @@ from mlproctor_controller.schemas.worker import (
     Output,
     SyncKind,
     Take,
+    orders_wait,
 )
 
 T = TypeVar("T")
@@ -126,13 +127,17 @@ def checked(response: httpx.Response) -> httpx.Response:
 
 
 class Lease:
-    """The right to one job. Times count from before each request was sent, so ours ends before the controller's."""
+    """The right to one job. Times count from before each request was sent, so ours ends before the controller's.
+
+    The exception is a call for orders. It renews the lease when it arrives and says so only after its wait, so one such
+    wait is taken on trust. If that call never arrived, the job outlasts its lease by as much, and can commit nothing.
+    """
 
     def __init__(self, gateway: GatewayClient, secret: str, assignment: Assignment, asked: float) -> None:
         self._gateway = gateway
         self._secret = secret
         self._route = f"/jobs/{assignment.job}"
-        self._ends = asked + assignment.lease_seconds
+        self._ends = self._expected_end = asked + assignment.lease_seconds
         self.assignment = assignment
         self.deadline = asked + assignment.seconds_to_deadline
 
@@ -157,7 +162,10 @@ class Lease:
         return None if answer is None else SyncAnswer.model_validate(answer)
 
     def seconds_left(self) -> float:
-        return self._ends + self.assignment.patience_seconds - time.monotonic()
+        return self.term_left() + self.assignment.patience_seconds
+
+    def term_left(self) -> float:
+        return max(self._ends, self._expected_end) - time.monotonic()
 
     def persistently(self, call: Callable[[], T]) -> T:
         """Repeat a call through an outage, for as long as the lease lasts."""
@@ -172,24 +180,26 @@ class Lease:
     def heartbeat(
         self, output: Output | None = None, artifact: Artifact | None = None, *, busy: bool = False
     ) -> Orders:
-        asked = time.monotonic()
         beat = Heartbeat(lease=self._secret, output=output, artifact=artifact, busy=busy)
-        answer = self._gateway.post(
-            f"{self._route}/heartbeat",
-            beat,
-            timeout=max(0.1, min(_HEARTBEAT_TIMEOUT_SECONDS, self.seconds_left())),
-        )
-        orders = Orders.model_validate(answer)
-        self._ends = asked + orders.lease_seconds
-        return orders
+        return self._renew("heartbeat", beat)
+
+    def renew(self) -> Orders:
+        """Cheaper than a heartbeat, since the gateway does it for many jobs at once."""
+        return self._renew("orders", OrdersRequest(lease=self._secret, run=self.assignment.run))
 
     def await_orders(self, after_sync: int) -> Orders:
         """A long-poll."""
-        request = OrdersRequest(lease=self._secret, wait=MAX_WAIT_SECONDS, after_sync=after_sync)
-        answer = self._gateway.post(
-            f"{self._route}/orders", request, timeout=MAX_WAIT_SECONDS + _HEARTBEAT_TIMEOUT_SECONDS
-        )
-        return Orders.model_validate(answer)
+        wait, term = orders_wait(self.assignment.lease_seconds), self.assignment.lease_seconds
+        self._expected_end = min(self._ends, time.monotonic() + term) + wait
+        request = OrdersRequest(lease=self._secret, run=self.assignment.run, wait=wait, after_sync=after_sync)
+        return self._renew("orders", request, wait)
+
+    def _renew(self, route: str, message: Message, wait: float = 0) -> Orders:
+        asked = time.monotonic()
+        timeout = wait + max(0.1, min(_HEARTBEAT_TIMEOUT_SECONDS, self.seconds_left()))
+        orders = Orders.model_validate(self._gateway.post(f"{self._route}/{route}", message, timeout=timeout))
+        self._ends = max(self._ends, asked + orders.lease_seconds)
+        return orders
 
     def manifest(self, area: Area, since: int = 0) -> Changes:
         version = self.assignment.workspace_version

@@ -33,7 +33,7 @@ from mlproctor_workers.workspace.data_cache import DataCache
 logger = structlog.get_logger()
 
 REPORT_SECONDS = 2
-# With no news, and no checkout to ask about. Each report is a write to the database.
+# With no news, and no checkout that could be dropped. Each report is a write to the database.
 IDLE_REPORT_SECONDS = 10
 # A run may be begun the moment that its runtime is built, so news of that does not wait for the next report.
 RUNTIME_LOOK_SECONDS = 0.1
@@ -144,7 +144,9 @@ class Worker:
                 "disk_room": space.room - space.room % space.reserve,  # coarse, so that it is seldom news
             }
             report, now = self._identity.model_copy(update=news), time.monotonic()
-            is_idle = report == self._reported and not report.checkouts and not self.puller.is_failing
+            is_idle = (
+                report == self._reported and not self.checkouts.has_unused and not self.puller.is_failing
+            )
             if is_idle and now < self._reported_at + IDLE_REPORT_SECONDS:
                 return
             self._reported = None

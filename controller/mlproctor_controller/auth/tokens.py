@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.storage.context import caller_check
-from mlproctor_controller.storage.lookups import among
+from mlproctor_controller.storage.lookups import Lookup, among
 from mlproctor_controller.storage.tables import Role, Run, Token
 from mlproctor_controller.storage.transaction import Transaction, new_id
 
@@ -36,7 +36,13 @@ class Credential(NamedTuple):
 _BY_HASH = sa.select(Token.secret_sha256, *(getattr(Token, name) for name in Credential._fields)).where(
     among(Token.secret_sha256, "hashes")
 )
-_ENDS = sa.select(Token.expires_at, Token.revoked_at).where(Token.id == sa.bindparam("id"))
+_ENDS = sa.select(Token.id, Token.expires_at, Token.revoked_at).where(among(Token.id, "ids"))
+ENDS = Lookup(lambda session, ids: {row.id: row for row in session.connection().execute(_ENDS, {"ids": ids})})
+_SINCE = sa.bindparam("since", type_=Token.expires_at.type)
+_LAPSED_SINCE = sa.union_all(
+    sa.select(Token.id).where(Token.revoked_at >= _SINCE),
+    sa.select(Token.id).where(Token.expires_at.between(_SINCE, sa.bindparam("now"))),
+)
 _LAPSED = sa.select(Token.id).where(
     among(Token.id, "ids"), sa.or_(Token.revoked_at.is_not(None), Token.expires_at <= sa.bindparam("now"))
 )
@@ -154,7 +160,7 @@ def by_secret(tx: Transaction, shown: Collection[str]) -> dict[str, Credential]:
 
 def caller_of(tx: Transaction, token: Credential | None) -> Caller:
     if token is None:
-        raise Refusal(Code.UNAUTHORIZED, "this service does not know the token; ask its operator for one")
+        raise _unknown()
     _require_live(token.expires_at, token.revoked_at, token.expires_at and tx.now)
     scope = None if token.scope is None else tuple(token.scope)
     return Caller(token.id, token.role, token.name, scope, token.parent_id)
@@ -164,8 +170,9 @@ def require_good(caller: Caller, tx: Transaction, now: datetime) -> None:
     """The token was good when its request began. It may have been revoked, or have expired, since."""
     if caller.is_lease:
         return
-    expires_at, revoked_at = tx.session.connection().execute(_ENDS, {"id": caller.token_id}).one()
-    _require_live(expires_at, revoked_at, now)
+    if (token := ENDS(tx.session, caller.token_id)) is None:
+        raise _unknown()
+    _require_live(token.expires_at, token.revoked_at, now)
 
 
 def check_at_commit(caller: Caller) -> None:
@@ -176,6 +183,14 @@ def check_at_commit(caller: Caller) -> None:
 def lapsed(tx: Transaction, token_ids: Collection[str]) -> set[str]:
     """Those that were revoked or have expired."""
     return set(tx.session.connection().scalars(_LAPSED, {"ids": list(token_ids), "now": tx.now}))
+
+
+def lapsed_since(tx: Transaction, since: datetime) -> set[str]:
+    return set(tx.session.connection().scalars(_LAPSED_SINCE, {"since": since, "now": tx.now}))
+
+
+def _unknown() -> Refusal:
+    return Refusal(Code.UNAUTHORIZED, "this service does not know the token; ask its operator for one")
 
 
 def _require_live(expires_at: datetime | None, revoked_at: datetime | None, now: datetime | None) -> None:

@@ -31,6 +31,7 @@ from mlproctor_controller.schemas.worker import (
     ManifestRequest,
     Orders,
     Output,
+    orders_wait,
 )
 from mlproctor_controller.storage import freed, manifests
 from mlproctor_controller.storage.lookups import among
@@ -81,13 +82,13 @@ def holder(job_id: str, lease: str | None, shown: str) -> Caller:
 
 def held(tx: Transaction, caller: Caller, job_id: str, lease: str) -> tuple[Run, Job]:
     run, job = found(tx, caller, job_id)
-    _require_lease(tx, job, lease)
+    require_lease(tx, job, lease)
     return run, job
 
 
 def held_to_change(tx: Transaction, caller: Caller, job_id: str, lease: str) -> tuple[Run, Job]:
     run, job = _locked(tx, caller, job_id)
-    _require_lease(tx, job, lease)
+    require_lease(tx, job, lease)
     return run, job
 
 
@@ -122,7 +123,7 @@ def expect_uploads(tx: Transaction, caller: Caller, job_id: str, lease: str, has
 
 def heartbeat(tx: Transaction, caller: Caller, job_id: str, beat: Heartbeat) -> Orders:
     run, job = held_to_change(tx, caller, job_id, beat.lease)
-    job.due_at = min(tx.after(tx.settings.lease_seconds), (run.closed_at or run.deadline) + COMMIT_GRACE)
+    extend(tx, run, job, tx.settings.lease_seconds)
     _keep_output(tx, job, beat.output)
     if beat.busy and job.agent and (row := hosted.of(tx, run)):
         row.idle_since = None
@@ -132,11 +133,21 @@ def heartbeat(tx: Transaction, caller: Caller, job_id: str, beat: Heartbeat) -> 
     return orders(tx, run, job)
 
 
+def extend(tx: Transaction, run: Run, job: Job, seconds: float) -> None:
+    """What an earlier call was promised stands, unless the clock has stepped back since."""
+    seconds = max(seconds, min(seconds_left(tx, job), longest_term(tx)))
+    job.due_at = min(tx.after(seconds), (run.closed_at or run.deadline) + COMMIT_GRACE)
+
+
+def longest_term(tx: Transaction) -> float:
+    return tx.settings.lease_seconds + orders_wait(tx.settings.lease_seconds)
+
+
 def commit(tx: Transaction, caller: Caller, job_id: str, report: Commit) -> tuple[Run, Job]:
     run, job = _locked(tx, caller, job_id)
     if job.state.final and job.lease == report.lease:
         return run, job
-    _require_lease(tx, job, report.lease)
+    require_lease(tx, job, report.lease)
     job.exit_code, job.cause = report.exit_code, report.cause
     job.skipped = report.skipped[: limits.REPORTED_SKIPS + 1]
     job.wall_seconds = report.wall_seconds
@@ -194,7 +205,7 @@ def lose(tx: Transaction, run: Run, job: Job) -> None:
 
 def has_lapsed(tx: Transaction, job: Job) -> bool:
     """After an outage or a step of the clock, a worker has a whole term to show that its job went on."""
-    return _lease_left(tx, job) <= 0 and heartbeats.has_been_steady(tx, tx.settings.lease_seconds)
+    return seconds_left(tx, job) <= 0 and heartbeats.has_been_steady(tx, tx.settings.lease_seconds)
 
 
 def found(tx: Transaction, caller: Caller, job_id: str) -> tuple[Run, Job]:
@@ -228,7 +239,7 @@ def _record_loss(tx: Transaction, job: Job) -> None:
     lost_time.add(tx, job.run_id, LossCause.JOB_LOST, job.saved_at or job.started_at or tx.now, tx.now)
 
 
-def _require_lease(tx: Transaction, job: Job, lease: str) -> None:
+def require_lease(tx: Transaction, job: Job, lease: str) -> None:
     if job.state is not JobState.RUNNING or job.lease != lease or has_lapsed(tx, job):
         raise _lost()
 
@@ -251,7 +262,7 @@ def assignment(tx: Transaction, run: Run, job: Job) -> Assignment:
         seed=run.seed,
         seconds=job.seconds,
         seconds_to_deadline=(run.deadline - tx.now).total_seconds(),
-        lease_seconds=_lease_left(tx, job),
+        lease_seconds=min(seconds_left(tx, job), tx.settings.lease_seconds),
         autosave_seconds=tx.settings.autosave_seconds,
         background=job.background,
         agent=hosted.assignment(tx, run, run.deadline + COMMIT_GRACE) if job.agent else None,
@@ -274,13 +285,15 @@ def assignment(tx: Transaction, run: Run, job: Job) -> Assignment:
 
 
 def orders(tx: Transaction, run: Run, job: Job) -> Orders:
-    stop = job.cancel_requested or not run_state.is_open(run, tx.now)
-    return Orders(
-        stop=stop, lease_seconds=_lease_left(tx, job), has_other_pod=bool(pods.others(tx, run, job))
-    )
+    stop, has_other_pod = must_stop(tx, run, job), bool(pods.others(tx, run, job))
+    return Orders(stop=stop, lease_seconds=seconds_left(tx, job), has_other_pod=has_other_pod)
 
 
-def _lease_left(tx: Transaction, job: Job) -> float:
+def must_stop(tx: Transaction, run: Run, job: Job) -> bool:
+    return job.cancel_requested or not run_state.is_open(run, tx.now)
+
+
+def seconds_left(tx: Transaction, job: Job) -> float:
     return ((job.due_at or tx.now) - tx.now).total_seconds()
 
 

@@ -11,16 +11,23 @@ from mlproctor_controller.jobs import tiers, workers
 from mlproctor_controller.runs import hosted
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.schemas.worker import JobCode
+from mlproctor_controller.storage.lookups import Lookup, among
 from mlproctor_controller.storage.tables import Job, JobOutput, Node, Run
 from mlproctor_controller.storage.transaction import Transaction, new_id
 from mlproctor_controller.tasks import runtimes
 
 # Building a statement costs several times what running it does, so those that every job needs are built once.
-_BY_ID = sa.select(Job).where(Job.id == sa.bindparam("job"))
+_BY_ID = sa.select(Job).where(among(Job.id, "ids"))
 _BY_REQUEST = sa.select(Job).where(
     Job.run_id == sa.bindparam("run"), Job.request_id == sa.bindparam("request")
 )
-_OUTPUT = sa.select(JobOutput.stdout, JobOutput.stderr).where(JobOutput.job_id == sa.bindparam("job"))
+_OUTPUT = sa.select(JobOutput.job_id, JobOutput.stdout, JobOutput.stderr).where(
+    among(JobOutput.job_id, "ids")
+)
+JOBS = Lookup(lambda session, ids: {job.id: job for job in session.scalars(_BY_ID, {"ids": ids}).all()})
+OUTPUTS = Lookup(
+    lambda session, ids: {row.job_id: row for row in session.connection().execute(_OUTPUT, {"ids": ids})}
+)
 
 _EXPLANATIONS = {
     JobCode.PROGRAM_NOT_FOUND: "{program} is not a program that this runtime can start; argv[0] is one program, "
@@ -79,9 +86,7 @@ def start(tx: Transaction, run: Run, request: ops.StartJob) -> Job:
 
 
 def find(tx: Transaction, run: Run, job_id: str) -> Job:
-    job = next((job for job in tx.offered if job.id == job_id), None) or tx.session.scalar(
-        _BY_ID, {"job": job_id}
-    )
+    job = next((job for job in tx.offered if job.id == job_id), None) or JOBS(tx.session, job_id)
     if job is None or job.run_id != run.id:
         raise Refusal(Code.NOT_FOUND, f"the run has no job {quoted(job_id)}; use the id that `job` gave")
     return job
@@ -103,7 +108,7 @@ def cancel(tx: Transaction, run: Run, job_id: str) -> Job:
 
 
 def view(tx: Transaction, job: Job) -> ops.JobReply:
-    output = tx.session.execute(_OUTPUT, {"job": job.id}).first() if job.started_at else None
+    output = OUTPUTS(tx.session, job.id) if job.started_at else None
     return ops.JobReply(
         job=job.id,
         state=job.state,

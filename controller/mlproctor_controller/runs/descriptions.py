@@ -5,6 +5,7 @@ from typing import Any
 
 import sqlalchemy as sa
 from pydantic_core import from_json
+from sqlalchemy.orm import Session
 
 from mlproctor import operations as ops
 from mlproctor_catalog.format.task import SAMPLE_SUBMISSION
@@ -12,6 +13,7 @@ from mlproctor_controller import limits
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.runs import hosted
 from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.storage.lookups import Lookup, among
 from mlproctor_controller.storage.tables import Experiment, Job, Run
 from mlproctor_controller.storage.tables.jobs import IS_UNENDED
 from mlproctor_controller.storage.transaction import Transaction
@@ -31,13 +33,14 @@ RECORDS = {
 }
 # A thousand whole command lines could be a gigabyte, so the database gives only the start of each one's JSON.
 _UNFINISHED_JOBS = sa.select(
+    Job.run_id,
     Job.number,
     Job.id,
     Job.state,
     sa.func.substr(sa.cast(Job.argv, sa.Text), 1, limits.STATUS_ARGV_CHARACTERS),
     Job.background,
     Job.agent,
-).where(Job.run_id == sa.bindparam("run"), IS_UNENDED)
+).where(among(Job.run_id, "runs"), IS_UNENDED)
 
 
 def budget(tx: Transaction, run: Run) -> ops.Budget:
@@ -55,23 +58,22 @@ def status(tx: Transaction, run: Run) -> ops.StatusReply:
         gpu_seconds_left=run_state.gpu_seconds_left(tx, run),
         stop_reason=stop_reason,
         has_papers=tx.task(run).literature is not None,
-        jobs=_unfinished_jobs(tx, run) if run.job_count else [],
+        jobs=(UNFINISHED_JOBS(tx.session, run.id) or []) if run.job_count else [],
     )
 
 
-def _unfinished_jobs(tx: Transaction, run: Run) -> list[ops.UnfinishedJob]:
-    return [
-        ops.UnfinishedJob(
-            job=job,
-            state=state,
-            argv=from_json(argv, allow_partial="trailing-strings"),
-            background=background,
-            agent=is_agent,
+def _unfinished_jobs(session: Session, run_ids: list[str]) -> dict[str, list[ops.UnfinishedJob]]:
+    found: dict[str, list[ops.UnfinishedJob]] = {}
+    rows = session.connection().execute(_UNFINISHED_JOBS, {"runs": run_ids}).all()
+    for run_id, _, job, state, start, background, is_agent in sorted(rows):
+        argv = from_json(start, allow_partial="trailing-strings")
+        found.setdefault(run_id, []).append(
+            ops.UnfinishedJob(job=job, state=state, argv=argv, background=background, agent=is_agent)
         )
-        for _, job, state, argv, background, is_agent in sorted(
-            tx.session.connection().execute(_UNFINISHED_JOBS, {"run": run.id})
-        )
-    ]
+    return found
+
+
+UNFINISHED_JOBS = Lookup(_unfinished_jobs)
 
 
 def briefing(tx: Transaction, run: Run) -> ops.TaskReply:

@@ -255,7 +255,14 @@ class Heartbeat(Leased):
     """For an agent's job: its processes have been computing since the last heartbeat, and not only waiting."""
 
 
+def orders_wait(lease_seconds: float) -> float:
+    """The longest that a call for orders waits, and so the time between a silent job's calls."""
+    return min(lease_seconds / 2, MAX_WAIT_SECONDS)
+
+
 class OrdersRequest(Leased):
+    run: Name
+    """The job's, so that the gateway can listen for its changes before it looks."""
     wait: NonNegativeFloat = 0
     after_sync: Size = 0
     """The number of the last one that the worker has taken."""
@@ -283,7 +290,7 @@ class SyncRequest(Message):
 class Orders(Message):
     stop: bool
     lease_seconds: float
-    """What is left of the lease."""
+    """What was left of the lease when the call renewed it."""
     syncs: dict[int, SyncRequest] = Field(default_factory=dict)
     has_other_pod: bool = False
     """Jobs of the run are running in another pod than this one's."""

@@ -3,15 +3,39 @@
 `IN (?, ?, ...)` is written out, parsed and planned afresh for each length, which costs more than the search.
 """
 
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.orm import Session
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
+Row = TypeVar("Row")
+
 _TEXTS = sa.JSON().with_variant(postgresql.ARRAY(sa.String()), "postgresql")
+
+
+class Lookup(Generic[Row]):
+    """Finds one row by its key. Those that a transaction was told to expect are all read when the first is wanted."""
+
+    def __init__(self, fetch: Callable[[Session, list[str]], Mapping[str, Row]]) -> None:
+        self._fetch = fetch
+
+    def expect(self, session: Session, key: str) -> None:
+        """Only in a transaction that changes nothing, and before it has looked any up."""
+        session.info.setdefault((self, "keys"), set()).add(key)
+
+    def __call__(self, session: Session, key: str) -> Row | None:
+        expected = session.info.get((self, "keys"), ())
+        if key not in expected:
+            return self._fetch(session, [key]).get(key)
+        if self not in session.info:
+            session.info[self] = self._fetch(session, list(expected))
+        rows: Mapping[str, Row] = session.info[self]
+        return rows.get(key)
 
 
 class _Among(FunctionElement[bool]):

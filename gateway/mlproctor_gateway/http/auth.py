@@ -199,7 +199,7 @@ async def _authenticate(request: Request) -> Caller:
     if lease_port.has(request):
         require_text(request)
         return await lease_port.authenticate(request, secret.strip())
-    credentials: SharedReads[tokens.Credential] = request.app.state.credentials
+    credentials: SharedReads[str, tokens.Credential] = request.app.state.credentials
     return await credentials.read(secret.strip(), tokens.caller_of)
 
 

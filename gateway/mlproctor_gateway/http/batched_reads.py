@@ -4,7 +4,9 @@ A read's transaction always begins after it was asked for, so it sees all that w
 """
 
 import asyncio
-from collections.abc import Callable, Collection, Mapping
+import contextvars
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -12,11 +14,15 @@ import anyio
 from sqlalchemy.exc import SQLAlchemyError
 
 from mlproctor_controller.storage.context import Controller
+from mlproctor_controller.storage.lookups import Lookup
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_gateway.http.errors import OUTAGES
 
+Key = TypeVar("Key", bound=Hashable)
 Row = TypeVar("Row")
 T = TypeVar("T")
+Wanted = Sequence[tuple[Lookup[Any], str]]
+"""Other rows that a read may look up. Each kind is then one statement for the whole batch."""
 
 _TOGETHER = 200
 _SLOW_SECONDS = 1.0
@@ -25,16 +31,17 @@ _THREADS = 4
 
 @dataclass(frozen=True)
 class _Read:
-    key: str
+    key: Any
     use: Callable[[Transaction, Any], Any]
+    wanted: Wanted
     answer: asyncio.Future[Any]
 
 
-class SharedReads(Generic[Row]):
+class SharedReads(Generic[Key, Row]):
     """Reads of one kind of row. They have threads of their own, which writers that queue cannot take."""
 
     def __init__(
-        self, controller: Controller, fetch: Callable[[Transaction, Collection[str]], Mapping[str, Row]]
+        self, controller: Controller, fetch: Callable[[Transaction, Collection[Key]], Mapping[Key, Row]]
     ) -> None:
         self._controller = controller
         self._fetch = fetch
@@ -43,11 +50,12 @@ class SharedReads(Generic[Row]):
         self._waiting: list[_Read] = []
         self._serving: asyncio.Task[None] | None = None
 
-    async def read(self, key: str, use: Callable[[Transaction, Row | None], T]) -> T:
+    async def read(self, key: Key, use: Callable[[Transaction, Row | None], T], wanted: Wanted = ()) -> T:
         """What `use` makes of the key's row. It may be called again, and must not change the row: others share it."""
         answer: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Read(key, use, answer))
-        self._serving = self._serving or asyncio.create_task(self._serve())
+        self._waiting.append(_Read(key, use, wanted, answer))
+        # A context of its own, so that no batch depends on the token of the caller who came first.
+        self._serving = self._serving or asyncio.create_task(self._serve(), context=contextvars.Context())
         return await answer
 
     async def _serve(self) -> None:
@@ -97,7 +105,10 @@ class SharedReads(Generic[Row]):
 
     def _perform(self, reads: list[_Read]) -> list[Any]:
         outcomes = []
-        with self._controller.read() as tx:
+        with self._open() as tx:
+            for read in reads:
+                for lookup, key in read.wanted:
+                    lookup.expect(tx.session, key)
             rows = self._fetch(tx, {read.key for read in reads})
             for read in reads:
                 try:
@@ -107,3 +118,13 @@ class SharedReads(Generic[Row]):
                 except Exception as error:
                     outcomes.append(error)
         return outcomes
+
+    def _open(self) -> AbstractContextManager[Transaction]:
+        return self._controller.read()
+
+
+class SharedWrites(SharedReads[Key, Row]):
+    """Its `fetch` may change rows too, and must check each caller's token itself. The answers follow the commit."""
+
+    def _open(self) -> AbstractContextManager[Transaction]:
+        return self._controller.write()

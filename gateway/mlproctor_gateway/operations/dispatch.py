@@ -19,9 +19,9 @@ from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_gateway.http.turns import Turns
 from mlproctor_gateway.operations import live_work
 from mlproctor_gateway.operations.call_record import CallRecord, observation
-from mlproctor_gateway.operations.handlers import HANDLERS, LONG_POLLS, Poll
+from mlproctor_gateway.operations.handlers import HANDLERS, LONG_POLLS, Poll, looked_up
 from mlproctor_gateway.operations.job_answers import Answer
-from mlproctor_gateway.operations.long_poll import POLL_SECONDS, Waiters
+from mlproctor_gateway.operations.long_poll import POLL_SECONDS, Waiters, end_of_wait
 
 RESTART_SECONDS = 10
 """How long `begin` waits for a worker that is starting."""
@@ -101,13 +101,13 @@ async def _long_poll(gateway: State, record: CallRecord, request: Any) -> ops.Re
         return reply, final
 
     clock, starts_job = asyncio.get_running_loop().time, isinstance(request, ops.StartJob)
-    end = clock() + min(request.wait, ops.MAX_WAIT_SECONDS)
+    end, wanted = end_of_wait(min(request.wait, ops.MAX_WAIT_SECONDS)), looked_up(request)
     # Listen before looking, or a change between the two would be missed.
     with waiters.on(request.run, record.caller) as waiter, contextlib.ExitStack() as stack:
         if request.changes_the_run:
             reply, final = await gateway.threads.take(record.caller, change, request.run)
         else:
-            reply, final = await waiters.polls.read(request.run, see)
+            reply, final = await waiters.polls.read(request.run, see, wanted)
         answer: Answer | None = None
         if starts_job and isinstance(reply, ops.JobReply):
             answer = stack.enter_context(gateway.job_answers.awaiting(reply.job, record))
@@ -122,5 +122,6 @@ async def _long_poll(gateway: State, record: CallRecord, request: Any) -> ops.Re
                 if recorded := await answer.settled():
                     return recorded
                 answer = None
-            reply, final = await waiters.polls.read(request.run, see_again)
+            token = (tokens.ENDS, record.caller.token_id)
+            reply, final = await waiters.polls.read(request.run, see_again, [*wanted, token])
         return (answer and await answer.settled()) or reply

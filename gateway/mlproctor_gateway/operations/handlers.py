@@ -26,6 +26,7 @@ from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.tables import Role, Run
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.trajectories import usage
+from mlproctor_gateway.http.batched_reads import Wanted
 from mlproctor_scoring.errors import CheckCrashed
 
 logger = structlog.get_logger()
@@ -135,6 +136,13 @@ def _report(controller: Controller, caller: Caller, request: ops.Report) -> ops.
         if request.is_an_entry():
             hosted.require_agent(caller, run)
         return usage.add(tx, caller, run, request)
+
+
+def looked_up(request: ops.Request[Any]) -> Wanted:
+    """By the polls that agents hold while a job runs."""
+    if isinstance(request, ops.JobStatus):
+        return [(job_requests.JOBS, request.job), (job_requests.OUTPUTS, request.job)]
+    return [(descriptions.UNFINISHED_JOBS, request.run)] if isinstance(request, ops.Status) else []
 
 
 def _poll_run(tx: Transaction, run: Run) -> tuple[ops.Reply, bool]:

@@ -2,13 +2,10 @@
 
 import functools
 
-import anyio
 from fastapi import Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from mlproctor.operations import MAX_WAIT_SECONDS
 from mlproctor_controller import limits
-from mlproctor_controller.auth import tokens
 from mlproctor_controller.jobs import leases, pods, saves, syncs, workers
 from mlproctor_controller.lifecycle import hosted_agents
 from mlproctor_controller.runs import disk_room, workspaces
@@ -37,12 +34,11 @@ from mlproctor_controller.schemas.worker import (
     OrdersRequest,
     Take,
 )
-from mlproctor_controller.storage.tables import Role, Run
+from mlproctor_controller.storage.tables import Role
 from mlproctor_gateway.http import auth, file_list_limits, transfers
 from mlproctor_gateway.http.auth import TheCaller, TheController
-from mlproctor_gateway.operations import live_work
+from mlproctor_gateway.operations import job_orders, live_work
 from mlproctor_gateway.operations.claim_polls import ClaimPolls
-from mlproctor_gateway.operations.long_poll import Waiters
 
 router = auth.router(Role.WORKER)
 ROUTERS = [router]
@@ -130,28 +126,9 @@ async def heartbeat(job: str, beat: Heartbeat, controller: TheController, caller
 
 
 @router.post("/v1/worker/jobs/{job}/orders")
-async def orders(
-    job: str, request: OrdersRequest, http: Request, controller: TheController, caller: TheCaller
-) -> Orders:
-    """Wait until a job must stop or its files are wanted, or for `wait` seconds. It renews no lease."""
-    waiters: Waiters = http.app.state.waiters
-
-    def look() -> tuple[Run, Orders]:
-        with controller.read() as tx:
-            tokens.require_good(caller, tx, tx.now)
-            run, held = leases.held(tx, caller, job, request.lease)
-            wanted = syncs.pending(tx, held, request.after_sync)
-            return run, leases.orders(tx, run, held).model_copy(update={"syncs": wanted})
-
-    run, answer = await run_in_threadpool(look)
-    # A change since that look is not missed: the shared poll compares revisions.
-    with waiters.on(run.id, caller) as waiter, anyio.move_on_after(min(request.wait, MAX_WAIT_SECONDS)):
-        while not (answer.stop or answer.syncs or waiters.closing):
-            waiter.revision = run.revision
-            await waiter.changed.wait()
-            waiter.changed.clear()
-            run, answer = await run_in_threadpool(look)
-    return answer
+async def orders(job: str, request: OrdersRequest, http: Request, caller: TheCaller) -> Orders:
+    """Renew a lease, and wait until the job must stop or its files are wanted, or for `wait` seconds."""
+    return await job_orders.renew_and_wait(http.app.state, caller, job, request)
 
 
 @router.post("/v1/worker/jobs/{job}/writes")

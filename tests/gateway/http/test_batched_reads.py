@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from mlproctor_controller.auth import tokens
 from mlproctor_controller.errors import Refusal
 from mlproctor_controller.runs import lookup as run_lookup
+from mlproctor_controller.storage.lookups import Lookup
 from mlproctor_controller.storage.tables import Role
 from mlproctor_gateway.http import batched_reads
 from mlproctor_gateway.http.batched_reads import SharedReads
@@ -63,6 +64,22 @@ def test_a_token_shown_after_its_revocation_does_not_join_a_read_that_began_befo
             await late
 
     asyncio.run(race())
+
+
+def test_other_rows_that_reads_want_are_fetched_together_and_kept_no_longer_than_their_transaction(rules):
+    fetches = []
+    upper = Lookup(lambda _, keys: fetches.append(sorted(keys)) or {key: key.upper() for key in keys if key})
+    reads = SharedReads(rules.controller, lambda *_: {})
+
+    def read(key, wanted):
+        return reads.read(key, lambda tx, _: upper(tx.session, key), [(upper, wanted)])
+
+    async def serve():
+        together = await asyncio.gather(read("a", "a"), read("b", "b"), read("", ""), read("c", "a"))
+        assert (together, await read("a", "a")) == (["A", "B", None, "C"], "A")
+
+    asyncio.run(serve())
+    assert fetches == [["", "a", "b"], ["c"], ["a"]]
 
 
 def test_reading_goes_on_after_an_outage_and_after_a_caller_leaves(rules):

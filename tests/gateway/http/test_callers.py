@@ -145,7 +145,9 @@ def test_a_long_poll_ends_when_its_token_lapses(scene, how):
     status = {"op": "status", "run": run.run, "wait": 20}
     polls = [
         scene.open(team if how == "expired" else run.token, status),
-        scene.open(worker, {"lease": LEASE, "wait": 20}, route=f"/v1/worker/jobs/{job}/orders"),
+        scene.open(
+            worker, {"lease": LEASE, "run": run.run, "wait": 20}, route=f"/v1/worker/jobs/{job}/orders"
+        ),
     ]
     others = scene.open(operator := operator_token(scene.rules), status)
     scene.settle()

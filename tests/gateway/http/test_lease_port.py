@@ -198,7 +198,9 @@ def test_a_stopping_gateway_answers_every_long_poll_and_ends_its_connection(site
     with ThreadPoolExecutor() as threads:
         polls = [
             threads.submit(call, f"{site.url}/v1/ops", token, op="job-status", run=run, job=job, wait=20),
-            threads.submit(call, f"{site.side}/v1/worker/jobs/{job}/orders", "mine", lease="mine", wait=20),
+            threads.submit(
+                call, f"{site.side}/v1/worker/jobs/{job}/orders", "mine", lease="mine", run=run, wait=20
+            ),
             threads.submit(
                 call, f"{site.url}/v1/worker/claim", token, **dict(rules.asking(lease="x", wait=20))
             ),

@@ -5,10 +5,11 @@ import json
 import time
 import uuid
 
+import httpx
 import pytest
 
 from mlproctor_controller.schemas.worker import Claim, NodeReport
-from mlproctor_workers.client import GatewayClient
+from mlproctor_workers.client import GatewayClient, Lease
 from mlproctor_workers.jobs.heartbeat import Heartbeater, output_pause
 from tests.support.service import Service
 from tests.support.waiting import until
@@ -109,7 +110,26 @@ def test_a_worker_that_could_start_no_thread_for_a_while_still_gets_its_orders(i
 
 def test_orders_that_do_not_come_leave_the_job_running(held):
     route = f"/jobs/{held.job.job}/orders"
-    assert held.link.post(route, json={"lease": held.lease._secret, "wait": 0.05})["stop"] is False
+    request = {"lease": held.lease._secret, "run": held.run.id, "wait": 0.05}
+    assert held.link.post(route, json=request)["stop"] is False
+
+
+@pytest.mark.parametrize("failing", [True, False], ids=["away", "only its waits fail"])
+def test_a_job_is_stopped_only_after_a_whole_term_with_no_answer(idle, failing):
+    held = Held(idle)
+
+    def cut(request):
+        if failing or json.loads(request.content)["wait"]:
+            raise httpx.ConnectError("away")
+
+    held.link.http.event_hooks["request"].append(cut)
+    brief = held.lease.assignment.model_copy(update={"lease_seconds": 1.5, "patience_seconds": 0})
+    lease = Lease(held.link, held.lease._secret, brief, began := time.monotonic())
+    with contextlib.closing(held.link.http), Heartbeater(lease) as heartbeater:
+        until(lambda: heartbeater.stop.is_set() or lease.seconds_left() > 100)
+    assert heartbeater.lease_lost == bool(failing)
+    assert not failing or time.monotonic() - began > 1.5
+    idle.op("finish", run=held.run.id).raise_for_status()
 
 
 def test_output_is_sent_less_often_as_it_grows_long_or_its_job_old():

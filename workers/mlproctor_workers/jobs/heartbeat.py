@@ -13,13 +13,15 @@ from mlproctor_workers.jobs import shell
 from mlproctor_workers.jobs.syncer import Syncer
 
 PERIOD_SECONDS = 0.25
-RENEWALS_PER_LEASE = 10
+# The calls for orders keep a whole term in hand. If they fail or are late, the lease is renewed at this share of it.
+RENEW_AT = 0.9
 # Most jobs have ended by then, and have cost no call.
 LISTEN_AFTER_SECONDS = 0.5
 OUTPUT_BYTES_PER_SECOND = limits.MIB
 MOST_OUTPUT_PAUSE_SECONDS = 3
 # An agent that only waits, or keeps asking its model in vain, takes less of a core than this.
 BUSY_CORES = 0.2
+BUSY_PAUSE_SECONDS = limits.SPENT_GRACE_SECONDS / 3
 
 
 class Heartbeater:
@@ -58,8 +60,7 @@ class Heartbeater:
 
     def _beat(self) -> None:
         began = said_busy_at = next_output = time.monotonic()
-        renewal_seconds = self._lease.assignment.lease_seconds / RENEWALS_PER_LEASE
-        sent, next_renewal = 0, began + renewal_seconds
+        sent, next_busy = 0, began
         while not self._over.wait(PERIOD_SECONDS):
             now, total = time.monotonic(), self.stdout.total + self.stderr.total
             if self._listener.ident is None and now - began > LISTEN_AFTER_SECONDS:
@@ -68,18 +69,22 @@ class Heartbeater:
             if self._syncer:
                 self._syncer.autosave_if_due()
             output = self.output() if total != sent and now >= next_output else None
-            if not output and now < next_renewal and not self._doubted:
-                continue
             busy_at = self._busy_at
+            busy = busy_at > said_busy_at
+            has_news = output or (busy and now >= next_busy)
+            is_due = self._lease.term_left() < RENEW_AT * self._lease.assignment.lease_seconds
+            if not (has_news or is_due or self._doubted):
+                continue
             try:
-                orders = self._lease.heartbeat(output, busy=busy_at > said_busy_at)
+                orders = self._lease.heartbeat(output, busy=busy) if has_news else self._lease.renew()
             except Exception as trouble:  # whatever it is, this thread must live to stop the job
                 if isinstance(trouble, LeaseLost) or self._lease.seconds_left() <= PERIOD_SECONDS:
                     self.lease_lost = True
                     self.stop.set()
                     return
                 continue
-            said_busy_at, next_renewal = busy_at, now + renewal_seconds
+            if has_news and busy:
+                said_busy_at, next_busy = busy_at, now + BUSY_PAUSE_SECONDS
             if output:
                 sent = total
                 next_output = now + output_pause(len(output.stdout) + len(output.stderr), now - began)
@@ -87,9 +92,10 @@ class Heartbeater:
                 self.stop.set()
 
     def _listen(self) -> None:
-        """Heartbeats bring the order to stop too, and they alone decide that the lease is gone."""
+        """The other thread is told to stop too, and it alone decides that the lease is gone."""
         last_sync = 0
         while not self._over.is_set() and not self.stop.is_set():
+            asked = time.monotonic()
             try:
                 orders = self._lease.await_orders(last_sync)
                 if orders.stop:
@@ -103,7 +109,7 @@ class Heartbeater:
                 return
             except Exception:  # the gateway may be away for a while
                 pass
-            self._over.wait(PERIOD_SECONDS)
+            self._over.wait(asked + PERIOD_SECONDS - time.monotonic())
 
 
 def output_pause(size: int, age_seconds: float) -> float:

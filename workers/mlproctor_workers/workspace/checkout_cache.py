@@ -35,6 +35,11 @@ class CheckoutCache:
             return list(dict(self._by_last_use.keys()))
 
     @property
+    def has_unused(self) -> bool:
+        with self._lock:
+            return len(self._by_last_use) > len(self._users)
+
+    @property
     def size(self) -> int:
         with self._lock:
             return sum(map(_size, self._by_last_use.values()))

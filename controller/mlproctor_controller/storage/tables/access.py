@@ -20,8 +20,8 @@ class Token(Table):
     """A team's or a reviewer's tasks, a worker's pools or a run token's run. None is all of them."""
     parent_id: Mapped[str | None] = mapped_column(ForeignKey("tokens.id"), index=True)
     created_at: Mapped[datetime]
-    expires_at: Mapped[datetime | None]
-    revoked_at: Mapped[datetime | None] = mapped_column(default=None)
+    expires_at: Mapped[datetime | None] = mapped_column(index=True)
+    revoked_at: Mapped[datetime | None] = mapped_column(default=None, index=True)
 
 
 class SignIn(Table):
