@@ -26,11 +26,21 @@ from rich.text import Text
 
 from benchmarks.rows import CannotRun, Row, rows_of
 
-DEFAULT = ("jobs", "episode", "grading", "status", "transfers", "footprint", "scaling", "pages", "proxy")
+DEFAULT = (
+    "jobs",
+    "episode",
+    "grading",
+    "status",
+    "live_runs",
+    "transfers",
+    "footprint",
+    "scaling",
+    "pages",
+    "proxy",
+)
 ON_REQUEST = (
     "operations",
     "job_costs",
-    "running_jobs",
     "claims",
     "cluster_status",
     "blobs",

@@ -1,21 +1,25 @@
 """A load generator that costs far less than the server it loads, with which it shares the machine."""
 
 import asyncio
+import contextlib
 import itertools
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 
 import httptools
 
 
-def operation(token: str, op: str, **fields: object) -> bytes:
-    body = json.dumps({"op": op, **fields})
+def post(route: str, token: str, body: str) -> bytes:
     return (
-        f"POST /v1/ops HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n"
+        f"POST {route} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n"
         f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}"
     ).encode()
+
+
+def operation(token: str, op: str, **fields: object) -> bytes:
+    return post("/v1/ops", token, json.dumps({"op": op, **fields}))
 
 
 @dataclass
@@ -66,6 +70,42 @@ class Caller(asyncio.Protocol):
 async def call(port: int, requests: Iterator[bytes], tally: Tally) -> Caller:
     connect = asyncio.get_running_loop().create_connection
     return (await connect(lambda: Caller(requests, tally), "127.0.0.1", port))[1]
+
+
+class Connection(asyncio.Protocol):
+    """One connection, for a caller that reads its answers."""
+
+    def connection_made(self, transport) -> None:
+        self._transport = transport
+        self._parser = httptools.HttpResponseParser(self)
+        self._answer: asyncio.Future[tuple[int, bytes]] | None = None
+
+    async def ask(self, request: bytes) -> tuple[int, bytes]:
+        """The status and the body."""
+        self._body, self._answer = b"", asyncio.get_running_loop().create_future()
+        self._transport.write(request)
+        return await self._answer
+
+    def data_received(self, data: bytes) -> None:
+        self._parser.feed_data(data)
+
+    def on_body(self, body: bytes) -> None:
+        self._body += body
+
+    def on_message_complete(self) -> None:
+        if not self._answer.done():
+            self._answer.set_result((self._parser.get_status_code(), self._body))
+
+    def connection_lost(self, _) -> None:
+        if self._answer and not self._answer.done():
+            self._answer.set_exception(ConnectionResetError("the server closed the connection"))
+
+
+@contextlib.asynccontextmanager
+async def connected(port: int) -> AsyncIterator[Connection]:
+    transport, connection = await asyncio.get_running_loop().create_connection(Connection, "127.0.0.1", port)
+    with contextlib.closing(transport):
+        yield connection
 
 
 async def flood(port: int, requests: Sequence[bytes], seconds: float, connections: int = 32) -> Tally:
