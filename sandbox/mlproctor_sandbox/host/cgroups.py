@@ -26,18 +26,25 @@ class _Group:
 
     def write(self, name: str, value: int | str) -> None:
         # No O_CREAT: with it, a file that this kernel lacks looks like a matter of permission.
-        descriptor = os.open(self.folder / name, os.O_WRONLY)
+        descriptor = os.open(f"{self.folder}/{name}", os.O_WRONLY)
         try:
             os.write(descriptor, str(value).encode())
         finally:
             os.close(descriptor)
 
     def number(self, name: str) -> int:
-        return int((self.folder / name).read_bytes())
+        return int(self._read(name))
 
     def counter(self, name: str, key: str) -> int:
-        words = (self.folder / name).read_text().split()
+        words = self._read(name).split()
         return int(words[words.index(key) + 1]) if key in words else 0
+
+    def _read(self, name: str) -> str:
+        descriptor = os.open(f"{self.folder}/{name}", os.O_RDONLY)
+        try:
+            return os.read(descriptor, 4096).decode()
+        finally:
+            os.close(descriptor)
 
 
 class JobGroup:

@@ -119,6 +119,20 @@ def test_a_waiting_sandbox_goes_with_its_workstation_or_with_time(bench, monkeyp
     assert waiting() == []
 
 
+@pytest.mark.parametrize("is_brief", [True, False])
+def test_when_jobs_come_back_to_back_the_next_sandbox_is_set_up_while_one_runs(bench, monkeypatch, is_brief):
+    monkeypatch.setattr(prewarm, "_BRIEF_SECONDS", 60)
+    bench.output("true")
+    used = stand_by(bench)
+    job = bench.start("while [ ! -e go ]; do sleep 0.01; done")
+    (following,) = until(lambda: set(waiting()) - {used})
+    monkeypatch.setattr(prewarm, "_BRIEF_SECONDS", 60 * is_brief)
+    (bench.work / "go").touch()
+    assert job.result().ended == ("exited", 0)
+    # After a long job, the workstation's group is made anew.
+    until(lambda: waiting() == [following] * is_brief)
+
+
 def test_a_command_far_larger_than_a_socket_holds_arrives_whole(bench):
     stand_by(bench)
     variables = {f"V{number}": "x" * 100_000 for number in range(8)}

@@ -72,7 +72,8 @@ _proctor_end() {
     [[ $_proctor_keep ]] || return 0
     _proctor_keep=
     local IFS=$'\n' _proctor_name _proctor_now _proctor_was _proctor_step _proctor_all=
-    _proctor_now=$(command pwd)
+    _proctor_now=$PWD
+    [[ $_proctor_now == /* && $_proctor_now -ef . ]] || _proctor_now=$(command pwd)
     if [[ ! -d $_proctor_now || ${#_proctor_now} -gt 2000 ]]; then
         _proctor_say "the current folder is gone, or its path is too long, so the next command runs in /work"
     elif [[ $_proctor_now == "$_proctor_top"/* ]]; then
@@ -84,9 +85,9 @@ _proctor_end() {
         [[ ${!_proctor_name+set} ]] || _proctor_is_the_jobs || _proctor_all+="unset $_proctor_name;"
     done
     for _proctor_name in $(compgen -e); do
-        _proctor_is_the_jobs && continue
         _proctor_now=${!_proctor_name} _proctor_was=_proctor_own_$_proctor_name
         [[ ${!_proctor_was+set} && $_proctor_now == "${!_proctor_was}" ]] && continue
+        _proctor_is_the_jobs && continue
         _proctor_was=${!_proctor_was}
         if [[ $_proctor_name == *PATH && $_proctor_was && :$_proctor_now: == *":$_proctor_was:"* ]]; then
             printf -v _proctor_step '_proctor_around %s %q %q;' "$_proctor_name" \

@@ -17,9 +17,29 @@ T = TypeVar("T")
 
 MOST = 16
 KEPT_SECONDS = 120
-# The answer to the job that has just ended goes first, unless that job came hard on the heels of the one before.
 _DELAY_SECONDS = 0.01
-_HURRIED_SECONDS = 0.03
+_BRIEF_SECONDS = 0.02
+
+
+class Pace:
+    """How closely a workstation's jobs follow each other."""
+
+    def __init__(self) -> None:
+        self._started = self._ended = 0.0
+        self.is_hurried = False
+        """The last job came as soon as the one before it had ended, so the next one may too."""
+        self.delay = 0.0
+        """For work that can wait until the last job's answer has gone."""
+
+    def note_start(self) -> None:
+        self._started = time.monotonic()
+        self.is_hurried = self._started < self._ended + _BRIEF_SECONDS
+        self.delay = 0 if self.is_hurried or not self._ended else _DELAY_SECONDS
+
+    def note_end(self) -> bool:
+        """Whether the job was brief."""
+        self._ended = time.monotonic()
+        return self._ended < self._started + _BRIEF_SECONDS
 
 
 @dataclass
@@ -48,32 +68,27 @@ class Prewarmed(Generic[T]):
         self._lock, self._clearing = threading.Lock(), threading.Lock()
         self._orders: dict[Path, _Order[T]] = {}
         self._spent: dict[Path, ExitStack] = {}
-        self._unhurried: set[Path] = set()
         self._chores: SimpleQueue[tuple[float, Callable[[], None]]] = SimpleQueue()
         self._builder: threading.Thread | None = None
 
-    def order(self, folder: Path, build: Callable[[ExitStack], T]) -> None:
+    def order(self, folder: Path, build: Callable[[ExitStack], T], delay: float = 0) -> None:
         """When there is no room it is the newcomer that goes without, or a crowd would displace each before its use."""
         with self._lock:
             if folder not in self._orders and len(self._orders) < MOST and self._has_builder():
                 self._orders[folder] = order = _Order(folder, build)
-                self._later(folder, order.fill)
+                self._chores.put((time.monotonic() + delay, order.fill))
 
-    def retire(self, folder: Path, held: ExitStack) -> None:
+    def retire(self, folder: Path, held: ExitStack, delay: float = 0) -> None:
         """Close this soon, and before the folder's next sandbox is set up. In a crowd, close it now."""
         with held, self._lock:
             if folder not in self._spent and len(self._spent) < MOST and self._has_builder():
                 self._spent[folder] = held.pop_all()
-                self._later(folder, partial(self._clear, folder))
+                self._chores.put((time.monotonic() + delay, partial(self._clear, folder)))
 
     def take(self, folder: Path, held: ExitStack) -> T | None:
         """What was built for this folder, if anything was. It lasts until `held` closes."""
         with self._lock:
             order = self._orders.pop(folder, None)
-            if order and time.monotonic() > order.placed + _HURRIED_SECONDS:
-                self._unhurried.add(folder)
-            else:
-                self._unhurried.discard(folder)
         self._clear(folder)
         if order is None:
             return None
@@ -84,7 +99,6 @@ class Prewarmed(Generic[T]):
     def cancel(self, folder: Path) -> None:
         with ExitStack() as held:
             self.take(folder, held)
-        self._unhurried.discard(folder)
 
     def dismiss(self, *, everything: bool) -> None:
         """Take down those that have waited long."""
@@ -113,9 +127,6 @@ class Prewarmed(Generic[T]):
                 builder.start()
                 self._builder = builder
         return self._builder is not None
-
-    def _later(self, folder: Path, chore: Callable[[], None]) -> None:
-        self._chores.put((time.monotonic() + _DELAY_SECONDS * (folder in self._unhurried), chore))
 
     def _work(self) -> None:
         while True:

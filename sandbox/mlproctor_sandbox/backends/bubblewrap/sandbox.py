@@ -14,12 +14,12 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from mlproctor_sandbox.backends.bubblewrap import gpu_mounts
-from mlproctor_sandbox.backends.bubblewrap.prewarm import Prewarmed
+from mlproctor_sandbox.backends.bubblewrap.prewarm import Pace, Prewarmed
 from mlproctor_sandbox.capture import Capture
 from mlproctor_sandbox.host.cgroups import Cgroups, JobGroup, SharedGroup
 from mlproctor_sandbox.host.devices import Devices
@@ -59,6 +59,7 @@ class _Shared:
 
     tmp: TmpFolder
     group: SharedGroup
+    pace: Pace = field(default_factory=Pace)
 
 
 @dataclass(frozen=True)
@@ -137,16 +138,19 @@ class BubblewrapSandbox(LocalSandbox):
 
     def _expect(self, shared: _Shared, command: Command) -> None:
         if _is_ordinary(command):
-            self._prewarmed.order(shared.tmp.path, partial(self._set_up, shared, command, self._runtime))
+            build = partial(self._set_up, shared, command, self._runtime)
+            self._prewarmed.order(shared.tmp.path, build, shared.pace.delay)
 
     def _prepare(self, shared: _Shared | None, member: Member, runtime: Runtime, held: ExitStack) -> Job:
         command = member.command
         script = _script(command)
         if shared is None:
             return self._job(member, self._set_up(None, command, runtime, held), script, held)
+        shared.pace.note_start()
         # Nothing of the job's has run yet, so a sandbox that died or would not start can be replaced.
         with ExitStack() as trial, suppress(SandboxError, OSError):
             shell = self._prewarmed.take(shared.tmp.path, trial)
+            orders_early = shell is not None and shared.pace.is_hurried
             # Its first process outlives a bubblewrap that is killed, whose status would pass for the job's.
             if not shell or shell.plan != self._plan(shared, command, runtime) or shell.launch.ends_within(0):
                 trial.close()
@@ -154,16 +158,24 @@ class BubblewrapSandbox(LocalSandbox):
             job = self._job(member, shell, script, trial)
             used = held.enter_context(trial.pop_all())
             if _is_ordinary(command):
-                held.callback(self._retire, shared, member, shell, used)
+                held.callback(self._retire, shared, member, shell, used, orders_early)
+            if orders_early:
+                self._expect(shared, command)
             return job
         # Other jobs may have all the group's processes or memory, which must not pass for our fault.
         shell = self._set_up(shared, command, runtime, held, outside=True)
         return self._job(member, shell, script, held)
 
-    def _retire(self, shared: _Shared, member: Member, shell: _Shell, used: ExitStack) -> None:
+    def _retire(
+        self, shared: _Shared, member: Member, shell: _Shell, used: ExitStack, ordered_early: bool
+    ) -> None:
         """Once its processes are dead, only empty groups and descriptors are left, and nobody need wait for those."""
+        was_brief = shared.pace.note_end()
+        # It would keep the workstation's group alive, and what the job left in memory would count against the next.
+        if ordered_early and not was_brief:
+            self._prewarmed.take(shared.tmp.path, used)
         if shell.launch.is_reaped and not member.stop.is_set():
-            self._prewarmed.retire(shared.tmp.path, used.pop_all())
+            self._prewarmed.retire(shared.tmp.path, used.pop_all(), shared.pace.delay)
 
     def _job(self, member: Member, shell: _Shell, script: bytes, held: ExitStack) -> Job:
         limits, launch = member.command.limits, shell.launch
