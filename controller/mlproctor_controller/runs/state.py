@@ -11,9 +11,17 @@ import sqlalchemy as sa
 
 from mlproctor.operations import JobState, RunState, StopReason
 from mlproctor_controller.errors import Code, Refusal
+from mlproctor_controller.storage.lookups import Lookup, among
 from mlproctor_controller.storage.tables import Job, Run
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_scoring.aggregate import RunStatus
+
+_ON_GPU_SINCE = (
+    sa.select(Job.run_id, sa.func.min(Job.started_at))
+    .where(among(Job.run_id, "runs"), Job.gpu, Job.state == JobState.RUNNING)
+    .group_by(Job.run_id)
+)
+ON_GPU_SINCE = Lookup(lambda session, runs: dict(session.execute(_ON_GPU_SINCE, {"runs": runs}).all()))
 
 
 def close(tx: Transaction, run: Run, reason: StopReason) -> None:
@@ -70,12 +78,10 @@ def seconds_left(tx: Transaction, run: Run) -> float:
 def gpu_seconds_left(tx: Transaction, run: Run) -> float:
     """Jobs that overlap share one device. Each moment is charged to the oldest of them, when that one ends."""
     left = tx.task(run).budget.gpu_seconds - run.gpu_seconds
-    on_gpu = (Job.run_id == run.id, Job.gpu)
-    oldest = sa.select(sa.func.min(Job.started_at)).where(*on_gpu, Job.state == JobState.RUNNING)
-    if left > 0 and (since := tx.session.scalar(oldest)):
+    if left > 0 and run.job_count and (since := ON_GPU_SINCE(tx.session, run.id)):
         # By an older job's own time, and not by its commit, which comes only when its files are saved.
         older = sa.select(Job.started_at, Job.wall_seconds).where(
-            *on_gpu, Job.started_at < since, Job.ended_at > since
+            Job.run_id == run.id, Job.gpu, Job.started_at < since, Job.ended_at > since
         )
         charged_until = [
             start + timedelta(seconds=wall) for start, wall in tx.session.execute(older) if start

@@ -69,7 +69,7 @@ def router(*roles: Role, direct: bool = False) -> APIRouter:
                 caller.require(*roles)
                 require_text(request)
                 request.state.caller = caller
-                return await handle(_with_json(request, await read(request)) if self.body_field else request)
+                return await handle(_WithJson(request, await read(request)) if self.body_field else request)
 
             return guarded
 
@@ -229,18 +229,17 @@ async def _read_file_list(request: Request) -> bytes:
     return body
 
 
-def _with_json(request: Request, body: bytes) -> Request:
+class _WithJson(Request):
     """The request with its body parsed our way, whatever content type it claimed."""
-    parsed = parse_json(body)
 
-    class Parsed(Request):
-        async def body(self) -> bytes:
-            return body
+    def __init__(self, request: Request, body: bytes) -> None:
+        headers = [header for header in request.scope["headers"] if header[0] != b"content-type"]
+        headers.append((b"content-type", b"application/json"))
+        super().__init__({**request.scope, "headers": headers}, request.receive)
+        self._read, self._parsed = body, parse_json(body)
 
-        async def json(self) -> Any:
-            return parsed
+    async def body(self) -> bytes:
+        return self._read
 
-    headers = [header for header in request.scope["headers"] if header[0] != b"content-type"]
-    return Parsed(
-        {**request.scope, "headers": [*headers, (b"content-type", b"application/json")]}, request.receive
-    )
+    async def json(self) -> Any:
+        return self._parsed

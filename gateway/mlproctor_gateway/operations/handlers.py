@@ -21,6 +21,7 @@ from mlproctor_controller.lifecycle import begin, finish
 from mlproctor_controller.papers import search as paper_search
 from mlproctor_controller.runs import descriptions, disk_room, hosted, workspaces
 from mlproctor_controller.runs import lookup as run_lookup
+from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.schemas.worker import Artifact
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.tables import Role, Run
@@ -142,7 +143,9 @@ def looked_up(request: ops.Request[Any]) -> Wanted:
     """By the polls that agents hold while a job runs."""
     if isinstance(request, ops.JobStatus):
         return [(job_requests.JOBS, request.job), (job_requests.OUTPUTS, request.job)]
-    return [(descriptions.UNFINISHED_JOBS, request.run)] if isinstance(request, ops.Status) else []
+    if isinstance(request, ops.Status):
+        return [(descriptions.UNFINISHED_JOBS, request.run), (run_state.ON_GPU_SINCE, request.run)]
+    return []
 
 
 def _poll_run(tx: Transaction, run: Run) -> tuple[ops.Reply, bool]:

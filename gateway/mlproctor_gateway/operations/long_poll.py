@@ -32,7 +32,7 @@ _COMMIT_LAG = timedelta(seconds=5)
 
 
 def end_of_wait(seconds: float) -> float:
-    """By the loop's clock. Long waits are cut short to end together, so that they and their sequels share transactions."""
+    """By the loop's clock. Long waits are cut short to end together, so that what follows shares transactions."""
     end = asyncio.get_running_loop().time() + seconds
     return end - end % POLL_SECONDS if seconds >= _LONG_WAIT_SECONDS else end
 
