@@ -3,7 +3,8 @@
 Ours begins a run, runs 20 commands, writes a submission, has it scored, finishes, and reads the result. The baseline
 is `up`, 20 `exec` and `down`, with the options and the compose file of Inspect 0.3. It leaves out Inspect's other
 calls (`config`, `ps`, `pwd` and the removal of images), calls Compose directly and not through `docker`, and scores
-nothing. Its container stops at the first signal, so no grace period is waited out. The two take turns.
+nothing. Its container stops at the first signal, so no grace period is waited out. The two take turns, a few
+seconds apart, so the grader's checker is still loaded from the episode before.
 """
 
 import itertools
