@@ -61,4 +61,7 @@ def read_only_files(command: Command) -> dict[str, Path]:
 
 def hidden_under(source: Path, hide: Sequence[Path]) -> list[Path]:
     """The paths that have to be masked when `source` is mounted."""
-    return [path for path in hide if path != source and path.is_relative_to(source) and path.exists()]
+    depth = len(source.parts)
+    return [
+        path for path in hide if path.parts[depth:] and path.parts[:depth] == source.parts and path.exists()
+    ]

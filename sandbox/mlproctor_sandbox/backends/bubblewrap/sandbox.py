@@ -258,7 +258,7 @@ class BubblewrapSandbox(LocalSandbox):
             *self._mounts(plan, runtime, held),
             *("--remount-ro", "/dev", "--remount-ro", "/"),
         ]
-        arguments = _unnamed_file(b"".join(os.fsencode(option) + b"\0" for option in options), held)
+        arguments = _unnamed_file(os.fsencode("\0".join([*options, ""])), held)
 
         bwrap = [self._program, "--args", str(arguments), "/usr/bin/env", "-i", "/bin/sh", "-s"]
         steps = [f"echo 0 >{shlex.quote(str(entrance))}" for entrance in group.entrances if not outside]
