@@ -6,7 +6,6 @@ import secrets
 import socket
 import uuid
 
-from tests.deploy.namespace import tool
 from tests.support.cluster import Component
 from tests.support.remote import Remote
 from tests.support.service import proctor
@@ -101,24 +100,6 @@ class Dispatched(contextlib.ExitStack):
     def pods(self, run, serves=None):
         labels = f"mlproctor/run={run}" + (f",mlproctor/serves={serves}" if serves else "")
         return self.space.get("pods", labelSelector=labels)["items"]
-
-    def kill_our_container(self, pod):
-        """As the kernel would, with no warning."""
-        (ours,) = pod["status"]["containerStatuses"]
-        node, container = self.space.node, ours["containerID"].rpartition("/")[2]
-        address = node.root / "run/containerd/containerd.sock"
-        node.run(
-            tool("ctr"),
-            "--address",
-            address,
-            "--namespace",
-            "k8s.io",
-            "tasks",
-            "kill",
-            "--signal",
-            "KILL",
-            container,
-        )
 
     def _started(self, name, arguments, env):
         part = Component(self.folder, name, arguments, env)

@@ -93,4 +93,5 @@ class Installed(contextlib.ExitStack):
         return self.operator
 
     def add_task(self, name, **options):
+        options["disk_mib"] = 1024  # The node claims no more disk than it has, and pods reserve theirs.
         return self.operator.install(taken_on_trust(write_task(self.folder / name, name, **options)))["id"]

@@ -252,6 +252,13 @@ def test_the_models_keys_and_the_way_to_their_vendors_are_the_brokers_alone(kube
     assert settings(pods["gateway"])["PROCTOR_MODEL_PROXY_URL"] == "http://mlproctor-broker:8752"
 
 
+def test_in_an_ipv6_cluster_no_component_listens_on_ipv4(kubernetes):
+    pods = Release(kubernetes).install(ipv6=True).pods()
+    assert "0.0.0.0" not in json.dumps(pods)
+    assert containers(pods["gateway"])["gateway"]["args"][1:3] == ["--host", "::"]
+    assert settings(pods["easy"])["PROCTOR_MONITOR_HOST"] == "::"
+
+
 def test_external_stores_replace_the_built_in_ones_and_keep_the_matrix(operated):
     elsewhere = {
         "database-password": {("pg", "url")},

@@ -187,7 +187,7 @@ def test_a_pod_whose_container_is_killed_is_named_long_before_its_lease_would_la
     run = site.operator.begin(site.new_task())
     job = running(run, "true")
     (pod,) = site.pods(run.id)
-    site.kill_our_container(pod)
+    site.space.node.signal(pod, "KILL")
     assert job.wait().code == "node_fault"  # A lapsed lease gives worker_lost.
     assert f"{name(pod)} lost its container" in job.error
     assert logged(site.dispatcher, name(pod))

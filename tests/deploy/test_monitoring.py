@@ -82,7 +82,8 @@ def test_every_expression_names_metrics_that_exist(rendered, tmp_path):
     families = [*StateCollector(rules.controller).collect(), *REGISTRY.collect()]
     rules.controller.database.close()
     known = {family.name + ending for family in families for ending in endings.get(family.type, [""])}
-    known |= {"proctor_ready", *OTHERS}  # a component registers it when it starts
+    # A component registers these two when it starts.
+    known |= {"proctor_ready", "proctor_worker_gpu_held_seconds_total", *OTHERS}
     for expression in [*queries(rendered), *(each["expr"] for each in alerts(rendered))]:
         named = set(re.findall(r"\b(?:proctor|kube|kubelet)_\w+", expression))
         assert named

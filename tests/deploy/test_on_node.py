@@ -4,6 +4,7 @@ The tests that CI runs share one release, and the last of them uninstalls it.
 """
 
 import contextlib
+import fcntl
 import json
 import subprocess
 import threading
@@ -76,7 +77,7 @@ def release(node, endpoint, tmp_path_factory):
         },
     }
     with node.namespace() as space, Installed(space, tmp_path_factory.mktemp("release"), **values) as made:
-        space.claim("cache")
+        made.cache = space.claim("cache")
         space.apply(
             {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "models"}, "stringData": MODEL_KEYS}
         )
@@ -169,13 +170,31 @@ def test_a_gpu_is_requested_only_while_a_gpu_job_runs(release):
         ]
         return sum(int(each["resources"].get("requests", {}).get(GPU, 0)) for each in containers)
 
-    run = release.operator.begin(release.add_task("with-gpu", tier="medium"))
+    def counted(component, name):
+        (pod,) = release.pods(component)
+        metrics = httpx.get(f"http://{pod['status']['podIP']}:9750/metrics", trust_env=False).text
+        return float(metrics.partition(f"\nproctor_{name}_seconds_total ")[2].split()[0])
+
+    run = release.operator.begin(release.add_task("with-gpu", tier="medium", data={"mark": "cached"}))
     assert run.job(["bash", "-c", "echo before > notes"]).wait(180).state == "succeeded"
-    assert held() == 0
-    job = run.job(["bash", "-c", "sleep 2; echo after >> notes"], gpu=True)
-    assert until(held) == 1
-    assert job.wait(180).state == "succeeded"
+    (entry,) = (each.parents[1] for each in release.cache.glob("*/files/mark"))
+    (entry / "whole").unlink()
+    with (entry / "fill.lock").open() as lock:  # as if the data took this long to come
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        job = run.job(["bash", "-c", "cat /data/mark; sleep 2; echo after >> notes"], gpu=True)
+        until(lambda: job.refresh().state == "running")
+        with pytest.raises(TimeoutError):
+            job.wait(3)
+        assert held() == 0
+    assert until(lambda: (held(), (entry / "whole").exists()) if held() else None) == (1, True)
+    assert (job.wait(180).state, job.stdout) == ("succeeded", "cached")
     until(lambda: held() == 0, 30)
+    assert (
+        2
+        <= counted("controller", "gpu_charged")
+        == job.usage.gpu_seconds
+        < counted("worker", "worker_gpu_held")
+    )
     assert run.job(["cat", "notes"]).wait(180).stdout == "before\nafter\n"
     run.finish(timeout=120)
 
@@ -260,6 +279,37 @@ def test_uninstalling_removes_a_workstation_that_can_no_longer_save(fresh, space
     selector = f"--selector=app.kubernetes.io/component={first.partition('/')[2]}"
     space.kubectl("delete", "pods", selector, "--grace-period=1")
     check_uninstalling_removes_workstations(fresh)
+
+
+@pytest.mark.thorough
+def test_a_stopping_pod_waits_no_longer_than_its_lease_for_a_gateway_that_has_gone_silent(node, fresh):
+    fresh.apply()
+    fresh.wait(WORKER)
+    started(fresh.connect().begin(fresh.add_task("plain")))
+    (gateway,), (pod,) = fresh.pods("gateway"), fresh.pods("workstation")
+    fresh.space.kubectl(
+        "exec", pod["metadata"]["name"], "-c", "jobs", "--", "sh", "-c", "echo a > /work/unsaved"
+    )
+    node.signal(gateway, "STOP")
+    try:
+        fresh.space.request("DELETE", f"pods/{pod['metadata']['name']}").raise_for_status()
+        until(lambda: not fresh.pods("workstation"), 90)
+    finally:
+        node.signal(gateway, "CONT")
+
+
+@pytest.mark.thorough
+def test_revoking_the_pools_token_ends_the_jobs_in_its_pods(fresh):
+    fresh.apply()
+    fresh.wait(WORKER)
+    operator = fresh.connect()
+    job = started(operator.begin(fresh.add_task("plain")))
+    (token,) = (each for each in operator.tokens.all() if each.role == "worker")
+    operator.tokens.revoke(token.id)
+    assert job.wait(120).state == "lost"
+    (pod,) = fresh.pods("workstation")
+    look = ("exec", pod["metadata"]["name"], "-c", "jobs", "--", "sh", "-c", "cat /proc/[0-9]*/comm; true")
+    until(lambda: "bash" not in fresh.space.kubectl(*look).split(), 30)
 
 
 def proctor(release, *arguments):

@@ -36,6 +36,7 @@ ADDED = {
     "0020": {"recordings": "outside_entries", "launches": "passed_over"},
     "0022": {"jobs": "pod cause"},
     "0023": {"runs": "status"},
+    "0025": {"runs": "gpu_transfer_seconds", "jobs": "gpu_transfer_seconds", "nodes": "token_id"},
 }
 CREATED = {
     "0006": ["TABLE freed_files", "INDEX ix_tree_entries_large_sha256", "INDEX ix_tree_entries_large_tree"],
@@ -50,6 +51,7 @@ CREATED = {
     "0017": ["TABLE launches", "TABLE hosted_runs", "TABLE hosted_experiments"],
     "0021": ["TABLE retired_labels"],
     "0023": ["INDEX ix_runs_status_position", "INDEX ix_runs_agent_id_position"],
+    "0024": ["INDEX ix_tokens_expires_at", "INDEX ix_tokens_revoked_at"],
 }
 
 

@@ -40,6 +40,7 @@ from mlproctor_controller.schemas.worker import (
     Orders,
     OrdersRequest,
     Output,
+    Preparation,
     SyncKind,
     Take,
     orders_wait,
@@ -146,10 +147,10 @@ class Lease:
         left = self.deadline - time.monotonic()
         return self._secret, self.assignment.model_copy(update={"seconds_to_deadline": left})
 
-    def take(self, pod: str, cpu_model: str | None = None) -> bool:
+    def take(self, pod: str, preparation: Preparation, cpu_model: str | None = None) -> bool:
         """False if another pod has the job."""
         try:
-            self._ask("take", Take(lease=self._secret, pod=pod, cpu_model=cpu_model))
+            self._ask("take", Take(lease=self._secret, pod=pod, cpu_model=cpu_model, preparation=preparation))
         except GatewayRefused as refusal:
             if refusal.code != Code.CONFLICT:
                 raise

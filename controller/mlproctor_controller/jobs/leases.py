@@ -2,7 +2,8 @@
 
 import hmac
 from collections.abc import Collection
-from datetime import timedelta
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -35,7 +36,7 @@ from mlproctor_controller.schemas.worker import (
 )
 from mlproctor_controller.storage import freed, manifests
 from mlproctor_controller.storage.lookups import among
-from mlproctor_controller.storage.tables import Job, JobOutput, Role, Run
+from mlproctor_controller.storage.tables import Job, JobOutput, Node, Role, Run, Token
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.tasks import registry
 
@@ -56,7 +57,12 @@ _RUN_OF = (
 _LOCK = _RUN_OF.with_for_update()
 _BOTH_IF_FREE = _WITH_RUN.with_for_update(skip_locked=True).execution_options(populate_existing=True)
 _AFRESH = sa.select(Job).where(_IS_JOB).execution_options(populate_existing=True)
-_SECRETS = sa.select(Job.id, Job.lease).where(among(Job.id, "jobs"))
+_SECRETS = (
+    sa.select(Job.id, Job.lease, Token.expires_at, Token.revoked_at)
+    .outerjoin(Node, Node.name == Job.node)
+    .outerjoin(Token, Token.id == Node.token_id)
+    .where(among(Job.id, "jobs"))
+)
 _REPLACE_OUTPUT = sa.update(JobOutput).where(JobOutput.job_id == sa.bindparam("job"))
 _FIRST_OUTPUT = sa.insert(JobOutput)
 _SHELL_STATE = (
@@ -69,14 +75,26 @@ _SHELL_STATE = (
 )
 
 
-def by_job(tx: Transaction, job_ids: Collection[str]) -> dict[str, str | None]:
-    return dict(tx.session.connection().execute(_SECRETS, {"jobs": list(job_ids)}).all())
+class Secret(NamedTuple):
+    """A job's lease, and the ends of the token with which its dispatcher last reported."""
+
+    lease: str | None
+    expires_at: datetime | None
+    revoked_at: datetime | None
 
 
-def holder(job_id: str, lease: str | None, shown: str) -> Caller:
+def by_job(tx: Transaction, job_ids: Collection[str]) -> dict[str, Secret]:
+    rows = tx.session.connection().execute(_SECRETS, {"jobs": list(job_ids)})
+    return {job: Secret._make(rest) for job, *rest in rows.all()}
+
+
+def holder(tx: Transaction, job_id: str, secret: Secret | None, shown: str) -> Caller:
     """A pod, which has no token. A job that has ended keeps its lease, so that its commit can be repeated."""
-    if not (lease and hmac.compare_digest(lease.encode(), shown.encode())):
+    if not (secret and secret.lease and hmac.compare_digest(secret.lease.encode(), shown.encode())):
         raise _lost()
+    if secret.revoked_at or (secret.expires_at and secret.expires_at <= tx.now):
+        # The pod tries again until its lease lapses, so a dispatcher with a new token can still save the job.
+        raise Refusal(Code.UNAVAILABLE, "the token of this job's dispatcher was revoked or has expired")
     return Caller(job_id, Role.WORKER, job_id, None, is_lease=True)
 
 
@@ -173,6 +191,8 @@ def commit(tx: Transaction, caller: Caller, job_id: str, report: Commit) -> tupl
         stopped_at = min(tx.now, job.started_at + timedelta(seconds=min(job.wall_seconds, allowed)))
         lost_time.add(tx, run.id, LossCause.JOB_LOST, stopped_at, tx.now)
     _charge(tx, run, job)
+    if job.gpu and job.state is not JobState.LOST:
+        pods.charge_transfer(tx, run, job, report.data_seconds)
     return run, job
 
 

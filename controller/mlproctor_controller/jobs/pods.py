@@ -9,32 +9,59 @@ import sqlalchemy as sa
 
 from mlproctor.operations import JobState
 from mlproctor.results import LossCause
+from mlproctor_controller import limits
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.jobs import state as job_state
 from mlproctor_controller.lost_time import record as lost_time
-from mlproctor_controller.schemas.worker import KUBERNETES, Changes, RunningJob
+from mlproctor_controller.lost_time import waits
+from mlproctor_controller.schemas.worker import KUBERNETES, Changes, RunningJob, Take
 from mlproctor_controller.storage import manifests
 from mlproctor_controller.storage.tables import Job, Run, WorkspaceVersion
 from mlproctor_controller.storage.transaction import Transaction
 
 USUAL_START = timedelta(seconds=20)
 """A shorter wait is the ordinary cost of a pod. If it counted, a stream of trivial GPU jobs would earn a rerun."""
+FREE_TRANSFER_SHARE = 0.1
+"""Of a run's GPU time. So an ordinary run is charged the same here as on any other worker."""
+# The least speed at which `/work` is taken to move. If we are slower, the run does not pay for that.
+TRANSFER_BYTES_PER_SECOND, TRANSFER_FILES_PER_SECOND = 100 * limits.MIB, 1000
 
 
-def take(tx: Transaction, run: Run, job: Job, pod: str, cpu_model: str | None = None) -> None:
+def take(tx: Transaction, run: Run, job: Job, request: Take) -> None:
     """The job's own time begins here."""
+    pod, cpu_model, preparation = request.pod, request.cpu_model, request.preparation
     if job.pod == pod:
         return
     if not awaits_pod(job):
         raise Refusal(Code.CONFLICT, "this job has been taken already")
-    claimed = job.started_at or tx.now
+    waits.for_its_data(tx, run, job, preparation.data_seconds)
+    # Not from its claim, since the agent decides how much there is to save, and could cancel each fetch.
+    asked = (job.started_at or tx.now) + timedelta(
+        seconds=preparation.data_seconds + preparation.work_seconds
+    )
     was_alone = all(other is job or other.agent for other in job_state.running(tx, run))
-    if was_alone and tx.now - claimed > USUAL_START:
-        lost_time.add(tx, run.id, LossCause.WAITED_FOR_WORKER, claimed, tx.now)
+    if was_alone and tx.now - asked > USUAL_START:
+        lost_time.add(tx, run.id, LossCause.WAITED_FOR_WORKER, asked, tx.now)
     job_state.start_in_pod(tx, job, pod)
     if cpu_model and job.conditions:
         job.conditions = job.conditions | {"hardware": job.conditions["hardware"] | {"cpu_model": cpu_model}}
+
+
+def charge_transfer(tx: Transaction, run: Run, job: Job, data_seconds: float) -> None:
+    """For a GPU job that has ended and been charged. Its pod had the device while it fetched and saved `/work`."""
+    if not (job.pod and job.started_at) or any(other.gpu for other in job_state.running(tx, run)):
+        return
+    held = (tx.now - job.started_at).total_seconds() - job.wall_seconds - data_seconds
+    one_way = (
+        run.workspace_bytes / TRANSFER_BYTES_PER_SECOND + run.workspace_files / TRANSFER_FILES_PER_SECOND
+    )
+    seconds, budget = max(0.0, min(held, 2 * one_way)), tx.task(run).budget.gpu_seconds
+    run.gpu_transfer_seconds += seconds
+    # Never more than is left, since a run that passes its budget scores nothing.
+    due = min(seconds, run.gpu_transfer_seconds - FREE_TRANSFER_SHARE * budget, budget - run.gpu_seconds)
+    job.gpu_transfer_seconds = max(0.0, due)
+    run.gpu_seconds += job.gpu_transfer_seconds
 
 
 def awaits_pod(job: Job) -> bool:
@@ -55,10 +82,11 @@ def running_on(tx: Transaction, caller: Caller, node: str) -> list[RunningJob]:
 
 
 def others(tx: Transaction, run: Run, job: Job) -> list[str]:
-    """The run's other pods in which jobs are running."""
-    if not (job.pod and job.overlapped):
+    """The run's other pods in which jobs are running. A GPU job that has no pod yet would join another's."""
+    if not (job.overlapped and (job.pod or awaits_pod(job))):
         return []
-    return sorted({each.pod for each in job_state.running(tx, run) if each.pod and each.pod != job.pod})
+    running = (each for each in job_state.running(tx, run) if job.pod or not each.gpu)
+    return sorted({each.pod for each in running if each.pod and each.pod != job.pod})
 
 
 def changed_elsewhere(tx: Transaction, run: Run, job: Job, since: int) -> Changes:

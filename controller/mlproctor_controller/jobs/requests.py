@@ -123,7 +123,9 @@ def view(tx: Transaction, job: Job) -> ops.JobReply:
         usage=ops.Usage(
             wall_seconds=job.wall_seconds,
             cpu_seconds=job.cpu_seconds,
-            gpu_seconds=job.wall_seconds - job.shared_gpu_seconds if job.gpu else 0,
+            gpu_seconds=job.wall_seconds - job.shared_gpu_seconds + job.gpu_transfer_seconds
+            if job.gpu
+            else 0,
             peak_memory_bytes=job.peak_memory_bytes,
             hardware=job.conditions["hardware"] if job.conditions else None,
         ),

@@ -46,7 +46,7 @@ def report(tx: Transaction, caller: Caller, news: NodeReport) -> NodeOrders:
         else:
             _lose_jobs(tx, caller, news.name)
         described["replaced_boot"] = node.report["boot"]
-    node.report, node.seen_at = node.report | described, tx.now
+    node.report, node.seen_at, node.token_id = node.report | described, tx.now, caller.token_id
     # Asked for the finished ones, SQLite would go through every run that has ever finished.
     states = tx.session.execute(_STATES, {"runs": news.checkouts})
     gone = [run for run, state, holder in states if state is RunState.FINISHED or holder != news.name]

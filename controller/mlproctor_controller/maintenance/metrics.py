@@ -38,7 +38,7 @@ class StateCollector(Collector):
             with self._controller.read() as tx:
                 if self._storage is None or tx.now - self._storage[0] > _STORAGE_KEPT:
                     self._storage = tx.now, _stored_bytes(tx)
-                families = [*_families(tx), *_model_use(tx), _lost_time(tx), self._storage[1]]
+                families = [*_families(tx), *_model_use(tx), _gpu_use(tx), _lost_time(tx), self._storage[1]]
         except sa.exc.SQLAlchemyError:
             families = []
         up.add_metric([], bool(families))
@@ -83,6 +83,11 @@ def _lost_time(tx: Transaction) -> Metric:
     for (cause, _), of_run in lost.items():
         seconds[cause,] += spans.seconds(of_run)
     return _gauge("recent_lost_seconds", "Of the last hour, summed over runs", ["cause"], seconds)
+
+
+def _gpu_use(tx: Transaction) -> Metric:
+    seconds = tx.session.scalar(sa.select(sa.func.sum(Run.gpu_seconds))) or 0
+    return CounterMetricFamily("proctor_gpu_charged_seconds", "What runs were charged", seconds)
 
 
 def _model_use(tx: Transaction) -> Iterator[Metric]:

@@ -149,9 +149,19 @@ class NodeOrders(Message):
     """Another dispatcher of this name is serving."""
 
 
+class Preparation(Message):
+    """How long a dispatcher took over what it does for a GPU job before it asks for a pod."""
+
+    data_seconds: Annotated[float, Field(ge=0, le=1e9)] = 0
+    """Filling the cache with `/data` and `/models`."""
+    work_seconds: Annotated[float, Field(ge=0, le=1e9)] = 0
+    """Waiting for the run's other pod to save `/work`."""
+
+
 class Take(Leased):
     pod: Name
     cpu_model: Name | None = None
+    preparation: Preparation = Preparation()
 
 
 class Claim(Leased):

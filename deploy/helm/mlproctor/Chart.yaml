@@ -4,5 +4,5 @@ description: Examines ML research agents and produces scores that anyone can che
 type: application
 version: 0.2.0
 appVersion: "0.2.0"
-# For ValidatingAdmissionPolicy, and for `sleep` in a preStop hook.
-kubeVersion: ">=1.30.0-0"
+# For a pod's own requests and limits, which hold a hosted agent and its jobs to one tier together.
+kubeVersion: ">=1.34.0-0"

@@ -19,6 +19,8 @@ secrets:
 
 logOrigin: ""
 logFormat: json
+# For a cluster whose pods and services have IPv6 addresses first, or only.
+ipv6: false
 
 policy:
   allowSmallNodes: false
@@ -134,7 +136,8 @@ workerDefaults:
   # How long a pod is kept for its run's next job, and how long one that is evicted has to save its files.
   idleSeconds: 120
   drainSeconds: 600
-  # A ReadWriteMany claim on which tasks' data, weights and agents' packages are cached. Empty: each pod fetches its own.
+  # A ReadWriteMany claim on which tasks' data, weights and agents' packages are cached. Empty: each pod fetches its own,
+  # and a GPU job's pod holds its device meanwhile.
   cacheClaim: ""
   dataCacheMib: 51200
   # cores, memoryMib and diskMib, if no node can hold a pod of the tier's size. That needs policy.allowSmallNodes.

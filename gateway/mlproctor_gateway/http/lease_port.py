@@ -70,7 +70,7 @@ async def _caller(request: Request, secret: str) -> Caller:
     gateway = request.app.state
     if request.scope["path"].startswith("/v1/worker/"):
         job = request.path_params["job"]
-        holder: Caller = await gateway.leases.read(job, lambda _, lease: leases.holder(job, lease, secret))
+        holder: Caller = await gateway.leases.read(job, lambda tx, own: leases.holder(tx, job, own, secret))
         return holder
     caller: Caller = await gateway.credentials.read(secret, tokens.caller_of)
     # An external agent holds its run's token, and could give it to a job.

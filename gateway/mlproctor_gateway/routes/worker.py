@@ -64,7 +64,7 @@ def take(job: str, request: Take, controller: TheController, caller: TheCaller) 
     """Make a pod the only one that may run a job."""
     with controller.write() as tx:
         leases.heartbeat(tx, caller, job, Heartbeat(lease=request.lease))
-        pods.take(tx, *leases.found(tx, caller, job), request.pod, request.cpu_model)
+        pods.take(tx, *leases.found(tx, caller, job), request)
 
 
 @router.post("/v1/worker/jobs/{job}/share")

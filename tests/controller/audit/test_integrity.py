@@ -66,11 +66,11 @@ UNLOGGED = {
     "recordings": "entries foldable acting_role outside_entries operation_bytes report_bytes reports "
     "prompt_tokens completion_tokens cached_tokens cost_usd",
     "jobs": "request_id due_at lease node pod cause cancel_requested team queue gpu_uuid gpu_memory_mib "
-    "runtime large_uploads saved_at shared_gpu_seconds",
-    "nodes": "name report seen_at draining",
+    "runtime large_uploads saved_at shared_gpu_seconds gpu_transfer_seconds",
+    "nodes": "name report seen_at draining token_id",
     "teams": "turn",
     "runs": "request_id revision workspace_bytes workspace_files stored_bytes stored_files retention "
-    "autosaved_bytes autosaved_files runtime node workstation disk_room largest_gpu_mib",
+    "autosaved_bytes autosaved_files runtime node workstation disk_room largest_gpu_mib gpu_transfer_seconds",
     "sign_ins": "secret_sha256 token_id is_link expires_at",
     "tokens": "secret_sha256 parent_id created_at",
     "tree_entries": "id",

@@ -3,11 +3,13 @@
 import pytest
 import sqlalchemy as sa
 
+from mlproctor_controller.auth import tokens
 from mlproctor_controller.jobs import leases, pods, saves, syncs
+from mlproctor_controller.jobs import requests as job_requests
 from mlproctor_controller.lost_time import record as lost_time
 from mlproctor_controller.schemas.live import Save, WritesRequest
-from mlproctor_controller.schemas.worker import Changes
-from mlproctor_controller.storage.tables import Node
+from mlproctor_controller.schemas.worker import Changes, Take
+from mlproctor_controller.storage.tables import Node, Role
 from tests.support.refusals import refused
 
 
@@ -22,8 +24,9 @@ def report(rules, boot, **news):
     return rules.report_node(boot, gpus=[16_000], sandbox="kubernetes", **news)
 
 
-def take(rules, job, pod, lease):
-    rules.do(lambda tx: pods.take(tx, *leases.held_to_change(tx, rules.worker, job, lease), pod))
+def take(rules, job, pod, lease, **preparation):
+    request = Take(lease=lease, pod=pod, preparation=preparation)
+    rules.do(lambda tx: pods.take(tx, *leases.held_to_change(tx, rules.worker, job, lease), request))
 
 
 def test_a_new_dispatcher_is_told_of_running_jobs_and_only_one_pod_takes_each(rules):
@@ -61,6 +64,80 @@ def test_a_long_wait_for_a_pod_is_lost_time_and_an_ordinary_one_is_not(rules, wa
     take(rules, job, "one", "secret")
     rules.commit(job, lease="secret")
     assert rules.on(run, lost_time.seconds) == pytest.approx(lost, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("step", "is_cancelled", "lost"),
+    [("data_seconds", False, 60), ("data_seconds", True, 0), ("work_seconds", False, 0)],
+)
+def test_a_wait_before_a_gpu_is_asked_for_is_lost_time_only_if_the_agent_cannot_cause_it(
+    rules, step, is_cancelled, lost
+):
+    job = rules.start_job(run := rules.begin(gpu_seconds=600), "secret", gpu=True)
+    rules.pass_time(65)
+    if is_cancelled:
+        rules.on(run, job_requests.cancel, job)
+    take(rules, job, "one", "secret", **{step: 60})
+    rules.commit(job, lease="secret")
+    assert rules.on(run, lost_time.seconds) == pytest.approx(lost, abs=1)
+
+
+def with_large_workspace(rules):
+    """A run with 1000 s of GPU time, whose `/work` should take no more than 80 s to fetch and save."""
+    run = rules.begin(gpu_seconds=1000)
+    rules.on(run, lambda _, row: setattr(row, "workspace_bytes", 40 * pods.TRANSFER_BYTES_PER_SECOND))
+    return run
+
+
+def charged(rules, run, moving, running=10, **report):
+    job = rules.start_job(run, "secret", gpu=True)
+    take(rules, job, job, "secret")
+    rules.pass_time(moving + running)
+    rules.commit(job, lease="secret", wall_seconds=running, **report)
+    return pytest.approx(rules.job(run, job).usage.gpu_seconds, abs=2)
+
+
+def test_moving_work_with_a_gpu_is_charged_past_an_allowance_and_our_slowness_is_not(rules):
+    run = with_large_workspace(rules)
+    assert [charged(rules, run, 60) for _ in range(3)] == [10, 30, 70]
+    assert charged(rules, run, 500) == 90
+    assert charged(rules, run, 60, data_seconds=55) == 15
+    assert charged(rules, run, 60, code="node_fault") == 10
+    assert rules.on(run, lambda _, row: row.gpu_seconds) == pytest.approx(215, abs=5)
+
+
+def test_moving_work_cannot_take_a_run_over_its_budget(rules):
+    run = with_large_workspace(rules)
+    assert [charged(rules, run, 80, seconds) for seconds in (10, 970)] == [10, 990]
+    assert rules.on(run, lambda _, row: (row.gpu_seconds, row.overrun)) == (pytest.approx(1000), None)
+
+
+def test_moving_work_is_free_while_another_job_has_the_gpu(rules):
+    run = with_large_workspace(rules)
+    rules.start_job(run, "other", gpu=True, background=True)
+    assert [charged(rules, run, 80) for _ in range(2)] == [10, 10]
+
+
+def test_a_gpu_job_with_no_pod_yet_waits_only_for_the_pod_that_it_will_not_join(rules):
+    run = rules.begin(gpu_seconds=600)
+    for name in ("cpu", "gpu"):
+        take(rules, rules.start_job(run, name, gpu=name == "gpu", background=True), name, name)
+    job = rules.start_job(run, gpu=True)
+    assert rules.do(lambda tx: pods.others(tx, *leases.found(tx, rules.worker, job))) == ["cpu"]
+
+
+def test_a_pods_lease_works_only_while_its_dispatchers_token_does(rules):
+    def call():
+        return rules.do(lambda tx: leases.holder(tx, job, leases.by_job(tx, [job])[job], "secret"))
+
+    take(rules, job := rules.start_job(rules.begin(), "secret"), "one", "secret")
+    assert call().is_lease
+    rules.do(tokens.revoke, rules.operator, rules.worker.token_id)
+    with refused("unavailable", "was revoked"):
+        call()
+    rules.worker = rules.caller(Role.WORKER, "replacement")
+    report(rules, "second")
+    assert call().is_lease
 
 
 @pytest.mark.parametrize(("code", "lost"), [("worker_lost", 10), ("node_fault", 100)])

@@ -61,6 +61,12 @@ class Node(Namespace):
             ended = subprocess.run(command, input=listed, env=self.env, capture_output=True, text=True)
         assert ended.returncode == 0, ended.stderr
 
+    def signal(self, pod, name):
+        """The first process of its one main container, from outside, as the kernel would."""
+        (only,) = pod["status"]["containerStatuses"]
+        ctr = [tool("ctr"), "--address", self.root / "run/containerd/containerd.sock", "--namespace=k8s.io"]
+        self.run(*ctr, "tasks", "kill", "--signal", name, only["containerID"].rpartition("/")[2])
+
     def advertise_gpus(self, count):
         """For the whole node. Pods are placed by them, and get no device."""
         gpus = {"nvidia.com/gpu": str(count)}

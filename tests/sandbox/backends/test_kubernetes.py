@@ -231,12 +231,13 @@ def test_an_agent_and_the_jobs_beside_it_share_the_cores_and_the_memory(shared_p
     small = replace(LIMITS, cores=1, memory_bytes=128 * MIB)
     real = shared_pods.new(shared_pods.workstation(small))
     bench, bounds = PodBench(real, tmp_path).with_workstation(), {"cores": 1, "memory_bytes": 128 * MIB}
-    assert real.space.get(f"pods/{real.pod.name}")["spec"]["resources"]["limits"] == {"cpu": "1110m"}
+    most = real.space.get(f"pods/{real.pod.name}")["spec"]["resources"]["limits"]
+    assert most == {"cpu": "1250m", "memory": str((128 + 256 + 2048) * MIB)}
     busy = bench.pool.submit(
         run_agent, bench, gateway, "sh", "-c", "yes >/dev/null", bounds=bounds | {"seconds": 3}
     )
     job = bench.sh("yes >/dev/null", seconds=3, **bounds)
-    assert 0 < job.outcome.cpu_seconds + busy.result().outcome.cpu_seconds < 4.2
+    assert 0 < job.outcome.cpu_seconds + busy.result().outcome.cpu_seconds < 4.6
     said = Capture()
     agent = bench.pool.submit(
         run_agent, bench, gateway, "sh", "-c", workstation.HOLD.format(40, 90), stdout=said, bounds=bounds
@@ -259,6 +260,31 @@ def test_only_the_container_with_a_gpu_asks_for_one(shared_pods, node, tmp_path)
     assert asking == {"lay-out": None, "jobs": "1", "proctor": None}
     assert PodBench(real, tmp_path).output('echo "[$NVIDIA_VISIBLE_DEVICES]"', gpu=SMALL) == "[]"
     shared_pods.retire(real)
+
+
+def test_a_pod_is_guaranteed_all_that_it_may_use(make, node, space):
+    jobs = Sibling("jobs", node.images.runtime(), replace(LIMITS, cores=3, memory_bytes=1024 * MIB))
+    siblings = [jobs, replace(jobs, name="agent", agent=True, shares="jobs")]
+    with make(pod_requests={}, pod_template={"spec": {"nodeSelector": {"pool": "absent"}}}) as pods:
+        pod = pods.create(replace(plan(node), siblings=siblings))
+        made = space.get(f"pods/{pod.name}")
+        pod.remove()
+    spec, whole = made["spec"], {"cpu": "3250m", "memory": str((1024 + 256 + 2048) * MIB)}
+    assert (spec["resources"], made["status"]["qosClass"]) == (
+        {"requests": whole, "limits": whole},
+        "Guaranteed",
+    )
+    for each in (*spec["initContainers"], *spec["containers"]):
+        assert len({amounts["ephemeral-storage"] for amounts in each["resources"].values()}) == 1
+
+
+@pytest.mark.thorough
+def test_a_gpu_image_is_not_proven_by_the_network_of_pods_without_a_gpu(make, node):
+    with (
+        make(gpu_pod_template={"metadata": {"labels": {"is": "in-no-policy"}}}) as pods,
+        pytest.raises(SandboxError, match="its network is open"),
+    ):
+        prove(pods, node.images.runtime(), gpu=True)
 
 
 def test_the_self_test_passes_in_a_closed_pod_and_surveys_its_runtime(make, node):

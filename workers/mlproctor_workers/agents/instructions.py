@@ -29,7 +29,8 @@ returns the exit code. Only such commands have a GPU, and they spend GPU time fo
 _GPU_JOBS_APART = (
     _GPU_JOBS.format("/work")
     + " They run on another machine, with another /tmp. Each gets your files as they are when "
-    "it starts, and you get its files when it ends, so follow one by its output."
+    "it starts, and you get its files when it ends, so follow one by its output. Keep /work small, since "
+    "the time to copy it for each of them can count as GPU time."
 )
 
 _HELD_GPU = "You have a GPU for the whole run, and all of your time counts as GPU time."

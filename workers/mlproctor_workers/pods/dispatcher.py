@@ -5,6 +5,7 @@ All that it must know is in the controller's database and the pods' labels, so t
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Collection
 
 import structlog
@@ -47,6 +48,9 @@ class Dispatcher:
         self.jobs: list[RunningJob] = []
         self.pod_count = 0
         self.on_loss: Callable[[], None] = lambda: None
+        self.on_gpu_seconds: Callable[[float], None] = lambda seconds: None
+        """Of devices that its pods have held, whether or not a run was charged."""
+        self._counted_at = time.monotonic()
         self.puller = Puller(gateway, self._offer.identity, self._place)
         self.thread = threading.Thread(target=self._keep_house, name="rounds", daemon=True)
 
@@ -119,7 +123,10 @@ class Dispatcher:
         pods, before = self._list(), self.jobs
         orders = self._report(pods or [])
         self.jobs = orders.jobs
-        if orders.stand_by or pods is None:
+        if pods is None:
+            return
+        self._count_gpus([] if orders.stand_by else pods)
+        if orders.stand_by:
             return
         if not self._offer.trouble:
             if self.puller.thread.ident is None:
@@ -155,6 +162,11 @@ class Dispatcher:
             orders = self._gateway.report(report.model_copy(update=news))
             self._reported_trouble = report.trouble
             return orders
+
+    def _count_gpus(self, pods: Collection[Pod]) -> None:
+        since, self._counted_at = self._counted_at, time.monotonic()
+        held = sum(pod.holds_resources and Serves(pod.labels[plans.SERVES]).has_gpu for pod in pods)
+        self.on_gpu_seconds(held * (self._counted_at - since))
 
     def _note_faults(self, pods: Collection[Pod]) -> None:
         """A pod that is told to stop ends its own jobs, but cannot know why."""

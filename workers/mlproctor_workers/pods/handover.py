@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from mlproctor_controller.schemas.worker import Assignment, Message
+from mlproctor_controller.schemas.worker import Assignment, Message, Preparation
 
 ROUTE = "/job"
 """It answers false if the pod takes no more jobs."""
@@ -19,3 +19,4 @@ class Handover(Message):
     cache_bytes: int | None
     """The bound of the cache's claim, if the pod has one."""
     tests_gpu: bool
+    preparation: Preparation = Preparation()

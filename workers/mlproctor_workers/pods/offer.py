@@ -1,5 +1,6 @@
 """What a dispatcher offers the controller: nothing until its runtimes have passed the self-test in a real pod."""
 
+import functools
 import secrets
 import socket
 import threading
@@ -90,9 +91,17 @@ class Offer:
             pause = min(2 * pause, SLOWEST_RETEST_SECONDS)
 
     def _test(self, image: str, stop: threading.Event) -> str | None:
-        is_usual = image in (self._settings.runtime_image, self._gpu_image)
+        settings = self._settings
+        is_usual = image in (settings.runtime_image, self._gpu_image)
+        prove = functools.partial(self_test.prove, self._pods, image, numpy=is_usual, stop=stop)
         try:
-            self._proven[image] = self_test.prove(self._pods, image, numpy=is_usual, stop=stop)
+            if settings.pod_gpus and image == self._gpu_image:
+                # A GPU pod's template may give it another runtime class, and other nodes or policies.
+                if image == settings.runtime_image and settings.gpu_pod_template:
+                    prove()
+                self._proven[image] = prove(gpu=True)
+            else:
+                self._proven[image] = prove()
         except Exception as fault:  # whatever it is, nothing has been proven
             logger.warning("an image failed its self-test, and is not offered", image=image, cause=str(fault))
             return f"the self-test failed: {fault}"

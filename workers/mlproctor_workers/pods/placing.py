@@ -1,5 +1,6 @@
 """One job, from a dispatcher's claim until a pod has taken it. Until then the dispatcher keeps its lease."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from collections.abc import Callable
 import structlog
 
 from mlproctor._admin.pools import CAUSE_LENGTH
-from mlproctor_controller.schemas.worker import JobCode
+from mlproctor_controller.schemas.worker import JobCode, Preparation, SyncKind
 from mlproctor_sandbox.backends.kubernetes.pods import ClusterUnreachable, Pod, PodFailed, Pods
 from mlproctor_sandbox.interface import RuntimeMissing, SandboxError
 from mlproctor_workers.client import Lease, LeaseLost
@@ -15,6 +16,8 @@ from mlproctor_workers.jobs.heartbeat import Heartbeater
 from mlproctor_workers.pods import handover, plans
 from mlproctor_workers.pods.plans import Serves
 from mlproctor_workers.pods.settings import DispatcherSettings
+from mlproctor_workers.workspace.shared_cache import SharedCache
+from mlproctor_workers.workspace.staging import Interrupted
 
 logger = structlog.get_logger()
 
@@ -29,12 +32,17 @@ class Placing:
         self.run = run
         self.pod: str | None = None
         self.is_over = False
+        self._preparation = Preparation()
 
     def carry_out(self, lease: Lease, on_loss: Callable[[], None]) -> None:
-        with Heartbeater(lease) as heartbeater:
+        with Heartbeater(lease) as heartbeater, contextlib.ExitStack() as held:
             try:
+                if lease.assignment.gpu_uuid:
+                    self._prepare(lease, heartbeater.stop, held)
                 if self._hand_over(lease, heartbeater.stop):
                     return
+                code, cause = JobCode.CANCELLED, None
+            except Interrupted:
                 code, cause = JobCode.CANCELLED, None
             except LeaseLost:
                 raise
@@ -45,8 +53,26 @@ class Placing:
                 logger.warning("a job got no pod", run=self.run, job=job, cause=str(fault), exc_info=is_odd)
                 on_loss()
             # A pod may have it after all, if only its answer was lost.
-            if lease.take(_NO_POD):
+            if lease.take(_NO_POD, self._preparation):
                 lease.commit(code=code, cause=cause, collected=False)
+
+    def _prepare(self, lease: Lease, stop: threading.Event, held: contextlib.ExitStack) -> None:
+        """A pod has its device for its whole life, so whatever can be done without that pod is done first."""
+        folder, most_bytes = self._settings.pod_cache_folder, plans.cache_bytes(self._settings)
+        began = fetched = time.monotonic()
+        try:
+            if folder and most_bytes is not None:
+                try:
+                    held.enter_context(SharedCache(folder, most_bytes).using(lease, stop))
+                finally:
+                    fetched = time.monotonic()
+            while lease.assignment.beside and lease.share(SyncKind.SAVE) is None:
+                if stop.is_set():
+                    raise Interrupted
+        finally:
+            self._preparation = Preparation(
+                data_seconds=fetched - began, work_seconds=time.monotonic() - fetched
+            )
 
     def _hand_over(self, lease: Lease, stop: threading.Event) -> bool:
         """False if the job was stopped first."""
@@ -100,5 +126,6 @@ class Placing:
             idle_seconds=settings.pod_idle_seconds,
             cache_bytes=plans.cache_bytes(settings),
             tests_gpu=settings.pod_gpu_test,
+            preparation=self._preparation,
         )
         return message.model_dump(mode="json")

@@ -22,6 +22,8 @@ class DispatcherSettings(NodeSettings, PodSettings):
     """For a dispatcher: the port of `proctor gateway --lease-port`, such as `http://gateway:8753`."""
     pod_idle_seconds: NonNegativeFloat = 120
     """How long a run keeps its pod, and so its `/tmp`, after its last job."""
+    pod_cache_folder: Path | None = None
+    """Where the dispatcher has the cache's claim. It fetches a GPU job's data there before a device is asked for."""
     pod_gpu_model: str | None = Field(default=None, max_length=200)
     """What results call the GPUs of these pods. By default it is the resource's name."""
     pod_gpu_memory_mib: PositiveInt = 16384

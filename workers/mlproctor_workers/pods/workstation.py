@@ -55,7 +55,7 @@ class Workstation:
         self._lock = threading.Lock()
         self._name = ""
         self._seen: set[str] = set()
-        self._busy = 0
+        self._busy: list[Lease] = []
         self._ends_at = time.monotonic() + server.ORPHAN_SECONDS
         self._is_closed = self._has_gpu = False
 
@@ -70,7 +70,9 @@ class Workstation:
                         self._slots.close(
                             f"the pod {self._name} was deleted or evicted, as happens when its node is drained"
                         )
-                    if not self._busy and (self._is_closed or time.monotonic() > self._ends_at):
+                    # A call to a gateway that has vanished can hang for far longer than its lease lasts.
+                    is_busy = any(lease.seconds_left() > 0 for lease in self._busy)
+                    if not is_busy and (self._is_closed or time.monotonic() > self._ends_at):
                         self._is_closed = True
                         return
 
@@ -87,12 +89,12 @@ class Workstation:
             resources = self._resources = self._resources or self._prepare(given)
             self._name, self._has_gpu = given.pod, self._has_gpu or bool(job.gpu_uuid)
             self._seen.add(job.job)
-            self._busy += 1
+            self._busy.append(lease)
         try:
-            is_ours = lease.take(given.pod, hardware.describe().cpu_model)
+            is_ours = lease.take(given.pod, given.preparation, hardware.describe().cpu_model)
         except BaseException as trouble:
             self._seen.discard(job.job)  # or the next dispatcher would be told that it is running
-            self._leave(given)
+            self._leave(lease, given)
             if isinstance(trouble, LeaseLost) and trouble.__cause__:
                 raise SandboxError(
                     f"it cannot reach the gateway's lease port at {given.url} ({trouble.__cause__})"
@@ -103,7 +105,7 @@ class Workstation:
                 target=self._run, args=(resources, lease, given), name="job", daemon=True
             ).start()
         else:
-            self._leave(given)
+            self._leave(lease, given)
         return True
 
     def _run(self, resources: JobResources, lease: Lease, given: Handover) -> None:
@@ -113,11 +115,11 @@ class Workstation:
             logger.exception("could not end a job", job=lease.assignment.job)
             self._is_closed = True
         finally:
-            self._leave(given)
+            self._leave(lease, given)
 
-    def _leave(self, given: Handover) -> None:
+    def _leave(self, lease: Lease, given: Handover) -> None:
         with self._lock:
-            self._busy -= 1
+            self._busy.remove(lease)
             # An idle pod would hold its GPU at no charge to the run.
             self._is_closed |= self._has_gpu and not self._busy
             self._ends_at = time.monotonic() + given.idle_seconds

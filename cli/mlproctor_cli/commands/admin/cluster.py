@@ -1,6 +1,7 @@
 """`proctor gateway`, `controller`, `worker`, `workstation`, `broker`, `grader` and `migrate`."""
 
 import logging
+import os
 from typing import Annotated
 
 import typer
@@ -58,6 +59,7 @@ def workstation() -> None:
 
     logs.configure("workstation", as_json=True, level=logging.INFO)
     serve(stop)
+    os._exit(0)  # An ordinary exit would wait for a thread whose upload hangs.
 
 
 @app.command()

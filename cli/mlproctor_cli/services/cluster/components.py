@@ -141,6 +141,7 @@ def _dispatcher(life: Component) -> None:
     )
     node = Dispatcher(GatewayClient(link.url, link.pool_token.get_secret_value()), given, tier)
     node.on_loss = Counter("proctor_worker_pod_losses", "Pods that were lost, or could not start").inc
+    node.on_gpu_seconds = Counter("proctor_worker_gpu_held_seconds", "By its pods, charged or not").inc
     Gauge("proctor_worker_pods", "This dispatcher's pods").set_function(lambda: node.pod_count)
     Gauge("proctor_worker_running_jobs", "Jobs on this worker").set_function(lambda: len(node.jobs))
     node.start()

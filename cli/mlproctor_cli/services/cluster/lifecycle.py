@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import socket
 import threading
 from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -113,8 +114,11 @@ def _monitor(life: Component, host: str, port: int) -> None:
         def log_message(self, format: str, *_: Any) -> None:
             pass
 
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
     try:
-        server = ThreadingHTTPServer((host, port), Handler)
+        server = Server((host, port), Handler)
     except OSError as error:
         raise CommandError(
             f"PROCTOR_MONITOR_PORT: cannot listen on {host}:{port} ({error.strerror})"

@@ -19,6 +19,8 @@ class Node(Table):
     report: Mapped[dict[str, Any]]
     seen_at: Mapped[datetime]
     draining: Mapped[bool] = mapped_column(default=False)
+    token_id: Mapped[str | None] = mapped_column(default=None)
+    """With which it last reported. The leases that a dispatcher has handed to pods work only while this does."""
 
 
 class Job(Table):
@@ -77,6 +79,8 @@ class Job(Table):
     cpu_seconds: Mapped[float] = mapped_column(default=0)
     shared_gpu_seconds: Mapped[float] = mapped_column(default=0)
     """The part of `wall_seconds` for which an earlier job held its GPU too, and was charged."""
+    gpu_transfer_seconds: Mapped[float] = mapped_column(default=0)
+    """What it was charged besides, since its pod held the GPU while it fetched and saved `/work`."""
     peak_memory_bytes: Mapped[int] = mapped_column(default=0)
     concurrent_jobs: Mapped[int] = mapped_column(default=0)
     conditions: Mapped[dict[str, Any] | None] = mapped_column(default=None)

@@ -79,6 +79,8 @@ class Run(Table):
     """Goes up each time that the run moves to another worker."""
     job_count: Mapped[int] = mapped_column(default=0)
     gpu_seconds: Mapped[float] = mapped_column(default=0)
+    gpu_transfer_seconds: Mapped[float] = mapped_column(default=0)
+    """How long its pods have held a GPU to fetch and save `/work`. What passes an allowance is in `gpu_seconds`."""
     lacks_gpu: Mapped[bool] = mapped_column(default=False)
     """Its budget has GPU time, and its pool had no GPU when it began."""
     largest_gpu_mib: Mapped[int] = mapped_column(default=0)

@@ -114,8 +114,13 @@ env:
   {{- include "mlproctor.extraEnv" . | nindent 2 }}
 {{- end }}
 
+{{/* These two take $. */}}
+{{- define "mlproctor.anyAddress" -}}
+{{ ternary "::" "0.0.0.0" .Values.ipv6 | quote }}
+{{- end }}
+
 {{- define "mlproctor.monitorSettings" -}}
-- {name: PROCTOR_MONITOR_HOST, value: 0.0.0.0}
+- {name: PROCTOR_MONITOR_HOST, value: {{ include "mlproctor.anyAddress" . }}}
 - {name: PROCTOR_MONITOR_PORT, value: "9750"}
 {{- end }}
 

@@ -30,7 +30,7 @@ spec:
             - {name: PROCTOR_POD_TEMPLATE, value: {{ include "mlproctor.jobPod" (list . "judge" dict $judges) | quote }}}
             {{- include "mlproctor.jobPodSettings" (list . $sandbox) | nindent 12 }}
             {{- end }}
-          args: [grader, --host, 0.0.0.0, --port, "8751"]
+          args: [grader, --host, {{ include "mlproctor.anyAddress" $ }}, --port, "8751"]
           ports:
             - {name: main, containerPort: 8751}
             - {name: monitor, containerPort: 9750}

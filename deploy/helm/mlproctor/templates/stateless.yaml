@@ -54,7 +54,7 @@ spec:
             {{- if $port }}
             - {name: PROCTOR_DRAIN_SECONDS, value: {{ int $values.drainSeconds | quote }}}
             {{- end }}
-          args: [{{ $component }}{{ with $port }}, --host, 0.0.0.0, --port, {{ quote . }}{{ end }}{{ if eq $component "gateway" }}, --lease-port, "8753"{{ end }}]
+          args: [{{ $component }}{{ with $port }}, --host, {{ include "mlproctor.anyAddress" $ }}, --port, {{ quote . }}{{ end }}{{ if eq $component "gateway" }}, --lease-port, "8753"{{ end }}]
           ports:
             - {name: monitor, containerPort: 9750}
             {{- with $port }}

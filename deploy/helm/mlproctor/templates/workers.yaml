@@ -31,6 +31,11 @@ spec:
         mlproctor/group: {{ quote $name }}
     spec:
       {{- include "mlproctor.pod" $it | nindent 6 }}
+      {{- /* The dispatcher fills the cache for a GPU job, before its pod asks for a device. */}}
+      {{- $fills := and $group.gpus $group.cacheClaim }}
+      {{- if $fills }}
+      {{- include "mlproctor.ownsVolumes" 10001 | nindent 6 }}
+      {{- end }}
       containers:
         - {{ include "mlproctor.container" $it | indent 10 | trim }}
             {{- include "mlproctor.monitorSettings" $ | nindent 12 }}
@@ -55,6 +60,9 @@ spec:
             {{- with $group.cacheClaim }}
             - {name: PROCTOR_POD_CACHE_CLAIM, value: {{ quote . }}}
             {{- end }}
+            {{- if $fills }}
+            - {name: PROCTOR_POD_CACHE_FOLDER, value: /cache}
+            {{- end }}
             {{- if $group.gpus }}
             {{- $gpuPod := deepCopy $group }}
             {{- range $key, $value := $group.gpuPod }}{{ $_ := set $gpuPod $key $value }}{{ end }}
@@ -76,8 +84,14 @@ spec:
           resources: {{ toJson $group.workerResources }}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            {{- if $fills }}
+            - {name: cache, mountPath: /cache}
+            {{- end }}
       volumes:
         - {name: tmp, emptyDir: {}}
+        {{- if $fills }}
+        - {name: cache, persistentVolumeClaim: {claimName: {{ quote $group.cacheClaim }}}}
+        {{- end }}
 {{- end }}
 {{- if .Values.workstations.blockEviction }}
 ---

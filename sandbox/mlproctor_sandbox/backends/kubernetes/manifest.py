@@ -24,13 +24,13 @@ from mlproctor_sandbox.backends.kubernetes.plan import (
 )
 from mlproctor_sandbox.backends.kubernetes.settings import PodSettings
 from mlproctor_sandbox.interface import IMAGE_HOME, SandboxUnavailable
-from mlproctor_sandbox.process.mounts import AGENT_HOME_BYTES, most_block_bytes, tmp_bytes, whole_pages
+from mlproctor_sandbox.process.mounts import AGENT_HOME_BYTES, most_block_bytes, whole_pages
 
 KIND_LABEL = "mlproctor/pod"
 
 _MIB, _GIB = 2**20, 2**30
-_OUR_MILLICORES, _SHARING_MILLICORES = 100, 10
-_OUR_LIMITS = {"cpu": "1", "memory": "2Gi"}
+# Our container's share of each pod. It may use up to a whole core of what the others leave idle.
+_OUR_MILLICORES, _OUR_MEMORY_BYTES = 250, 2 * _GIB
 # CUDA images set this to `all`, which a node whose default runtime is NVIDIA's would obey.
 _NO_GPU = {"NVIDIA_VISIBLE_DEVICES": "void"}
 # A mesh's proxy brings credentials, and accepts every connection, so that a closed network would look open.
@@ -75,7 +75,7 @@ def manifest(name: str, plan: PodPlan, settings: PodSettings, pinned: Mapping[st
     """`pinned` has a name by digest for some images."""
     if not settings.pod_image:
         raise SandboxUnavailable("a pod needs the service's image for our container; set PROCTOR_POD_IMAGE")
-    siblings, template = plan.siblings, settings.template(gpu=any(each.gpu for each in plan.siblings))
+    siblings, template = plan.siblings, settings.template(gpu=plan.is_for_gpus)
     has_cache = any(each.cached for each in siblings) or bool(plan.uses_cache and settings.pod_cache_claim)
     if has_cache and not settings.pod_cache_claim:
         raise SandboxUnavailable("a pod cannot mount the cache without PROCTOR_POD_CACHE_CLAIM")
@@ -84,7 +84,7 @@ def manifest(name: str, plan: PodPlan, settings: PodSettings, pinned: Mapping[st
     first = [
         _lay_out(plan, ours),
         *(_save_home(each, ours) for each in siblings if each.own_home and each.own_image),
-        *(_sibling(each, tokens[each.name], settings) for each in siblings),
+        *(_sibling(each, tokens[each.name], _resources(each, plan, settings)) for each in siblings),
     ]
     for container in (*first, ours):
         container["image"] = pinned.get(container["image"], container["image"])
@@ -98,7 +98,7 @@ def manifest(name: str, plan: PodPlan, settings: PodSettings, pinned: Mapping[st
         },
         "spec": {
             **template.get("spec", {}),
-            **_shared_cores(plan),
+            "resources": _pod_resources(plan, settings),
             "initContainers": first,
             "containers": [ours],
             "volumes": _volumes(plan, settings.pod_cache_claim if has_cache else None),
@@ -130,7 +130,7 @@ def _ours(plan: PodPlan, image: str, tokens: Mapping[str, str], has_cache: bool)
     }
     address = {"name": ADDRESS_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
     in_memory = [folder for each in plan.siblings for folder in each.in_memory.values()]
-    disk = plan.disk_bytes + 256 * _MIB
+    room = {"memory": str(_OUR_MEMORY_BYTES), "ephemeral-storage": str(2 * plan.disk_bytes + 4 * _GIB)}
     return {
         "name": OUR_CONTAINER,
         "image": image,
@@ -142,10 +142,7 @@ def _ours(plan: PodPlan, image: str, tokens: Mapping[str, str], has_cache: bool)
             {"name": folder.name, "mountPath": str(folder)}
             for folder in (DISK, *[CACHE] * has_cache, *in_memory)
         ],
-        "resources": {
-            "requests": {"cpu": f"{_OUR_MILLICORES}m", "memory": "256Mi", "ephemeral-storage": str(disk)},
-            "limits": {**_OUR_LIMITS, "ephemeral-storage": str(2 * disk + 4 * _GIB)},
-        },
+        "resources": {"requests": {"cpu": f"{_OUR_MILLICORES}m", **room}, "limits": {"cpu": "1", **room}},
     }
 
 
@@ -174,7 +171,7 @@ def _save_home(sibling: Sibling, ours: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _sibling(sibling: Sibling, token: str, settings: PodSettings) -> dict[str, Any]:
+def _sibling(sibling: Sibling, token: str, resources: Mapping[str, Any]) -> dict[str, Any]:
     writable = {"/work": sibling.work, "/tmp": sibling.tmp}
     return {
         "name": sibling.name,
@@ -193,41 +190,39 @@ def _sibling(sibling: Sibling, token: str, settings: PodSettings) -> dict[str, A
             *(_mount(place, folder, read_only=True) for place, folder in sibling.inputs.items()),
             _mount(_SEALED_PLACE, _SEALED, read_only=True),
         ],
-        "resources": _resources(sibling, settings),
+        "resources": resources,
     }
 
 
-def _resources(sibling: Sibling, settings: PodSettings) -> dict[str, dict[str, str]]:
-    """Memory and disk have headroom, so that we end a job before the kernel or the kubelet ends its neighbours too."""
-    limits = sibling.limits
-    disk = limits.disk_bytes + tmp_bytes(limits)
-    requests: dict[str, object] = {
-        "cpu": limits.cores,
-        "memory": limits.memory_bytes,
-        "ephemeral-storage": disk,
+def _pod_resources(plan: PodPlan, settings: PodSettings) -> dict[str, dict[str, str]]:
+    """The scheduler reserves all that the pod may use. Only the pod's limits can hold two containers together."""
+    whole = [each for each in plan.siblings if not each.shares]
+    most = {
+        "cpu": f"{_OUR_MILLICORES + sum(1000 * each.limits.cores for each in whole)}m",
+        "memory": str(_OUR_MEMORY_BYTES + sum(map(_memory_bytes, whole))),
     }
-    most: dict[str, object] = {
-        "cpu": limits.cores,
-        "memory": limits.memory_bytes + max(256 * _MIB, limits.memory_bytes // 32),
-        "ephemeral-storage": most_block_bytes(limits) + 4 * _GIB,
-    }
-    requests.update(settings.pod_requests.items())
-    if sibling.shares:
-        requests = {"cpu": f"{_SHARING_MILLICORES}m", "memory": "16Mi", "ephemeral-storage": "1Mi"}
-    if sibling.gpu:
-        requests[settings.pod_gpu_resource] = most[settings.pod_gpu_resource] = 1
-    return {
-        kind: {name: str(amount) for name, amount in amounts.items()}
-        for kind, amounts in {"requests": requests, "limits": most}.items()
-    }
+    # With no requests of its own, a pod has the sum of its containers'.
+    return {"limits": most} if settings.pod_requests else {"limits": most, "requests": most}
 
 
-def _shared_cores(plan: PodPlan) -> dict[str, Any]:
-    """A running container's quota cannot be changed from inside, so only the pod's can hold two together."""
-    if not any(each.shares for each in plan.siblings):
-        return {}
-    each = (_SHARING_MILLICORES if each.shares else 1000 * each.limits.cores for each in plan.siblings)
-    return {"resources": {"limits": {"cpu": f"{_OUR_MILLICORES + sum(each)}m"}}}
+def _resources(sibling: Sibling, plan: PodPlan, settings: PodSettings) -> dict[str, dict[str, str]]:
+    """Siblings that share their limits may each use all of them, and are each sure of an equal part."""
+    cores, memory = sibling.limits.cores, _memory_bytes(sibling)
+    parts = sum(each.work == sibling.work for each in plan.siblings)
+    # The kubelet holds a pod's folders to the sum of these. One that shares has only its log.
+    disk = _GIB if sibling.shares else most_block_bytes(sibling.limits) + 4 * _GIB
+    fixed = {"ephemeral-storage": disk, **({settings.pod_gpu_resource: 1} if sibling.gpu else {})}
+    requests = {"cpu": f"{1000 * cores // parts}m", "memory": memory // parts, **fixed}
+    kinds: dict[str, Mapping[Any, object]] = {
+        "requests": {**requests, **settings.pod_requests},
+        "limits": {"cpu": cores, "memory": memory, **fixed},
+    }
+    return {kind: {name: str(amount) for name, amount in each.items()} for kind, each in kinds.items()}
+
+
+def _memory_bytes(sibling: Sibling) -> int:
+    """With a margin, as the disk has, so that we end a job before the kernel or the kubelet ends its neighbours too."""
+    return sibling.limits.memory_bytes + max(256 * _MIB, sibling.limits.memory_bytes // 32)
 
 
 def _volumes(plan: PodPlan, claim: str | None) -> list[dict[str, Any]]:

@@ -87,3 +87,9 @@ class PodPlan:
     """How long our container has after SIGTERM. Its siblings run until it has ended."""
     uses_cache: bool = False
     """Whether our container has the cache's claim, even if no sibling mounts any of it."""
+    like_gpu_pods: bool = False
+    """Whether it has the template of pods with a GPU, even if no sibling asks for a device."""
+
+    @property
+    def is_for_gpus(self) -> bool:
+        return self.like_gpu_pods or any(each.gpu for each in self.siblings)

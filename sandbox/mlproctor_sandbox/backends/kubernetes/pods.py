@@ -140,6 +140,11 @@ class Pod:
         return faults.unplaced(self._report) is not None
 
     @property
+    def holds_resources(self) -> bool:
+        """The scheduler counts all that a pod requests from when it has a node until it has ended or gone."""
+        return bool(self._report["spec"].get("nodeName")) and not self.has_ended
+
+    @property
     def is_leaving(self) -> bool:
         """It has been deleted or evicted, and may run until its grace is over."""
         return "deletionTimestamp" in self._report["metadata"]

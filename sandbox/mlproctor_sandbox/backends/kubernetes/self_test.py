@@ -40,15 +40,21 @@ class Proven:
     packages: Mapping[str, str]
 
 
-def prove(pods: Pods, image: str, *, numpy: bool = True, stop: threading.Event | None = None) -> Proven:
-    """Raises SandboxError, naming what does not hold. Later pods get this very image, where it can be named."""
+def prove(
+    pods: Pods, image: str, *, numpy: bool = True, gpu: bool = False, stop: threading.Event | None = None
+) -> Proven:
+    """Raises SandboxError, naming what does not hold. Later pods get this very image, where it can be named.
+
+    With `gpu` the pod is made and placed as a GPU job's is. It asks for no device, since jobs may have them all.
+    """
     pods.sweep(_KIND)
     pods.pinned.pop(image, None)
     services: dict[str, tuple[str, int]] = {}
     for address in pods.settings.pod_unreachable:
         services |= network.resolved(address.rpartition(":")[0], address)
     command = ["python3", "-m", "mlproctor_sandbox.backends.kubernetes.self_test"]
-    pod = pods.create(PodPlan(_KIND, command, [Sibling(_SIBLING, image, LIMITS)], grace_seconds=1))
+    siblings = [Sibling(_SIBLING, image, LIMITS)]
+    pod = pods.create(PodPlan(_KIND, command, siblings, grace_seconds=1, like_gpu_pods=gpu))
     try:
         if not pod.wait(stop or threading.Event()):
             raise SandboxError("the self-test was stopped")
