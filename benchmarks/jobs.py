@@ -64,8 +64,8 @@ def job_rows(service: Service, engine: docker.Engine) -> list[Row]:
             in_turns(50, action, settle=lambda: None)[0] for action in (lambda: trivial_job(run), execute)
         )
     return [
-        Row("A trivial job, embedded", ours, "ms", "docker exec", theirs, at_most=0.75),
-        Row("The same, back to back with no pause", ours_unpaused, "ms", "docker exec", theirs_unpaused),
+        Row("A trivial job, embedded", ours, "ms", "docker exec", theirs, at_most=0.3),
+        Row("The same, back to back with no pause", ours_unpaused, "ms", "docker exec", theirs_unpaused, at_most=0.4),
     ]
 
 
@@ -82,14 +82,9 @@ def durable_cluster(folder: Path) -> Iterator[tuple[Cluster, Run]]:
 
 
 def cluster_row(folder: Path) -> Row:
-    with durable_cluster(folder) as (cluster, run):
-        ours, theirs = in_turns(
-            20,
-            lambda: trivial_job(run),
-            lambda: docker_run(cluster.engine),
-        )
-    work = "A trivial job on PostgreSQL, Redis, S3 and Docker"
-    return Row(work, ours, "ms", "docker run", theirs, at_most=1.25)
+    with durable_cluster(folder) as (cluster, run), idle_container(cluster.engine) as execute:
+        ours, theirs = in_turns(100, lambda: trivial_job(run), execute)
+    return Row("A trivial job on PostgreSQL, Redis, S3 and Docker", ours, "ms", "docker exec", theirs, at_most=1)
 
 
 def begin_row(service: Service, engine: docker.Engine) -> Row:
