@@ -32,6 +32,7 @@ DEFAULT = (
     "grading",
     "status",
     "live_runs",
+    "job_starts",
     "transfers",
     "footprint",
     "scaling",

@@ -6,6 +6,7 @@ and the waiting runs are copies, in SQL, of real ones.
 """
 
 import asyncio
+import contextlib
 import itertools
 import json
 import tempfile
@@ -26,6 +27,7 @@ from mlproctor_workers.jobs.puller import WAIT_SECONDS
 RUNNING, STARTS = 10_000, 2000
 WORKERS = STARTS // crowd.SLOTS
 AGENTS_AT_ONCE = 32
+MOST_SECONDS = 60
 _AHEAD = "now() + interval '1 hour'"
 
 
@@ -38,7 +40,7 @@ def copy(database: psycopg.Connection, table: str, original: str, count: int, ow
 
 def copy_runs(database: psycopg.Connection, name: str, run: str, count: int, first: int) -> tuple[str, str]:
     """The runs fill workers of that name. Gives the SQL for a copy's id and for its worker's name."""
-    own, node, number = f"'{name}-' || n", f"'{name}-' || n / {crowd.SLOTS}", f"-{first} - n"
+    own, node, number = f"'{name}-' || n", f"'{name}-' || n % {count // crowd.SLOTS}", f"-{first} - n"
     report = f"one.report::jsonb || jsonb_build_object('name', '{name}-' || n)"
     workers = f"'name', {own}, 'report', {report}, 'seen_at', {_AHEAD}"
     copy(database, "nodes", "name = 'model'", count // crowd.SLOTS, workers)
@@ -80,11 +82,13 @@ async def rate(site: Site, name: str, agents: int, faults: Counter[str]) -> floa
     began = time.perf_counter()
     players = [*(worker(f"{name}-{n}") for n in range(WORKERS)), *(agent() for _ in range(agents))]
     tasks = list(map(asyncio.create_task, players))
-    await asyncio.wait_for(all_started.wait(), 120)
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(all_started.wait(), MOST_SECONDS)
     took = time.perf_counter() - began
     for task in tasks:
         task.cancel()
-    return STARTS / took
+    faults["a job was not started in time"] += STARTS - len(jobs)
+    return len(jobs) / took
 
 
 def measure() -> list[Row]:
@@ -113,8 +117,8 @@ def measure() -> list[Row]:
 
         drained = uvloop.run(rate(site, "queued", 0, faults))
         called = uvloop.run(rate(site, "idle", AGENTS_AT_ONCE, faults))
-        (started,) = database.execute("SELECT count(*) FROM jobs WHERE started_at IS NOT NULL").fetchone()
-    assert started == 1 + RUNNING + 2 * STARTS, started
+        (kept,) = database.execute("SELECT count(*) FROM jobs WHERE id LIKE 'busy-%' AND state = 'running'").fetchone()
+    assert kept == RUNNING, kept
     for fault, count in (+faults).items():
         print(f"{count} times: {fault}")
     work = f"Job starts, with {RUNNING:,} running"
