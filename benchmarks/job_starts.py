@@ -117,7 +117,9 @@ def measure() -> list[Row]:
 
         drained = uvloop.run(rate(site, "queued", 0, faults))
         called = uvloop.run(rate(site, "idle", AGENTS_AT_ONCE, faults))
-        (kept,) = database.execute("SELECT count(*) FROM jobs WHERE id LIKE 'busy-%' AND state = 'running'").fetchone()
+        (kept,) = database.execute(
+            "SELECT count(*) FROM jobs WHERE id LIKE 'busy-%' AND state = 'running'"
+        ).fetchone()
     assert kept == RUNNING, kept
     for fault, count in (+faults).items():
         print(f"{count} times: {fault}")

@@ -65,7 +65,14 @@ def job_rows(service: Service, engine: docker.Engine) -> list[Row]:
         )
     return [
         Row("A trivial job, embedded", ours, "ms", "docker exec", theirs, at_most=0.3),
-        Row("The same, back to back with no pause", ours_unpaused, "ms", "docker exec", theirs_unpaused, at_most=0.4),
+        Row(
+            "The same, back to back with no pause",
+            ours_unpaused,
+            "ms",
+            "docker exec",
+            theirs_unpaused,
+            at_most=0.4,
+        ),
     ]
 
 
@@ -84,7 +91,9 @@ def durable_cluster(folder: Path) -> Iterator[tuple[Cluster, Run]]:
 def cluster_row(folder: Path) -> Row:
     with durable_cluster(folder) as (cluster, run), idle_container(cluster.engine) as execute:
         ours, theirs = in_turns(100, lambda: trivial_job(run), execute)
-    return Row("A trivial job on PostgreSQL, Redis, S3 and Docker", ours, "ms", "docker exec", theirs, at_most=1)
+    return Row(
+        "A trivial job on PostgreSQL, Redis, S3 and Docker", ours, "ms", "docker exec", theirs, at_most=1
+    )
 
 
 def begin_row(service: Service, engine: docker.Engine) -> Row:

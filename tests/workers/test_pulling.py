@@ -47,8 +47,12 @@ def test_an_idle_pool_shares_its_reads_and_one_job_is_claimed_by_one_of_them(sce
     until(lambda: statements.count("BEGIN") >= 3)
     assert len(statements) <= 3 * (statements.count("BEGIN") + 1)
     assert "BEGIN IMMEDIATE" not in statements
-    claim = scheduling.claim
-    monkeypatch.setattr(scheduling, "claim", lambda *given: claims.append(given[3]) or claim(*given))
+    claim = scheduling.claim_together
+    monkeypatch.setattr(
+        scheduling,
+        "claim_together",
+        lambda tx, asks: claims.extend(ask.job_id for ask in asks) or claim(tx, asks),
+    )
     job = rules.queue_job(run)
     (answered,) = until(lambda: [poll for poll in polls if poll.done()])
     scene.until_open(29)

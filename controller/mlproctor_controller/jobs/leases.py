@@ -48,14 +48,19 @@ COMMIT_GRACE = timedelta(hours=1)
 ONE_WRITER_PATIENCE_SECONDS = 3600
 
 _IS_JOB = Job.id == sa.bindparam("job")
-_WITH_RUN = sa.select(Run, Job).join(Job, Job.run_id == Run.id).where(_IS_JOB)
+_BOTH = sa.select(Run, Job).join(Job, Job.run_id == Run.id)
+_WITH_RUN = _BOTH.where(_IS_JOB)
 _RUN_OF = (
     sa.select(Run)
     .where(Run.id == sa.select(Job.run_id).where(_IS_JOB).scalar_subquery())
     .execution_options(populate_existing=True)
 )
 _LOCK = _RUN_OF.with_for_update()
-_BOTH_IF_FREE = _WITH_RUN.with_for_update(skip_locked=True).execution_options(populate_existing=True)
+_LOCK_FREE = (
+    _BOTH.where(among(Job.id, "jobs"))
+    .with_for_update(skip_locked=True)
+    .execution_options(populate_existing=True)
+)
 _AFRESH = sa.select(Job).where(_IS_JOB).execution_options(populate_existing=True)
 _SECRETS = (
     sa.select(Job.id, Job.lease, Token.expires_at, Token.revoked_at)
@@ -239,11 +244,15 @@ def no_such_job(job_id: str) -> Refusal:
     return Refusal(Code.NOT_FOUND, f"this token's pools have no job {quoted(job_id)}")
 
 
-def lock(tx: Transaction, job_id: str, *, wait: bool = True) -> tuple[Run, Job] | None:
-    """Lock a job's run, and only then read the job. None if there is none, or its run was not waited for."""
-    if tx.has_one_writer or not wait:  # With no waiting, the order of the two locks does not matter.
-        row = tx.session.execute(_BOTH_IF_FREE, {"job": job_id}).first()
-        return (row.Run, row.Job) if row else None
+def lock_free(tx: Transaction, job_ids: Collection[str]) -> dict[str, tuple[Run, Job]]:
+    """Lock those of the jobs, with their runs, that nobody else has locked. With no waiting, their order is no matter."""
+    return {job.id: (run, job) for run, job in tx.session.execute(_LOCK_FREE, {"jobs": list(job_ids)})}
+
+
+def lock(tx: Transaction, job_id: str) -> tuple[Run, Job] | None:
+    """Lock a job's run, and only then read the job. None if there is none."""
+    if tx.has_one_writer:
+        return lock_free(tx, [job_id]).get(job_id)
     run = tx.session.scalar(_LOCK, {"job": job_id})
     return (run, tx.session.scalars(_AFRESH, {"job": job_id}).one()) if run else None
 

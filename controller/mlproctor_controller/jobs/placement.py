@@ -27,7 +27,7 @@ from mlproctor_controller.storage.transaction import Transaction
 
 RESERVED_SECONDS = 1
 """How long a job is kept for the worker that suits it best, which may be asking at another gateway, or dead."""
-_ALIKE = 32  # of a team's jobs that need the same, only the first few are read
+_ALIKE = 64  # of a team's jobs that need the same, only the first few are read
 
 
 class Waiting(NamedTuple):

@@ -1,10 +1,13 @@
-"""Starting a job on a worker: the one that `placement` chose, or one that goes straight back to its workstation.
+"""Starting jobs on workers: those that `placement` chose, or one that goes straight back to its workstation.
 
 Claims share no lock. Each locks its worker's row, so that slots are exact, and its run's, so that the run is in one
-place. It locks its team's row only if the team has a quota, and a GPU only if it takes one.
+place. It locks its team's row only if the team has a quota, and a GPU only if it takes one. Other jobs are behind it,
+so it waits for none of these: the job stays queued, and is tried again.
 """
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -30,22 +33,25 @@ _RUNNING = Job.state == JobState.RUNNING
 _IS_TEAM = Team.name == sa.bindparam("team")
 _WORKSTATIONS = sa.select(sa.func.count(Job.run_id.distinct())).where(_RUNNING)
 
-_NODE = sa.select(sa.cast(Node.report, sa.Text), Node.draining).where(Node.name == sa.bindparam("node"))
-_LOCK_NODE = _NODE.with_for_update()
-_LOCK_NODE_IF_FREE = _NODE.with_for_update(skip_locked=True)
-_USED = sa.select(Job.lease).where(among(Job.lease, "leases"))
-_OF_TEAM = _WORKSTATIONS.where(Job.team == sa.bindparam("team"))
-_LOCK_TEAM = sa.select(Team.running_jobs).where(_IS_TEAM).with_for_update()
-_ITS_TEAM = sa.select(Team).join(Job, Job.team == Team.name).where(Job.id == sa.bindparam("job"))
+_REPORT = sa.cast(Node.report, sa.Text)
+_NAMED = among(Node.name, "names")
+_AWAIT_WORKER = sa.select(_REPORT).where(Node.name == sa.bindparam("node")).with_for_update()
+_LOCK_WORKERS = sa.select(Node.name, _REPORT, Node.draining).where(_NAMED).with_for_update(skip_locked=True)
+_USED = sa.select(Job.lease, Job.id).where(among(Job.lease, "leases"))
+# A statement of its own, so that it sees all that the locks' last holders did.
+_OF_WORKERS = sa.select(
+    Node.name, _WORKSTATIONS.where(Job.node == Node.name).scalar_subquery(), _USED.exists()
+).where(_NAMED)
+_OTHERS_WAIT = sa.exists().where(
+    Job.state == JobState.QUEUED, Job.due_at.is_not(None), Job.id != sa.bindparam("job")
+)
 _RIVAL = aliased(Team)
 _LAST_RIVAL = sa.select(sa.func.coalesce(sa.func.max(_RIVAL.turn), 0)).where(_RIVAL.name != Team.name)
-_CIRCUMSTANCES = sa.select(
-    sa.select(Job.id).where(Job.lease == sa.bindparam("lease")).limit(1).scalar_subquery(),
-    _WORKSTATIONS.where(Job.node == sa.bindparam("node")).scalar_subquery(),
-    _ITS_TEAM.with_only_columns(Team.running_jobs).scalar_subquery(),
-    _ITS_TEAM.where(Team.turn <= _LAST_RIVAL.scalar_subquery()).exists(),
-    sa.exists().where(Job.state == JobState.QUEUED, Job.due_at.is_not(None), Job.id != sa.bindparam("job")),
-)
+_TEAMS = sa.select(
+    Team.name, Team.running_jobs, Team.turn > _LAST_RIVAL.scalar_subquery(), _OTHERS_WAIT
+).where(among(Team.name, "names"))
+_OF_TEAM = _WORKSTATIONS.where(Job.team == sa.bindparam("team"))
+_LOCK_TEAM = sa.select(Team.running_jobs).where(_IS_TEAM).with_for_update(skip_locked=True)
 # If its row is locked, another claim is moving the team to the back already.
 _TO_THE_BACK = (
     sa.update(Team)
@@ -56,102 +62,140 @@ _TO_THE_BACK = (
 )
 
 
-class _Worker(NamedTuple):
-    """One whose row is locked, and what bears on its taking a certain job."""
+class Ask(NamedTuple):
+    """A worker's request, and the job that was chosen for it."""
 
-    report: NodeReport
-    is_draining: bool
-    job_under_lease: str | None
-    busy_slots: int
-    team_quota: int | None
-    team_can_move_back: bool
-    other_jobs_wait: bool
+    caller: Caller
+    request: Claim
+    job_id: str
 
 
 def claim(tx: Transaction, caller: Caller, request: Claim, job_id: str | None) -> Assignment | None:
     """None means that the worker cannot have that job now. A lease that has a job already is given that one again."""
-    worker = _lock_worker(tx, request, job_id, wait=True)
-    if worker is None:
+    text = tx.session.connection().scalar(_AWAIT_WORKER, {"node": request.node})
+    if text is None:
         raise Refusal(
             Code.NOT_FOUND, f"the worker {quoted(request.node)} has not registered with the service"
         )
-    if worker.report.boot != request.boot:
-        raise known_workers.name_taken(request.node)
-    if not all(map(caller.covers, worker.report.pools)):
-        raise Refusal(Code.FORBIDDEN, f"this token cannot serve the pools of {quoted(request.node)}")
-    if earlier := worker.job_under_lease:
+    if refusal := _refusal(caller, request, placement.parsed_report(text)):
+        raise refusal
+    if earlier := used(tx, [request.lease]).get(request.lease):
         # This refuses a lease whose job has ended. Whoever asks with one is a poll that its worker has given up.
         leases.heartbeat(tx, caller, earlier, Heartbeat(lease=request.lease))
         return leases.assignment(tx, *leases.found(tx, caller, earlier))
-    # The worker's other jobs are behind this one, so it does not wait for a run.
-    locked = leases.lock(tx, job_id, wait=False) if job_id else None
-    return _take(tx, caller, request.lease, worker, *locked) if locked else None
+    return claim_together(tx, [Ask(caller, request, job_id)])[0] if job_id else None
+
+
+def claim_together(tx: Transaction, asks: Sequence[Ask]) -> list[Assignment | None]:
+    """One statement reads each kind of row for them all. Nothing is refused: `claim` can tell a worker why not."""
+    locked = leases.lock_free(tx, [ask.job_id for ask in asks])
+    claims = _Claims(tx, asks, list(locked.values()))
+    return [claims.take(ask, *locked[ask.job_id]) if ask.job_id in locked else None for ask in asks]
 
 
 def hand_over(tx: Transaction, caller: Caller, request: Claim, run: Run, job: Job) -> Assignment | None:
-    """A claim in the transaction that queues the job, if there is no choice to make: no other job waits.
-
-    That transaction is the agent's. So whatever is wrong with the worker, the job just stays queued. The run is locked
-    already, which is why the worker's row is not waited for.
-    """
-    worker = _lock_worker(tx, request, job.id, wait=False)
-    if worker is None or worker.other_jobs_wait or worker.job_under_lease:
-        return None
-    is_entitled = worker.report.boot == request.boot and all(map(caller.covers, worker.report.pools))
-    if not is_entitled or tokens.lapsed(tx, [caller.token_id]):
-        return None
-    return _take(tx, caller, request.lease, worker, run, job)
+    """A claim in the transaction that queues the job, if there is no choice to make: no other job waits."""
+    claims = _Claims(tx, [ask := Ask(caller, request, job.id)], [(run, job)])
+    return None if claims.others_wait else claims.take(ask, run, job)
 
 
-def _lock_worker(tx: Transaction, request: Claim, job_id: str | None, *, wait: bool) -> _Worker | None:
-    connection = tx.session.connection()
-    node = connection.execute(_LOCK_NODE if wait else _LOCK_NODE_IF_FREE, {"node": request.node}).first()
-    if node is None:
-        return None
-    # A statement of its own, so that it sees all that the lock's last holder did.
-    rest = connection.execute(_CIRCUMSTANCES, {"node": request.node, "lease": request.lease, "job": job_id})
-    return _Worker(placement.parsed_report(node[0]), node[1], *rest.one())
+def used(tx: Transaction, asked_with: Collection[str]) -> dict[str | None, str]:
+    """The job of each of those leases that has been given one."""
+    return (
+        dict(tx.session.connection().execute(_USED, {"leases": list(asked_with)}).all()) if asked_with else {}
+    )
 
 
-def _take(
-    tx: Transaction, caller: Caller, lease: str, worker: _Worker, run: Run, job: Job
-) -> Assignment | None:
-    node, is_waiting = worker.report, job.state is JobState.QUEUED and job.due_at is not None
-    if not (node.takes_jobs and is_waiting and run_state.is_open(run, tx.now) and caller.covers(run.pool)):
-        return None
-    if job.agent and not hosted.suits(tx, run, node):
-        return None
-    others = job_state.running(tx, run) if run.job_count > 1 else []
-    if not (others[0].node == node.name if others else _can_open(tx, run, job, worker)):
-        return None
-    device = _lock_device(tx, job, node) if job.gpu else None
-    if job.gpu and device is None:
-        return None
-    if not others and worker.team_can_move_back:
-        tx.session.connection().execute(_TO_THE_BACK, {"team": job.team})
-    return _start(tx, run, job, node, lease, device, others)
+def _refusal(caller: Caller, request: Claim, node: NodeReport) -> Refusal | None:
+    if node.boot != request.boot:
+        return known_workers.name_taken(request.node)
+    if not all(map(caller.covers, node.pools)):
+        return Refusal(Code.FORBIDDEN, f"this token cannot serve the pools of {quoted(request.node)}")
+    return None
 
 
-def used(tx: Transaction, asked_with: Collection[str]) -> set[str | None]:
-    """Those of the leases that have been given a job."""
-    return set(tx.session.connection().scalars(_USED, {"leases": list(asked_with)})) if asked_with else set()
+@dataclass
+class _Worker:
+    report: NodeReport
+    is_draining: bool
+    busy_slots: int = 0
 
 
-def _can_open(tx: Transaction, run: Run, job: Job, worker: _Worker) -> bool:
-    """Whether an idle run's workstation may take a slot of this worker, and a place in its team's quota."""
-    connection, node, team = tx.session.connection(), worker.report, {"team": job.team}
-    if worker.is_draining or not node.takes_runs or run.pool not in node.pools:
-        return False
-    if not node.runtime_called(job.runtime) and placement.has_runtime(
-        job, run.pool, known_workers.serving(tx)
-    ):
-        return False
-    if worker.busy_slots >= node.slots:
-        return False
-    if not (tx.settings.team_running_jobs or worker.team_quota):
-        return True
-    quota = connection.scalar(_LOCK_TEAM, team) or tx.settings.team_running_jobs
-    return quota is None or connection.scalars(_OF_TEAM, team).one() < quota
+class _Claims:
+    """What bears on some claims whose runs are locked. It is kept true as their jobs start."""
+
+    def __init__(self, tx: Transaction, asks: Sequence[Ask], jobs: Sequence[tuple[Run, Job]]) -> None:
+        self._tx, connection = tx, tx.session.connection()
+        locked = connection.execute(_LOCK_WORKERS, {"names": [ask.request.node for ask in asks]})
+        self._workers = {
+            name: _Worker(placement.parsed_report(text), draining) for name, text, draining in locked
+        }
+
+        asked_with, any_is_used = [ask.request.lease for ask in asks], False
+        for name, busy, is_used in connection.execute(
+            _OF_WORKERS, {"names": list(self._workers), "leases": asked_with}
+        ):
+            self._workers[name].busy_slots, any_is_used = busy, is_used
+        self._used = set(used(tx, asked_with) if any_is_used else ())
+        self._lapsed = tokens.lapsed(tx, {ask.caller.token_id for ask in asks})
+
+        named = {"names": list({job.team for _, job in jobs}), "job": asks[0].job_id}
+        teams = connection.execute(_TEAMS, named).all()
+        self._with_quota = {name for name, quota, _, _ in teams if quota or tx.settings.team_running_jobs}
+        self._last_team = next((name for name, _, is_last, _ in teams if is_last), None)
+        self.others_wait = any(others_wait for *_, others_wait in teams)
+
+        self._running: dict[str, list[Job]] = defaultdict(list)
+        for job in job_state.running_in(tx, [run.id for run, _ in jobs if run.job_count > 1]):
+            self._running[job.run_id].append(job)
+
+    def take(self, ask: Ask, run: Run, job: Job) -> Assignment | None:
+        tx, others, worker = self._tx, self._running[run.id], self._workers.get(ask.request.node)
+        if worker is None or not self._may_ask(ask, node := worker.report) or not ask.caller.covers(run.pool):
+            return None
+        if job.state is not JobState.QUEUED or job.due_at is None or not run_state.is_open(run, tx.now):
+            return None
+        if job.agent and not hosted.suits(tx, run, node):
+            return None
+        if not (others[0].node == node.name if others else self._can_open(run, job, worker)):
+            return None
+        device = _lock_device(tx, job, node) if job.gpu else None
+        if job.gpu and device is None:
+            return None
+        if not others and job.team != self._last_team:
+            tx.session.connection().execute(_TO_THE_BACK, {"team": job.team})
+            self._last_team = job.team
+        if assignment := _start(tx, run, job, node, ask.request.lease, device, others):
+            worker.busy_slots += not others
+            others.append(job)
+            self._used.add(ask.request.lease)
+        return assignment
+
+    def _may_ask(self, ask: Ask, node: NodeReport) -> bool:
+        is_fresh = ask.request.lease not in self._used and ask.caller.token_id not in self._lapsed
+        return is_fresh and node.takes_jobs and not _refusal(ask.caller, ask.request, node)
+
+    def _can_open(self, run: Run, job: Job, worker: _Worker) -> bool:
+        """Whether an idle run's workstation may take a slot of this worker, and a place in its team's quota."""
+        tx, node = self._tx, worker.report
+        if (
+            worker.is_draining
+            or not node.takes_runs
+            or run.pool not in node.pools
+            or worker.busy_slots >= node.slots
+        ):
+            return False
+        if not node.runtime_called(job.runtime) and placement.has_runtime(
+            job, run.pool, known_workers.serving(tx)
+        ):
+            return False
+        if job.team not in self._with_quota:
+            return True
+        connection, team = tx.session.connection(), {"team": job.team}
+        if (locked := connection.execute(_LOCK_TEAM, team).first()) is None:
+            return False
+        quota = locked.running_jobs or tx.settings.team_running_jobs
+        return quota is None or connection.scalars(_OF_TEAM, team).one() < quota
 
 
 def _lock_device(tx: Transaction, job: Job, node: NodeReport) -> Gpu | None:

@@ -17,6 +17,7 @@ from mlproctor.operations import JobState, RunState
 from mlproctor_controller.lost_time import waits
 from mlproctor_controller.runs import hosted
 from mlproctor_controller.schemas.worker import JobCode
+from mlproctor_controller.storage.lookups import among
 from mlproctor_controller.storage.tables import Job, Run, Sync
 from mlproctor_controller.storage.tables.jobs import IS_UNENDED
 from mlproctor_controller.storage.transaction import Transaction
@@ -32,11 +33,7 @@ _UNENDED_COUNTS = (
     .where(*_UNENDED_OF_RUN, ~Job.agent)
     .group_by(Job.background, Job.state)
 )
-_RUNNING = (
-    sa.select(Job)
-    .where(Job.run_id == sa.bindparam("run"), Job.state == JobState.RUNNING)
-    .order_by(Job.number)
-)
+_RUNNING = sa.select(Job).where(among(Job.run_id, "runs"), Job.state == JobState.RUNNING).order_by(Job.number)
 _START = sa.update(Job).where(Job.id == sa.bindparam("job"), Job.state == JobState.QUEUED).returning(Job.id)
 
 
@@ -121,7 +118,11 @@ def unended(tx: Transaction, run: Run, most: int | None = None) -> list[Job]:
 
 
 def running(tx: Transaction, run: Run) -> list[Job]:
-    return list(tx.session.scalars(_RUNNING, {"run": run.id}))
+    return running_in(tx, [run.id])
+
+
+def running_in(tx: Transaction, run_ids: list[str]) -> list[Job]:
+    return list(tx.session.scalars(_RUNNING, {"runs": run_ids})) if run_ids else []
 
 
 def count_unended(tx: Transaction, run: Run) -> tuple[Counter[JobState], int]:

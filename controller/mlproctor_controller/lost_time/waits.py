@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -19,13 +19,16 @@ USUAL = timedelta(seconds=2)
 """A shorter wait is the ordinary cost of a job. If it counted, a stream of trivial jobs would earn a rerun."""
 _IS_HOSTED = sa.exists().where(Run.id == Job.run_id, Run.hosted)
 _ALIKE = (
-    sa.select(Job.started_at)
+    sa.select(Job.started_at, Node.report["pools"])
+    .join(Node, Node.name == Job.node)
     .where(Job.team == sa.bindparam("team"), Job.queue == sa.bindparam("queue"))
     .where(~sa.and_(Job.run_id == sa.bindparam("run"), Job.agent), Job.started_at < sa.bindparam("before"))
     .limit(1)
 )
 _STILL_RUNNING = _ALIKE.where(Job.state == JobState.RUNNING)
-_ENDED = _ALIKE.where(Job.ended_at >= sa.bindparam("since"), Job.ended_at > Job.started_at).order_by(Job.ended_at)
+_ENDED = _ALIKE.where(Job.ended_at >= sa.bindparam("since"), Job.ended_at > Job.started_at).order_by(
+    Job.ended_at
+)
 
 
 def for_a_worker(tx: Transaction, run: Run, job: Job, since: datetime) -> bool:
@@ -38,7 +41,7 @@ def for_a_worker(tx: Transaction, run: Run, job: Job, since: datetime) -> bool:
 
 def our_part(tx: Transaction, run: Run, job: Job, since: datetime) -> list[Span]:
     wait = (since, min(tx.now, run.closed_at or run.deadline))
-    if wait[1] - since <= USUAL or _behind_its_like_throughout(tx, job, wait):
+    if wait[1] - since <= USUAL or _behind_its_like_throughout(tx, run, job, wait):
         return []
     rest = spans.without([wait], _behind_its_team(tx, run, job, wait))
     return [(start, end) for start, end in rest if end - start > USUAL]
@@ -53,20 +56,24 @@ def for_its_data(tx: Transaction, run: Run, job: Job, seconds: float) -> None:
         )
 
 
-def _behind_its_like_throughout(tx: Transaction, job: Job, wait: Span) -> bool:
+def _behind_its_like_throughout(tx: Transaction, run: Run, job: Job, wait: Span) -> bool:
     """A quick look that settles most waits of a busy team, for which `_behind_its_team` would read thousands of jobs.
 
     It goes back from the wait's end along the team's jobs of the same pool, and stops at a gap that could count.
     """
     if job.gpu or job.agent:
         return False
-    connection, alike = tx.session.connection(), {"team": job.team, "queue": job.queue, "run": job.run_id}
+
+    def start_of_one(query: sa.Select[*tuple[Any, ...]], **times: datetime) -> datetime | None:
+        alike = {"team": job.team, "queue": job.queue, "run": run.id}
+        found = tx.session.connection().execute(query, alike | times).first()
+        return found[0] if found and run.pool in found[1] else None
+
     since, reached = wait
-    if connection.scalar(_STILL_RUNNING, alike | {"before": since + USUAL}):
+    if start_of_one(_STILL_RUNNING, before=since + USUAL):
         return True
     while reached - since > USUAL:
-        earlier = connection.scalar(_ENDED, alike | {"before": reached, "since": reached - USUAL})
-        if earlier is None:
+        if (earlier := start_of_one(_ENDED, before=reached, since=reached - USUAL)) is None:
             return False
         reached = earlier
     return True

@@ -1,7 +1,7 @@
 """Workers' long-polls for jobs. A poll holds no thread and no connection to the database.
 
 One task reads for them all, when a job may be waiting and a few times a second besides. It picks one poll for each job
-that can start, and only that one opens a transaction that writes. A job whose run's worker is asking here skips all
+that can start, and starts them all in one transaction. A job whose run's worker is asking here skips all
 this: the transaction that queues it also starts it.
 """
 
@@ -31,7 +31,7 @@ So its poll is ended with nothing, and the job goes down the one that it opens n
 _RETURN_SECONDS = 0.25  # which is waited for this long
 _RETRY_SECONDS = 0.03  # for a job that could not be claimed, since its run was locked
 _SLOW_CLAIM_SECONDS = 1
-_TOGETHER = 16
+_TOGETHER = 64
 
 
 @dataclass(eq=False)
@@ -51,6 +51,8 @@ class _Poll:
 
 @dataclass(frozen=True)
 class _Attempt:
+    """A claim that a poll makes for itself, which can be refused."""
+
     job: str | None
     """None if the poll needs no choice: its lease has a job already, or its token has lapsed."""
     failed: asyncio.Future[bool]
@@ -67,6 +69,7 @@ class ClaimPolls:
         self._returning: dict[str, float] = {}
         self._passed_over: dict[str, float] = {}
         self._changed = asyncio.Event()
+        self._thread = anyio.CapacityLimiter(1)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._closing = False
 
@@ -169,7 +172,6 @@ class ClaimPolls:
             del self._latest[poll.request.node]
 
     async def _deal(self) -> None:
-        own_thread = anyio.CapacityLimiter(1)
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_RETRY_SECONDS if self._passed_over else POLL_SECONDS):
@@ -182,7 +184,7 @@ class ClaimPolls:
                     for poll in polls:
                         self._dismiss(poll)
                     continue
-                chosen, jobs_wait = await anyio.to_thread.run_sync(self._look, polls, limiter=own_thread)
+                chosen, jobs_wait = await anyio.to_thread.run_sync(self._look, polls, limiter=self._thread)
             except Exception as error:  # each worker is told, and asks again
                 for poll in polls:
                     self._dismiss(poll, error)
@@ -217,15 +219,22 @@ class ClaimPolls:
 
     async def _attempt(self, chosen: dict[_Poll, str | None]) -> None:
         """The next look waits for these claims, or it would choose their jobs again."""
-        attempts, now = [], time.monotonic()
+        claiming: dict[_Poll, str | None] = {}
         for poll, job in itertools.islice(chosen.items(), _TOGETHER):
             if poll not in self._polls or not poll.claiming.acquire(blocking=False):
                 self._changed.set()
             elif job and poll.is_stale():
-                self._returning[poll.request.node] = now + _RETURN_SECONDS
+                self._returning[poll.request.node] = time.monotonic() + _RETURN_SECONDS
                 self._end(poll)
             else:
                 self._returning.pop(poll.request.node, None)
+                claiming[poll] = job
+        granted = await self._start_together({poll: job for poll, job in claiming.items() if job})
+        attempts = []
+        for poll, job in claiming.items():
+            if poll in granted:
+                self._end(poll, granted[poll])
+            else:
                 attempts.append(_Attempt(job, asyncio.get_running_loop().create_future()))
                 poll.orders.put_nowait(attempts[-1])
         if attempts:
@@ -236,3 +245,22 @@ class ClaimPolls:
         self._passed_over |= dict.fromkeys(failed, time.monotonic() + _RETRY_SECONDS)
         if failed or len(chosen) > _TOGETHER:
             self._changed.set()
+
+    async def _start_together(self, jobs: dict[_Poll, str]) -> dict[_Poll, Grant]:
+        def start() -> dict[_Poll, Grant]:
+            now = time.monotonic()
+            asks = [scheduling.Ask(poll.caller, poll.request, job) for poll, job in jobs.items()]
+            with self._controller.write() as tx:
+                given = scheduling.claim_together(tx, asks)
+            return {
+                poll: Grant(assignment=assignment, waited_seconds=now - poll.began)
+                for poll, assignment in zip(jobs, given, strict=True)
+                if assignment
+            }
+
+        try:
+            return await anyio.to_thread.run_sync(start, limiter=self._thread) if jobs else {}
+        except (
+            Exception
+        ):  # Each then tries alone, so that one job's fault stops no other, and its worker hears of it.
+            return {}

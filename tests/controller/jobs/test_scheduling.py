@@ -175,3 +175,34 @@ def test_a_held_run_holds_up_no_claim_and_its_holder_cannot_keep_it_for_ever(rul
         assert rules.claim(job) is None
         assert tx.session.scalar(sa.text("SHOW idle_in_transaction_session_timeout")) == "1min"
     assert rules.claim(job).job == job
+
+
+def together(rules, *pairs, lease=None):
+    """Whether each worker got its job, in one transaction."""
+    asks = [
+        scheduling.Ask(rules.worker, rules.asking(node, lease or next(LEASES)), job) for node, job in pairs
+    ]
+    return [bool(given) for given in rules.do(scheduling.claim_together, asks)]
+
+
+def test_claims_that_share_a_transaction_keep_to_slots_and_quotas(rules):
+    rules.report_node(slots=2)
+    rules.report_node(name="other")
+    rules.do(quotas.set_quota, rules.operator, "red", Quota(running_jobs=1))
+    red, blue = backlog(rules, "red", 2), backlog(rules, "blue", 3)
+    pairs = [*(("other", job) for job in red), *(("node", job) for job in blue)]
+    assert together(rules, *pairs) == [True, False, True, True, False]
+
+
+def test_claims_that_share_a_transaction_start_a_job_once_and_keep_a_run_on_one_worker(rules):
+    rules.report_node(name="other")
+    run = rules.begin()
+    first, second = (rules.queue_job(run, background=True) for _ in range(2))
+    pairs = ("node", first), ("node", first), ("other", second), ("node", second)
+    assert together(rules, *pairs) == [True, False, False, True]
+
+
+def test_a_lease_serves_one_job_however_its_claims_are_grouped(rules):
+    pairs = [("node", job) for job in backlog(rules, "red", 2)]
+    assert together(rules, *pairs, lease="one") == [True, False]
+    assert together(rules, pairs[1], lease="one") == [False]

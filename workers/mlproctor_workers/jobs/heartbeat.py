@@ -9,7 +9,7 @@ from mlproctor_controller import limits
 from mlproctor_controller.schemas.worker import Output
 from mlproctor_sandbox.capture import Capture
 from mlproctor_workers.client import Lease, LeaseLost
-from mlproctor_workers.jobs import shell
+from mlproctor_workers.jobs import late_threads, shell
 from mlproctor_workers.jobs.syncer import Syncer
 
 PERIOD_SECONDS = 0.25
@@ -39,7 +39,7 @@ class Heartbeater:
     def __enter__(self) -> Self:
         if self._lease.assignment.background:
             self._listener.start()
-        threading.Thread(target=self._beat, name="heartbeat", daemon=True).start()
+        late_threads.start(self._beat, "heartbeat", unless=self._over)
         return self
 
     def __exit__(self, *_: object) -> None:
