@@ -24,6 +24,7 @@ RUN, JOB, TOKEN, LEASE, NODE = (f"{kind}_{'0' * 20}" for kind in ("run", "job", 
 SLOTS = 16  # a machine of 64 cores
 HELD_SECONDS = 30
 COMMITS_AT_ONCE = 4
+MOST_COMMIT_SECONDS = 100  # after which the rest are left, and count as not committed
 PROBE_SECONDS = 0.1
 
 
@@ -48,7 +49,7 @@ class Seen:
     cores: dict[str, float] = field(default_factory=dict)
     idle_status_ms: list[float] = field(default_factory=list)
     status_ms: list[float] = field(default_factory=list)
-    commit_seconds: float = 0
+    commits_a_second: float = 0
 
 
 class Crowd:
@@ -56,6 +57,7 @@ class Crowd:
         self._port, self._pool_token, self._runs = port, pool_token, runs
         self._wait = orders_wait(lease_seconds)
         self._late = (1 - RENEW_AT) * lease_seconds
+        self._uncommitted = iter(range(runs))
         self._ending: set[int] = set()
         self._seen = Seen()
 
@@ -76,12 +78,14 @@ class Crowd:
         took = time.monotonic() - began
         seen.cores = {part: (used - before[part]) / took for part, used in cpu_seconds().items()}
 
-        began, self._uncommitted = time.monotonic(), iter(runs)
-        await asyncio.wait([self._start(self._commit, n, 0) for n in range(COMMITS_AT_ONCE)])
-        seen.commit_seconds = time.monotonic() - began
-        _, unanswered = await asyncio.wait(ending, timeout=self._late)
-        seen.faults.update("a call went on waiting after its job's end" for _ in unanswered)
-        for task in (*lasting, *unanswered):
+        began = time.monotonic()
+        committers = [self._start(self._commit, n, 0) for n in range(COMMITS_AT_ONCE)]
+        _, unfinished = await asyncio.wait(committers, timeout=MOST_COMMIT_SECONDS)
+        seen.commits_a_second = len(self._ending) / (time.monotonic() - began)
+        if not unfinished:
+            _, unanswered = await asyncio.wait(ending, timeout=self._late)
+            seen.faults.update("a call went on waiting after its job's end" for _ in unanswered)
+        for task in (*lasting, *ending, *committers):
             task.cancel()
         return seen
 

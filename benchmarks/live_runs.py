@@ -180,5 +180,5 @@ def measure() -> list[Row]:
             statistics.median(seen.idle_status_ms),
         ),
         Row(f"{work}: status, 99th percentile", statistics.quantiles(seen.status_ms, n=100)[-1], "ms"),
-        Row(f"{work}: commits, while the rest go on", RUNS / seen.commit_seconds, "jobs/s"),
+        Row(f"{work}: commits, while the rest go on", seen.commits_a_second, "jobs/s"),
     ]
