@@ -154,6 +154,14 @@ def test_contention_counts_the_runs_that_are_running_and_not_a_runs_own_overlap(
                 assert (training.most_runs, other.most_runs) == (2, 2)
 
 
+def test_a_worker_has_a_checkout_to_ask_about_only_once_its_jobs_have_left_it(tmp_path):
+    cache = CheckoutCache(tmp_path / "checkouts", 2**30, open_sandbox("none"))
+    with cache.using("run"), cache.using("run"):
+        assert not cache.has_unused
+    with cache.using("other"):
+        assert cache.has_unused
+
+
 def test_a_run_that_comes_back_from_another_worker_finds_nothing_of_its_old_workstation(tmp_path):
     cache, roots = CheckoutCache(tmp_path / "checkouts", 2**30, open_sandbox("none")), []
     for workstation in (1, 1, 3):
