@@ -26,6 +26,7 @@ _GOING_ON = (
         Job.id,
         Job.lease,
         Job.due_at,
+        Job.run_id,
         Run.pool,
         Run.revision,
         Run.deadline,
@@ -44,6 +45,7 @@ _RENEW = sa.update(Job).where(_NAMED).values(due_at=sa.bindparam("due"))
 
 class Ask(NamedTuple):
     caller: Caller
+    run_id: str
     job_id: str
     lease: str
     after_sync: int
@@ -58,6 +60,8 @@ class Seen(NamedTuple):
 
 def renew(tx: Transaction, ask: Ask) -> Seen:
     run, job = leases.held_to_change(tx, ask.caller, ask.job_id, ask.lease)
+    if run.id != ask.run_id:
+        raise leases.no_such_job(ask.job_id)
     leases.extend(tx, run, job, leases.longest_term(tx))
     return _seen(tx, run, job, ask)
 
@@ -73,7 +77,7 @@ def renew_quiet(tx: Transaction, asks: Collection[Ask]) -> dict[Ask, Seen]:
         for ask in asks
         if (job := jobs.get(ask.job_id))
         and job.goes_on
-        and job.lease == ask.lease
+        and (job.run_id, job.lease) == (ask.run_id, ask.lease)
         and ask.caller.covers(job.pool)
         and ask.caller.token_id not in lapsed
         and tx.now < min(job.due_at, job.deadline)
@@ -86,7 +90,7 @@ def renew_quiet(tx: Transaction, asks: Collection[Ask]) -> dict[Ask, Seen]:
 
 
 def look(tx: Transaction, run: Run | None, ask: Ask) -> Seen:
-    """At a job of this run. It renews nothing."""
+    """Given the run that was named. It renews nothing."""
     tokens.require_good(ask.caller, tx, tx.now)
     job = job_requests.JOBS(tx.session, ask.job_id)
     if not (run and job and job.run_id == run.id and ask.caller.covers(run.pool)):

@@ -19,7 +19,7 @@ async def renew_and_wait(gateway: State, caller: Caller, job_id: str, request: O
     """A wait that runs out needs no last look, since the worker's next call begins with one."""
     controller: Controller = gateway.controller
     waiters: Waiters = gateway.waiters
-    ask = renewals.Ask(caller, job_id, request.lease, request.after_sync)
+    ask = renewals.Ask(caller, request.run, job_id, request.lease, request.after_sync)
 
     def renew() -> renewals.Seen:
         with controller.write() as tx:

@@ -17,7 +17,7 @@ on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 def running(rules, lease, task=None, **fields):
     run = rules.begin(task)
-    return run, renewals.Ask(rules.worker, rules.start_job(run, lease, **fields), lease, 0)
+    return run, renewals.Ask(rules.worker, run, rules.start_job(run, lease, **fields), lease, 0)
 
 
 def together(tx, ask):
@@ -64,6 +64,7 @@ def test_only_jobs_with_no_orders_and_nothing_wrong_are_renewed_together(rules):
         ended,
         quiet._replace(lease="b"),
         quiet._replace(job_id="none"),
+        quiet._replace(run_id=wanted.run_id),
         quiet._replace(caller=elsewhere),
     ]
     served = wanted._replace(after_sync=sync.number)
