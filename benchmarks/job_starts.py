@@ -1,7 +1,7 @@
 """Job starts a second through one gateway, on PostgreSQL with 10,000 jobs running. Nothing is executed.
 
 Simulated workers ask for jobs over HTTP as real ones do, and a start counts when its worker has the lease. First they
-drain a queue. Then agents call `job` as fast as they are answered, so that queueing is measured too. The running jobs
+drain a queue. Then each agent calls `job` as soon as its last one has started, so that queueing is measured too. The running jobs
 and the waiting runs are copies, in SQL, of real ones.
 """
 
@@ -11,7 +11,7 @@ import itertools
 import json
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import psycopg
@@ -54,6 +54,7 @@ def copy_runs(database: psycopg.Connection, name: str, run: str, count: int, fir
 
 async def rate(site: Site, name: str, agents: int, faults: Counter[str]) -> float:
     jobs, runs, all_started = set(), iter(range(STARTS)), asyncio.Event()
+    started = defaultdict[str, asyncio.Event](asyncio.Event)
 
     async def ask(connection: load.Connection, request: bytes) -> dict | None:
         status, body = await connection.ask(request)
@@ -71,6 +72,7 @@ async def rate(site: Site, name: str, agents: int, faults: Counter[str]) -> floa
                     pass
                 faults["a job started twice"] += grant["assignment"]["job"] in jobs
                 jobs.add(grant["assignment"]["job"])
+                started[grant["assignment"]["run"]].set()
                 if len(jobs) == STARTS:
                     all_started.set()
 
@@ -78,6 +80,7 @@ async def rate(site: Site, name: str, agents: int, faults: Counter[str]) -> floa
         async with load.connected(site.port) as connection:
             for run in (f"{name}-{n}" for n in runs):
                 await ask(connection, load.operation(run, "job", run=run, argv=["true"], request_id="first"))
+                await started[run].wait()
 
     began = time.perf_counter()
     players = [*(worker(f"{name}-{n}") for n in range(WORKERS)), *(agent() for _ in range(agents))]

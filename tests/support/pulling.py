@@ -39,6 +39,7 @@ class Scene:
     def poll(self, *nodes):
         asked = [self.threads.submit(self.link.claim, self.rules.asking(node, node, 20)) for node in nodes]
         self.until_open(len(nodes))
+        until(lambda: self.rules.offered() or not self.polls._may_wait)
         return asked
 
     def puller(self, execute):

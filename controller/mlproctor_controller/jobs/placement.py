@@ -88,11 +88,18 @@ _WORKERS = sa.select(
 _NAMED_WORKERS = _WORKERS.where(among(Node.name, "names"))
 _LIVE_WORKERS = _WORKERS.where((Node.seen_at > sa.bindparam("heard_since")) | among(Node.name, "names"))
 _DEVICES = sa.select(Job.gpu_uuid, Job.run_id).where(_RUNNING, Job.gpu)
+# Counting a large team's runs is slow. For a team that waits alone, only a quota makes them matter.
 _TEAMS = sa.select(
     Team.name,
     Team.turn,
     Team.running_jobs,
-    sa.select(_RUNS).where(_RUNNING, Job.team == Team.name).scalar_subquery(),
+    sa.case(
+        (
+            sa.or_(sa.bindparam("count", type_=sa.Boolean), Team.running_jobs.is_not(None)),
+            sa.select(_RUNS).where(_RUNNING, Job.team == Team.name).scalar_subquery(),
+        ),
+        else_=0,
+    ),
 ).where(among(Team.name, "names"))
 
 parsed_report = functools.lru_cache(maxsize=4096)(NodeReport.model_validate_json)
@@ -176,7 +183,7 @@ class _Round:
         teams = sorted(
             _Team(not jobs[name][0].agent, running, turn, name, quota or default, jobs[name])
             for name, turn, quota, running in self._tx.session.connection().execute(
-                _TEAMS, {"names": list(jobs)}
+                _TEAMS, {"names": list(jobs), "count": len(jobs) > 1 or default < math.inf}
             )
         )
         turn, placed = max(team.turn for team in teams), set()

@@ -42,8 +42,12 @@ _USED = sa.select(Job.lease, Job.id).where(among(Job.lease, "leases"))
 _OF_WORKERS = sa.select(
     Node.name, _WORKSTATIONS.where(Job.node == Node.name).scalar_subquery(), _USED.exists()
 ).where(_NAMED)
-_OTHERS_WAIT = sa.exists().where(
-    Job.state == JobState.QUEUED, Job.due_at.is_not(None), Job.id != sa.bindparam("job")
+# Not EXISTS, for which PostgreSQL may go through every job in the hope of an early match.
+_OTHERS_WAIT = (
+    sa.select(sa.func.min(Job.due_at))
+    .where(Job.state == JobState.QUEUED, Job.id != sa.bindparam("job"))
+    .scalar_subquery()
+    .is_not(None)
 )
 _RIVAL = aliased(Team)
 _LAST_RIVAL = sa.select(sa.func.coalesce(sa.func.max(_RIVAL.turn), 0)).where(_RIVAL.name != Team.name)

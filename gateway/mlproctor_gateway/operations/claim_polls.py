@@ -93,7 +93,9 @@ class ClaimPolls:
     def hand_over(self, tx: Transaction, run: Run) -> None:
         """Start the job that this transaction has queued, if its run's worker is asking here. For any thread."""
         poll, loop = self._latest.get(run.node or ""), self._loop
-        if not (tx.offered and poll and loop) or poll.is_stale() or not poll.claiming.acquire(blocking=False):
+        if not (tx.offered and poll and loop) or self._may_wait or poll.is_stale():
+            return
+        if not poll.claiming.acquire(blocking=False):
             return
         waited, assignment = time.monotonic() - poll.began, None
 
