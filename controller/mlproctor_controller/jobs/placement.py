@@ -47,31 +47,35 @@ class Waiting(NamedTuple):
 
 
 def _waiting() -> sa.Select[*tuple[Any, ...]]:
+    def of_run(
+        column: sa.SQLColumnExpression[Any], run_id: sa.SQLColumnExpression[str]
+    ) -> sa.ScalarSelect[Any]:
+        """Not a join, for which PostgreSQL may read every run if it remembers a long queue."""
+        return sa.select(column).where(Run.id == run_id).scalar_subquery()
+
     sibling = aliased(Job)
     bound_to = sa.select(sibling.node).where(sibling.run_id == Job.run_id, sibling.state == JobState.RUNNING)
     offered = (
         sa.select(
-            *(Job.id, Job.run_id, Job.team, Run.pool, Job.gpu, Job.gpu_memory_mib, Job.runtime, Job.due_at),
-            Job.agent,
-            Run.node.label("home"),
-            bound_to.limit(1).scalar_subquery().label("bound_to"),
-            Job.number,
+            *(Job.id, Job.run_id, Job.team, Job.queue, Job.gpu, Job.gpu_memory_mib, Job.runtime, Job.due_at),
+            *(Job.agent, Job.number, bound_to.limit(1).scalar_subquery().label("bound_to")),
         )
-        .join(Run)
-        .where(Job.state == JobState.QUEUED, Job.due_at.is_not(None), Run.deadline > sa.bindparam("now"))
+        .where(Job.state == JobState.QUEUED, Job.due_at.is_not(None))
+        .where(of_run(Run.deadline, Job.run_id) > sa.bindparam("now"))
         .subquery()
     )
     job = offered.c
-    needs = [job.team, job.pool, job.gpu, job.gpu_memory_mib, job.runtime, job.agent]
+    needs = [job.team, job.queue, job.gpu_memory_mib, job.runtime, job.agent]
     place = sa.func.row_number().over(
         partition_by=[*needs, sa.case((job.bound_to.is_not(None), job.run_id))],
         order_by=[job.due_at, job.number],
     )
-    ranked = sa.select(offered, place.label("place")).subquery()
+    first = sa.select(offered, place.label("place")).subquery().c
+    columns = {**first, "pool": of_run(Run.pool, first.run_id), "home": of_run(Run.node, first.run_id)}
     return (
-        sa.select(*(ranked.c[name] for name in Waiting._fields))
-        .where(ranked.c.place <= _ALIKE)
-        .order_by(ranked.c.agent.desc(), ranked.c.due_at, ranked.c.number)
+        sa.select(*(columns[name] for name in Waiting._fields))
+        .where(first.place <= _ALIKE)
+        .order_by(first.agent.desc(), first.due_at, first.number)
     )
 
 
