@@ -7,6 +7,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import sqlalchemy as sa
+from sqlalchemy.orm import aliased
 
 from mlproctor.operations import JobState, RunState
 from mlproctor_controller.auth import tokens
@@ -20,6 +21,10 @@ from mlproctor_controller.storage.transaction import Transaction
 
 _NAMED = among(Job.id, "jobs")
 _UNANSWERED = sa.select(sa.func.max(Sync.number)).where(Sync.job_id == Job.id, Sync.answer.is_(None))
+# PostgreSQL gives a row that it locks as it is by then, but the syncs as they were when the statement began.
+# The revision must be as old as they are, or a sync that came in between would wake nobody.
+_UNLOCKED = aliased(Run)
+_REVISION = sa.select(_UNLOCKED.revision).where(_UNLOCKED.id == Job.run_id)
 # One that is locked is passed over, so that many runs are held at once in no order, and none waits for another.
 _GOING_ON = (
     sa.select(
@@ -28,7 +33,7 @@ _GOING_ON = (
         Job.due_at,
         Job.run_id,
         Run.pool,
-        Run.revision,
+        _REVISION.scalar_subquery().label("revision"),
         Run.deadline,
         _UNANSWERED.scalar_subquery().label("last_sync"),
         # Not conditions, or SQLite would go through every running job by their index.

@@ -1,6 +1,9 @@
 """A call for orders renews its lease, alone or with others."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
+import sqlalchemy as sa
 
 from mlproctor.operations import StopReason
 from mlproctor_controller.auth import tokens
@@ -11,6 +14,7 @@ from mlproctor_controller.lifecycle import finish
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.schemas.worker import SyncKind, SyncRequest
 from mlproctor_controller.storage.tables import Role, Run
+from tests.support.waiting import until
 
 on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
@@ -93,3 +97,19 @@ def test_a_run_that_is_locked_holds_up_no_other_renewal(rules):
     with rules.controller.write() as tx:
         run_lookup.lock(tx, locked)
         assert rules.do(renewals.renew_quiet, [first, second]).keys() == {second}
+
+
+@pytest.mark.parametrize("database", ["postgresql"])
+def test_a_sync_that_is_committed_during_a_renewal_is_not_taken_as_seen(rules, monkeypatch):
+    rules.report_node()
+    run, ask = running(rules, "mine", background=True)
+    # This holds the statement up after it has taken its snapshot, and before it locks its rows.
+    gate = sa.cast(sa.func.pg_advisory_xact_lock(7), sa.Text) == ""
+    monkeypatch.setattr(renewals, "_GOING_ON", renewals._GOING_ON.where(gate))
+    held_up = sa.text("SELECT count(*) FROM pg_locks WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid))")
+    with ThreadPoolExecutor() as threads, rules.controller.write() as tx:
+        tx.session.execute(sa.select(gate))
+        renewal = threads.submit(rules.do, together, ask)
+        until(lambda: tx.session.scalar(held_up))
+        sync = syncs.ask(tx, run_lookup.lock(tx, run), SyncRequest(kind=SyncKind.LIST))
+    assert renewal.result().revision < sync.number
