@@ -80,6 +80,27 @@ def test_a_worker_that_hangs_up_is_given_nothing(scene, rules):
     assert scene.link.claim(rules.asking(lease="another")).assignment.job == job
 
 
+def test_a_worker_that_hangs_up_during_its_claim_holds_up_no_other(scene, rules, monkeypatch):
+    monkeypatch.setattr(claim_polls, "_SLOW_CLAIM_SECONDS", 1000)
+    run, claim = rules.begin(), scheduling.claim_together
+    rules.report_node(name="other")
+    connection = http.client.HTTPConnection(urlsplit(scene.url).netloc)
+    body = rules.asking("node", "node", 20).model_dump_json()
+    connection.request("POST", "/v1/worker/claim", body, {"Authorization": f"Bearer {scene.token}"})
+    scene.until_open(1)
+
+    def hung_up(tx, asks):
+        monkeypatch.setattr(scheduling, "claim_together", claim)
+        connection.close()
+        scene.until_open(0)
+        return [None]
+
+    monkeypatch.setattr(scheduling, "claim_together", hung_up)
+    job = rules.queue_job(run)
+    scene.until_open(0)
+    assert scene.link.claim(rules.asking("other", "other", 5)).assignment.job == job
+
+
 def test_a_worker_that_asked_long_ago_must_ask_again_and_another_gets_the_job_if_it_does_not(
     scene, rules, monkeypatch
 ):

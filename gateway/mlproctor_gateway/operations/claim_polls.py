@@ -236,6 +236,8 @@ class ClaimPolls:
         for poll, job in claiming.items():
             if poll in granted:
                 self._end(poll, granted[poll])
+            elif poll not in self._polls:  # its worker hung up meanwhile, so nobody would make the attempt
+                self._changed.set()
             else:
                 attempts.append(_Attempt(job, asyncio.get_running_loop().create_future()))
                 poll.orders.put_nowait(attempts[-1])
