@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fastapi import Request
@@ -67,9 +67,8 @@ class CallRecord:
             if is_committed:
                 self.recorded_reply = reply
 
-        self.run = run
         if call := self.call({"observation": observation(reply)}):
-            events.record(tx, [call])
+            events.record(tx, [replace(call, run=run)])  # the row is not kept, since a rollback empties it
             tx.afterwards.insert(0, note)
 
     async def record_reply(self, observation: dict[str, Any], *, poll: bool = False) -> None:

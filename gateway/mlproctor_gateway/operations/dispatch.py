@@ -123,5 +123,10 @@ async def _long_poll(gateway: State, record: CallRecord, request: Any) -> ops.Re
                     return recorded
                 answer = None
             token = (tokens.ENDS, record.caller.token_id)
-            reply, final = await waiters.polls.read(request.run, see_again, [*wanted, token])
+            try:
+                reply, final = await waiters.polls.read(request.run, see_again, [*wanted, token])
+            except Exception:
+                if answer and (recorded := await answer.settled()):  # it was recorded meanwhile
+                    return recorded
+                raise
         return (answer and await answer.settled()) or reply

@@ -56,7 +56,8 @@ class Recorder:
             self._start_flush()
 
     def holds(self, run_id: str) -> bool:
-        return any(call.run_id == run_id for call in self._pending)
+        """For any thread."""
+        return any(call.run_id == run_id for call in self._pending.copy())
 
     def can_record(self) -> bool:
         return not self._failing

@@ -1,5 +1,6 @@
 """A job that goes straight to its run's worker, and is answered from its own commit."""
 
+import asyncio
 import json
 
 import pytest
@@ -8,9 +9,10 @@ import sqlalchemy as sa
 from mlproctor import Client, Refused
 from mlproctor_controller.auth import tokens
 from mlproctor_controller.jobs import leases, scheduling, workers
-from mlproctor_controller.storage.tables import Job
+from mlproctor_controller.storage.tables import Job, JobOutput
 from mlproctor_controller.trajectories import events
 from mlproctor_gateway.operations import claim_polls
+from mlproctor_gateway.operations.call_record import CallRecord
 from mlproctor_workers.client import GatewayRefused
 from tests.support.gateway import operator_token
 from tests.support.pulling import pulling
@@ -177,3 +179,30 @@ def test_a_token_that_was_revoked_during_the_job_is_not_told_its_end(scene, rule
     with pytest.raises(Refused, match="revoked"):
         call.result()
     assert rules.job(run.id, lease.assignment.job).state == "succeeded"
+
+
+def test_an_answer_that_was_recorded_is_given_though_a_look_fails(scene, rules, run, monkeypatch):
+    call, lease = started(scene, run)
+
+    async def failing(*_):
+        await asyncio.to_thread(lease.commit, exit_code=0)
+        raise ZeroDivisionError
+
+    monkeypatch.setattr(scene.app.state.waiters.polls, "read", failing)
+    rules.on(run.id, lambda tx, row: tx.notify(row))
+    assert (call.result().state, recorded(rules, run)) == ("succeeded", [("job", "succeeded")])
+
+
+def test_a_call_can_still_be_recorded_after_its_jobs_commit_has_failed(rules):
+    begun = rules.begin()
+    record = CallRecord(None, rules.operator, "http", "job", begun)
+    reply = rules.job(begun, rules.queue_job(begun))
+
+    def failing(tx, row):
+        record.record_in(tx, row, reply)
+        tx.add(JobOutput(job_id="none", stdout=b"", stderr=b""))
+
+    with pytest.raises(sa.exc.IntegrityError):
+        rules.on(begun, failing)
+    rules.do(events.record, [record.call({"observation": {}})])
+    assert len(rules.do(lambda tx: list(events.lines(tx, begun, 0, 100)))) == 1

@@ -279,3 +279,16 @@ def test_recording_polls_scans_no_table(rules):
         ]
     assert {step.split()[1] for step in steps if step.startswith("SCAN")} == {"json_each"}
     assert [step for step in steps if step.startswith("SEARCH exchanges") and "number" not in step] == []
+
+
+def test_a_held_call_is_found_though_earlier_ones_are_committed_during_the_search():
+    held = Recorder(None)
+
+    class Interrupted(str):
+        def __eq__(self, other):
+            del held._pending[0]  # as the event loop may, between two steps of a job's commit
+            return False
+
+    held.note(call(Interrupted("earlier")))
+    held.note(call("run"))
+    assert held.holds("run")
