@@ -36,8 +36,8 @@ class Database:
         else:
             self._engine = sa.create_engine(
                 address.set(drivername="postgresql+psycopg"),
-                pool_size=5,
-                max_overflow=10,
+                pool_size=15,
+                max_overflow=0,  # Those beyond the pool would be opened and closed for each transaction.
                 pool_timeout=10,
                 hide_parameters=True,
                 connect_args={
