@@ -1,8 +1,8 @@
 """Job starts a second through one gateway, on PostgreSQL with 10,000 jobs running. Nothing is executed.
 
 Simulated workers ask for jobs over HTTP as real ones do, and a start counts when its worker has the lease. First they
-drain a queue. Then each agent calls `job` as soon as its last one has started, so that queueing is measured too. The running jobs
-and the waiting runs are copies, in SQL, of real ones.
+drain a queue. Then each agent calls `job` as soon as its last one has started, so that queueing is measured too.
+The running jobs and the waiting runs are copies, in SQL, of real ones.
 """
 
 import asyncio

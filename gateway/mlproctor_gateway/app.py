@@ -13,7 +13,6 @@ from fastapi.routing import APIRoute
 from starlette.types import Message, Receive, Scope, Send
 
 from mlproctor import __version__
-from mlproctor_controller.auth import tokens
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.jobs import leases, renewals
 from mlproctor_controller.storage.context import Controller, caller_check
@@ -21,6 +20,7 @@ from mlproctor_gateway import dashboard as pages
 from mlproctor_gateway.http import errors
 from mlproctor_gateway.http.allowances import Accounts, Usage
 from mlproctor_gateway.http.batched_reads import SharedReads, SharedWrites
+from mlproctor_gateway.http.credentials import Credentials
 from mlproctor_gateway.http.turns import Turns
 from mlproctor_gateway.operations.claim_polls import ClaimPolls
 from mlproctor_gateway.operations.job_answers import JobAnswers
@@ -165,7 +165,7 @@ def create_app(
     app.state.controller = controller
     app.state.loop = concurrent.futures.Future[asyncio.AbstractEventLoop]()
     app.state.accounts = Accounts()
-    app.state.credentials = SharedReads(controller, tokens.by_secret)
+    app.state.credentials = Credentials(controller)
     app.state.leases = SharedReads(controller, leases.by_job)
     app.state.renewals = SharedWrites(controller, renewals.renew_quiet)
     app.state.is_ready = is_ready

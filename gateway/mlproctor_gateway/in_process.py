@@ -13,7 +13,6 @@ from typing import Any, cast
 
 import httpx
 import pydantic
-import pydantic_core
 import structlog
 from fastapi import FastAPI, Request
 from fastapi.routing import APIRoute
@@ -40,18 +39,16 @@ class InProcess:
             for route in cast(list[APIRoute], worker.router.routes)
         ]
 
-    def __call__(self, path: str, body: str, seconds: float) -> httpx.Response | None:
-        """None if the route is not one of the worker's own."""
+    def __call__(self, path: str, body: str, seconds: float) -> object:
+        """What the route returns, or a refusal as a response. `NotImplemented` if the route is not the worker's own."""
         for route, given in self._routes:
             if found := route.path_regex.match(path):
                 return contextvars.copy_context().run(
                     self._answer, route, given | found.groupdict(), body, seconds
                 )
-        return None
+        return NotImplemented
 
-    def _answer(
-        self, route: APIRoute, arguments: dict[str, Any], body: str, seconds: float
-    ) -> httpx.Response:
+    def _answer(self, route: APIRoute, arguments: dict[str, Any], body: str, seconds: float) -> object:
         tokens.check_at_commit(self._caller)
         (message,) = route.dependant.body_params
         kind = cast(type[pydantic.BaseModel], message.field_info.annotation)
@@ -66,7 +63,7 @@ class InProcess:
                 logger.exception("could not answer the worker", route=route.path)
             refusal = errors.response_to(route.path, error)
             return httpx.Response(refusal.status_code, content=bytes(refusal.body))
-        return httpx.Response(200, content=pydantic_core.to_json(answer))
+        return answer
 
     def _awaited(self, call: Coroutine[Any, Any, object], seconds: float) -> object:
         """A call that is given up goes on, as it would behind a socket."""

@@ -47,8 +47,8 @@ from mlproctor_controller.schemas.worker import (
 )
 
 T = TypeVar("T")
-InProcess = Callable[[str, str, float], httpx.Response | None]
-"""Takes a path, a message and a timeout to a gateway in this process. None means that the call needs the socket."""
+InProcess = Callable[[str, str, float], object]
+"""Takes a path, a message and a timeout to a gateway in this process. See `gateway/in_process.py`."""
 
 _ROUTES = "/v1/worker"
 _HEARTBEAT_TIMEOUT_SECONDS = 5  # well within a lease, so that another gateway can be tried
@@ -104,8 +104,11 @@ class GatewayClient:
             if message:
                 body = arguments["content"] = message.model_dump_json()
                 seconds = arguments.get("timeout", _TRANSFER_TIMEOUT_SECONDS)
-                if self._in_process and (answer := self._in_process(_ROUTES + route, body, seconds)):
-                    return checked(answer).json()
+                answer = (
+                    self._in_process(_ROUTES + route, body, seconds) if self._in_process else NotImplemented
+                )
+                if answer is not NotImplemented:
+                    return checked(answer) if isinstance(answer, httpx.Response) else answer
             return checked(self.http.post(route, **arguments)).json()
         except httpx.HTTPError as error:
             raise GatewayAway(str(error)) from error

@@ -19,6 +19,8 @@ from mlproctor_cli.output.errors import CommandError
 from mlproctor_controller import limits
 
 LOOPBACK = "127.0.0.1"
+# At Python's usual 700, the collector runs several times in each call, and finds next to nothing.
+_OBJECTS_PER_COLLECTION = 10_000
 
 
 def listen(port: int, host: str = LOOPBACK) -> socket.socket:
@@ -43,6 +45,7 @@ def url_of(listener: socket.socket) -> str:
 def _set_modules_aside() -> None:
     """What is loaded by now stays. A full collection would walk through it all, and hold up every call meanwhile."""
     gc.freeze()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
 
 
 class Lingering:

@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import secrets
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.storage.context import caller_check
+from mlproctor_controller.storage.database import Database
 from mlproctor_controller.storage.lookups import Lookup, among
 from mlproctor_controller.storage.tables import Role, Run, Token
 from mlproctor_controller.storage.transaction import Transaction, new_id
@@ -43,7 +44,7 @@ _LAPSED_SINCE = sa.union_all(
     sa.select(Token.id).where(Token.revoked_at >= _SINCE),
     sa.select(Token.id).where(Token.expires_at.between(_SINCE, sa.bindparam("now"))),
 )
-_LAPSED = sa.select(Token.id).where(
+LAPSED = sa.select(Token.id).where(
     among(Token.id, "ids"), sa.or_(Token.revoked_at.is_not(None), Token.expires_at <= sa.bindparam("now"))
 )
 
@@ -158,10 +159,20 @@ def by_secret(tx: Transaction, shown: Collection[str]) -> dict[str, Credential]:
     return {hashes[sha256]: Credential(*rest) for sha256, *rest in rows.all()}
 
 
+def authenticate_on_sqlite(database: Database, secret: str) -> Caller:
+    """In one statement and with no transaction, which takes too little time to be worth a thread."""
+    rows = database.rows(_BY_HASH, {"hashes": [hashed(secret)]})
+    return _caller(Credential(*rows[0][1:]) if rows else None, lambda: database.now(None))
+
+
 def caller_of(tx: Transaction, token: Credential | None) -> Caller:
+    return _caller(token, lambda: tx.now)
+
+
+def _caller(token: Credential | None, now: Callable[[], datetime]) -> Caller:
     if token is None:
         raise _unknown()
-    _require_live(token.expires_at, token.revoked_at, token.expires_at and tx.now)
+    _require_live(token.expires_at, token.revoked_at, token.expires_at and now())
     scope = None if token.scope is None else tuple(token.scope)
     return Caller(token.id, token.role, token.name, scope, token.parent_id)
 
@@ -182,7 +193,7 @@ def check_at_commit(caller: Caller) -> None:
 
 def lapsed(tx: Transaction, token_ids: Collection[str]) -> set[str]:
     """Those that were revoked or have expired."""
-    return set(tx.session.connection().scalars(_LAPSED, {"ids": list(token_ids), "now": tx.now}))
+    return set(tx.session.connection().scalars(LAPSED, {"ids": list(token_ids), "now": tx.now}))
 
 
 def lapsed_since(tx: Transaction, since: datetime) -> set[str]:

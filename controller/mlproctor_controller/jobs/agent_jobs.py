@@ -31,6 +31,7 @@ def enqueue(tx: Transaction, run: Run, agent: HostedAgent, *, at_once: bool = Tr
         runtime=runtimes.named(runtimes.of_run(tx, run)),
     )
     job_state.enqueue(tx, job, is_next=at_once)
+    tx.session.flush()
     tx.notify(run)
     return job
 

@@ -245,7 +245,7 @@ def no_such_job(job_id: str) -> Refusal:
 
 
 def lock_free(tx: Transaction, job_ids: Collection[str]) -> dict[str, tuple[Run, Job]]:
-    """Lock those of the jobs, with their runs, that nobody else has locked. With no waiting, their order is no matter."""
+    """Lock those of the jobs, with their runs, that nobody else has locked. Nothing is waited for."""
     return {job.id: (run, job) for run, job in tx.session.execute(_LOCK_FREE, {"jobs": list(job_ids)})}
 
 

@@ -18,7 +18,7 @@ from mlproctor_controller.tasks import runtimes
 
 # Building a statement costs several times what running it does, so those that every job needs are built once.
 _BY_ID = sa.select(Job).where(among(Job.id, "ids"))
-_BY_REQUEST = sa.select(Job).where(
+_BY_REQUEST = sa.select(Job.id).where(
     Job.run_id == sa.bindparam("run"), Job.request_id == sa.bindparam("request")
 )
 _OUTPUT = sa.select(JobOutput.job_id, JobOutput.stdout, JobOutput.stderr).where(
@@ -150,7 +150,8 @@ def _explanation(job: Job) -> str | None:
 def _by_request(tx: Transaction, run: Run, request: ops.StartJob) -> Job | None:
     if request.request_id is None:
         return None
-    job = tx.session.scalar(_BY_REQUEST, {"run": run.id, "request": request.request_id})
+    earlier = tx.session.connection().scalar(_BY_REQUEST, {"run": run.id, "request": request.request_id})
+    job = JOBS(tx.session, earlier) if earlier else None
     if job and (job.argv, job.gpu, job.background) != (request.argv, request.gpu, request.background):
         raise Refusal(Code.CONFLICT, "this request_id was already used for another command; use a new one")
     return job

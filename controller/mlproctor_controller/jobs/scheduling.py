@@ -40,7 +40,10 @@ _LOCK_WORKERS = sa.select(Node.name, _REPORT, Node.draining).where(_NAMED).with_
 _USED = sa.select(Job.lease, Job.id).where(among(Job.lease, "leases"))
 # A statement of its own, so that it sees all that the locks' last holders did.
 _OF_WORKERS = sa.select(
-    Node.name, _WORKSTATIONS.where(Job.node == Node.name).scalar_subquery(), _USED.exists()
+    Node.name,
+    _WORKSTATIONS.where(Job.node == Node.name).scalar_subquery(),
+    _USED.exists() | tokens.LAPSED.exists(),
+    sa.select(sa.func.count()).where(_RUNNING, among(Job.run_id, "runs")).scalar_subquery(),
 ).where(_NAMED)
 # Not EXISTS, for which PostgreSQL may go through every job in the hope of an early match.
 _OTHERS_WAIT = (
@@ -135,23 +138,32 @@ class _Claims:
             name: _Worker(placement.parsed_report(text), draining) for name, text, draining in locked
         }
 
-        asked_with, any_is_used = [ask.request.lease for ask in asks], False
-        for name, busy, is_used in connection.execute(
-            _OF_WORKERS, {"names": list(self._workers), "leases": asked_with}
-        ):
-            self._workers[name].busy_slots, any_is_used = busy, is_used
-        self._used = set(used(tx, asked_with) if any_is_used else ())
-        self._lapsed = tokens.lapsed(tx, {ask.caller.token_id for ask in asks})
+        # The first statement says whether the next three would find anything, which they seldom do.
+        asked_with, token_ids = (
+            [ask.request.lease for ask in asks],
+            list({ask.caller.token_id for ask in asks}),
+        )
+        runs, any_is_spent, any_is_running = [run.id for run, _ in jobs], False, False
+        about = {
+            "names": list(self._workers),
+            "leases": asked_with,
+            "ids": token_ids,
+            "now": tx.now,
+            "runs": runs,
+        }
+        for name, *found in connection.execute(_OF_WORKERS, about):
+            self._workers[name].busy_slots, any_is_spent, any_is_running = found
+        self._used = set(used(tx, asked_with) if any_is_spent else ())
+        self._lapsed = tokens.lapsed(tx, token_ids) if any_is_spent else set()
+        self._running: dict[str, list[Job]] = defaultdict(list)
+        for job in job_state.running_in(tx, runs) if any_is_running else ():
+            self._running[job.run_id].append(job)
 
         named = {"names": list({job.team for _, job in jobs}), "job": asks[0].job_id}
         teams = connection.execute(_TEAMS, named).all()
         self._with_quota = {name for name, quota, _, _ in teams if quota or tx.settings.team_running_jobs}
         self._last_team = next((name for name, _, is_last, _ in teams if is_last), None)
         self.others_wait = any(others_wait for *_, others_wait in teams)
-
-        self._running: dict[str, list[Job]] = defaultdict(list)
-        for job in job_state.running_in(tx, [run.id for run, _ in jobs if run.job_count > 1]):
-            self._running[job.run_id].append(job)
 
     def take(self, ask: Ask, run: Run, job: Job) -> Assignment | None:
         tx, others, worker = self._tx, self._running[run.id], self._workers.get(ask.request.node)

@@ -45,7 +45,7 @@ def job_queue(pool: str, *, gpu: bool) -> str:
 def enqueue(tx: Transaction, job: Job, *, is_next: bool) -> None:
     if is_next:
         offer(tx, job)
-    tx.add(job)
+    tx.session.add(job)  # not inserted yet, since this transaction may start it too
 
 
 def start(
@@ -74,9 +74,11 @@ def start(
         "base_version": run.workspace_version,
         "conditions": conditions,
     }
-    tx.session.connection().execute(_START, {"job": job.id, **started}).one()
+    is_stored = job not in tx.session.new
+    if is_stored:
+        tx.session.connection().execute(_START, {"job": job.id, **started}).one()
     for name, value in started.items():
-        set_committed_value(job, name, value)
+        (set_committed_value if is_stored else setattr)(job, name, value)
     tx.log_after_commit("job started", run=run.id, job=job.id, node=node)
 
 
@@ -122,7 +124,7 @@ def running(tx: Transaction, run: Run) -> list[Job]:
 
 
 def running_in(tx: Transaction, run_ids: list[str]) -> list[Job]:
-    return list(tx.session.scalars(_RUNNING, {"runs": run_ids})) if run_ids else []
+    return list(tx.session.scalars(_RUNNING, {"runs": run_ids}))
 
 
 def count_unended(tx: Transaction, run: Run) -> tuple[Counter[JobState], int]:

@@ -13,13 +13,16 @@ from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_scoring.spec import Tier
 
 _NAMED = among(Run.id, "ids")
+_LOCK = sa.select(Run).where(Run.id == sa.bindparam("id")).with_for_update()
 _BY_ID = sa.select(Run).where(_NAMED)
 _SUM_OF_REVISIONS = sa.select(sa.func.sum(Run.revision)).where(_NAMED)
 _REVISIONS = sa.select(Run.id, Run.revision).where(_NAMED)
 
 
 def find(tx: Transaction, caller: Caller, run_id: str, *, lock: bool = False) -> Run:
-    return require_seen(caller, run_id, tx.session.get(Run, run_id, with_for_update=lock))
+    return require_seen(
+        caller, run_id, tx.session.scalar(_LOCK, {"id": run_id}) if lock else tx.session.get(Run, run_id)
+    )
 
 
 def by_id(tx: Transaction, run_ids: Collection[str]) -> dict[str, Run]:

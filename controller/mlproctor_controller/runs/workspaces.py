@@ -17,7 +17,7 @@ from mlproctor_controller.weights import sets as weight_sets
 
 _STARTER_VERSION = 1
 _LATEST_ARTIFACT = (
-    sa.select(ArtifactVersion)
+    sa.select(ArtifactVersion.sha256, ArtifactVersion.job_id)
     .where(ArtifactVersion.run_id == sa.bindparam("run"))
     .order_by(ArtifactVersion.id.desc())
     .limit(1)
@@ -263,10 +263,9 @@ def artifact_history(tx: Transaction, run: Run) -> list[Artifact]:
     return list(dict.fromkeys(Artifact(sha256=sha256, size=size) for sha256, size in rows))
 
 
-def _latest_artifact(tx: Transaction, run: Run) -> ArtifactVersion | None:
+def _latest_artifact(tx: Transaction, run: Run) -> sa.Row[str, str | None] | None:
     # Whoever adds a version inserts it at once, and the run's other changes can wait for one flush.
-    with tx.session.no_autoflush:
-        return tx.session.scalar(_LATEST_ARTIFACT, {"run": run.id})
+    return tx.session.connection().execute(_LATEST_ARTIFACT, {"run": run.id}).first()
 
 
 def _advance(

@@ -4,7 +4,7 @@ import contextlib
 import sqlite3
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -79,8 +79,13 @@ class Database:
             yield session
             session.commit()
 
-    def now(self, session: Session) -> datetime:
-        if self.has_one_writer:  # SQLite runs in this process, so its clock is this one.
+    def rows(self, query: sa.Executable, parameters: dict[str, Any]) -> Sequence[sa.Row[*tuple[Any, ...]]]:
+        """Of one statement, which needs no transaction around it."""
+        with self._engine.connect() as connection:
+            return connection.execute(query, parameters).all()
+
+    def now(self, session: Session | None) -> datetime:
+        if self.has_one_writer or session is None:  # SQLite runs in this process, so its clock is this one.
             return datetime.now(UTC)
         moment: datetime = session.connection().exec_driver_sql("SELECT clock_timestamp()").scalar_one()
         return moment.astimezone(UTC)

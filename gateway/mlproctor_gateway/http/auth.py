@@ -18,7 +18,7 @@ from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.storage.tables import Role
 from mlproctor_gateway.http import allowances, file_list_limits, json_limits, lease_port
-from mlproctor_gateway.http.batched_reads import SharedReads
+from mlproctor_gateway.http.credentials import Credentials
 
 _BATCH_BYTES = 4 * limits.MIB
 # Less than any revocation takes.
@@ -199,8 +199,8 @@ async def _authenticate(request: Request) -> Caller:
     if lease_port.has(request):
         require_text(request)
         return await lease_port.authenticate(request, secret.strip())
-    credentials: SharedReads[str, tokens.Credential] = request.app.state.credentials
-    return await credentials.read(secret.strip(), tokens.caller_of)
+    credentials: Credentials = request.app.state.credentials
+    return await credentials.caller(secret.strip())
 
 
 def require_text(request: Request) -> None:
