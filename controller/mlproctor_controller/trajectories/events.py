@@ -45,6 +45,10 @@ _GAP, _OUTSIDE_GAP = "gap", "outside gap"
 _NAMED = among(Recording.run_id, "ids")
 _KNOWN = sa.select(sa.func.count(Recording.run_id)).where(_NAMED)
 _HELD = sa.select(Recording).where(_NAMED).order_by(Recording.run_id).with_for_update()
+_MAKE = {
+    "sqlite": sqlite.insert(Recording).on_conflict_do_nothing(),
+    "postgresql": postgresql.insert(Recording).on_conflict_do_nothing(),
+}
 # The places alone would use no index. What can be folded is among a run's last entries.
 _FOLDED = (
     sa.select(Exchange.run_id, Exchange.number, Exchange.line)
@@ -140,9 +144,8 @@ def hold(tx: Transaction, run_ids: set[str]) -> dict[str, Recording]:
         return {only.run_id: only}
     # All that are missing are made before any is locked, and both in order, so that two gateways cannot deadlock.
     if tx.session.scalars(_KNOWN, named).one() < len(run_ids):
-        dialect = postgresql if tx.session.get_bind().dialect.name == "postgresql" else sqlite
-        insert = dialect.insert(Recording).on_conflict_do_nothing()
-        tx.session.execute(insert, [{"run_id": run_id} for run_id in sorted(run_ids)])
+        connection = tx.session.connection()
+        connection.execute(_MAKE[connection.dialect.name], [{"run_id": run_id} for run_id in sorted(run_ids)])
     return {each.run_id: each for each in tx.session.scalars(_HELD, named).all()}
 
 
