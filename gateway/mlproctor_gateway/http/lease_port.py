@@ -10,7 +10,6 @@ import re
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from mlproctor_controller.auth import tokens
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.jobs import leases
@@ -72,7 +71,7 @@ async def _caller(request: Request, secret: str) -> Caller:
         job = request.path_params["job"]
         holder: Caller = await gateway.leases.read(job, lambda tx, own: leases.holder(tx, job, own, secret))
         return holder
-    caller: Caller = await gateway.credentials.read(secret, tokens.caller_of)
+    caller: Caller = await gateway.credentials.caller(secret)
     # An external agent holds its run's token, and could give it to a job.
     if caller.role is Role.RUN and await gateway.waiters.polls.read(caller.name, lambda _, run: run.hosted):
         return caller
