@@ -20,7 +20,7 @@ def test_a_failure_is_answered_without_its_cause_and_only_a_fault_of_ours_is_tra
         raise error
 
     headers = {"Authorization": f"Bearer {operator_token(rules)}"}
-    monkeypatch.setattr(tokens, "caller_of", fail)
+    monkeypatch.setattr(tokens, "hashed", fail)
     with gateway(rules) as url:
         response = httpx.post(url + route, headers=headers, json={"op": "ping"}, trust_env=False)
     assert refusal(response) == answer
