@@ -23,6 +23,7 @@ _NUMBERS = {
     "fchmodat": (268, 53),
     "fchmodat2": (452, 452),
     "io_uring_setup": (425, 425),
+    "ioctl": (16, 29),
     "keyctl": (250, 219),
     "mknod": (133, None),
     "mknodat": (259, 33),
@@ -65,6 +66,9 @@ _MODE_ARGUMENT = {
 # Some other families, such as vsock, reach past a network namespace.
 _LOCAL_FAMILIES = (socket.AF_UNIX, 16)  # 16 is netlink.
 _FAMILIES = (*_LOCAL_FAMILIES, socket.AF_INET, socket.AF_INET6)
+# These requests of `ioctl` take blocks as `fallocate` does: RESVSP and ALLOCSP in both widths, and ZERO_RANGE.
+# The last is FSSETXATTR, whose hint makes XFS take a large extent for each small write.
+_PREALLOCATIONS = (0x40305828, 0x4030582A, 0x4030580A, 0x40305824, 0x40305839, 0x401C5820)
 
 _CLONE_FILES, _CLONE_THREAD, _CLONE_NEWUSER = 0x400, 0x10000, 0x10000000
 _CLOSE_RANGE_UNSHARE = 2
@@ -101,6 +105,15 @@ def compile_filter(
         "close_range": _fail_on_bits(2, _CLOSE_RANGE_UNSHARE, errno.ENOSYS),
         # It would fill a disk between two looks. Some file systems answer the same, and the C library then writes.
         "fallocate": [_fail(errno.EOPNOTSUPP)],
+        "ioctl": [
+            _load_argument(1),
+            *(
+                _step(_IF_EQUAL, request, yes=len(_PREALLOCATIONS) - at)
+                for at, request in enumerate(_PREALLOCATIONS)
+            ),
+            _allow(),
+            _fail(errno.EOPNOTSUPP),
+        ],
         # By starving its first process, a job could make its own end look like a fault of the sandbox.
         "prlimit64": [_load_argument(0), _step(_IF_EQUAL, 1, no=1), _fail(errno.EPERM), _allow()],
         "socket": [

@@ -121,6 +121,14 @@ def test_blocks_cannot_be_taken_without_writing_them(isolated, mode):
     assert isolated.errno(take) in ("EOPNOTSUPP", "ENOTSUP")
 
 
+@pytest.mark.parametrize("request_number", [0x40305828, 0x4030582A, 0x40305839])
+def test_nor_can_they_be_taken_through_ioctl(isolated, request_number):
+    span = "ctypes.create_string_buffer(bytes(16) + (4096).to_bytes(8, 'little'), 48)"
+    take = f"call(libc.ioctl(os.open('f', os.O_CREAT | os.O_RDWR, 0o600), {request_number}, {span}))"
+    assert isolated.errno(take) in ("EOPNOTSUPP", "ENOTSUP")
+    assert isolated.errno("call(libc.ioctl(1, 0x5450))") == "allowed"  # FIONCLEX
+
+
 def test_posix_fallocate_still_works(isolated):
     take = "import os; os.posix_fallocate(os.open('f', os.O_CREAT | os.O_RDWR, 0o600), 0, 50_000)"
     assert isolated.sh(f'python3 -c "{take}"; wc -c < f').stdout == "50000\n"
