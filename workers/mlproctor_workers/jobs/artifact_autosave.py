@@ -40,7 +40,7 @@ def saving_drafts(lease: Lease, checkout: Checkout, scratch: Path) -> Iterator[N
 class _Drafts:
     def __init__(self, lease: Lease, checkout: Checkout, scratch: Path) -> None:
         self._lease = lease
-        self._root = checkout.root
+        self._root, self._copies = checkout.root, checkout.draft_copies
         self._scratch = scratch
         before = checkout.entry(lease.assignment.artifact_path)
         self._sha256 = before and before.sha256
@@ -79,7 +79,10 @@ class _Drafts:
             # A draft takes room twice, here and in the store, and the job may need that room.
             if measure(self._scratch).bytes.is_short_of(2 * facts.st_blocks * 512, essential=True):
                 return 0
-            with tempfile.NamedTemporaryFile(dir=self._scratch) as copy:
+            with (
+                self._copies.taking(facts.st_size, limits.ARTIFACT_BYTES),
+                tempfile.NamedTemporaryFile(dir=self._scratch) as copy,
+            ):
                 sha256, _ = live_files.digest(descriptor, facts.st_size, copy)
                 copy.flush()
                 if stamp(os.fstat(descriptor)) != stamp(facts) or time.monotonic() > self._lease.deadline:

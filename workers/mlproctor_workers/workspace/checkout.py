@@ -17,7 +17,7 @@ from mlproctor_sandbox.host.room import Room
 from mlproctor_sandbox.interface import Content, Workstation
 from mlproctor_workers.workspace import saving, staging
 from mlproctor_workers.workspace.change_limits import within_list
-from mlproctor_workers.workspace.overlap import GpuClock, Overlap
+from mlproctor_workers.workspace.overlap import CopyRoom, GpuClock, Overlap
 from mlproctor_workers.workspace.scan import (
     Stamp,
     Survey,
@@ -54,6 +54,8 @@ class Checkout:
         self.announced: set[str] = set()
         """Jobs that were running, by the controller's account, when another came here."""
         self.gpu_clock = GpuClock()
+        self.copies, self.draft_copies = CopyRoom(), CopyRoom()
+        """Apart, so that the artifact waits for no other file."""
         self.inputs: set[str] = set()
         """The data cache's keys of its run's `/data` and `/models`."""
         self._reset()

@@ -193,7 +193,11 @@ class LiveCheckout:
         wanted = self._fitting(look, set(leaving), autosave=autosave)
         put: dict[str, FileEntry] = {}
         stamps: dict[str, Stamp] = {}
-        with tempfile.TemporaryDirectory(dir=self._scratch) as name:
+        size = sum(min(facts.st_size, facts.st_blocks * 512) for facts in wanted.values())
+        with (
+            self._checkout.copies.taking(size, self._lease.assignment.budget.disk_mib * limits.MIB),
+            tempfile.TemporaryDirectory(dir=self._scratch) as name,
+        ):
             for path, facts in wanted.items():
                 # Half a log is of use. Half a checkpoint would replace a whole one.
                 may_be_partial = as_it_is or (

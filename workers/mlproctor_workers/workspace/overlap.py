@@ -31,6 +31,30 @@ class Overlap:
         )
 
 
+class CopyRoom:
+    """Bounds the copies from which running jobs' files are saved. Each job makes its own, of the same files.
+
+    A pod's share of its node's disk does not show as free space, and a pod that passes it is evicted as if by our fault.
+    """
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._bytes = 0
+
+    @contextmanager
+    def taking(self, size: int, most_bytes: int) -> Iterator[None]:
+        """Waits until the copies fit together, or there is no other."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._bytes or self._bytes + size <= most_bytes)
+            self._bytes += size
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._bytes -= size
+                self._changed.notify_all()
+
+
 @dataclass(eq=False)
 class GpuUse:
     since: float
