@@ -43,6 +43,7 @@ from mlproctor_controller.schemas.worker import (
     Preparation,
     SyncKind,
     Take,
+    Taken,
     orders_wait,
 )
 
@@ -152,12 +153,14 @@ class Lease:
 
     def take(self, pod: str, preparation: Preparation, cpu_model: str | None = None) -> bool:
         """False if another pod has the job."""
+        request = Take(lease=self._secret, pod=pod, cpu_model=cpu_model, preparation=preparation)
         try:
-            self._ask("take", Take(lease=self._secret, pod=pod, cpu_model=cpu_model, preparation=preparation))
+            taken = Taken.model_validate(self._ask("take", request))
         except GatewayRefused as refusal:
             if refusal.code != Code.CONFLICT:
                 raise
             return False
+        self.assignment = self.assignment.model_copy(update={"gpu_seconds_left": taken.gpu_seconds_left})
         return True
 
     def share(self, kind: Literal[SyncKind.SAVE, SyncKind.WRITE]) -> SyncAnswer | None:

@@ -44,6 +44,8 @@ from mlproctor_controller.tasks import registry
 KILL_GRACE_SECONDS = 10
 # How long after its run has closed a job may still be saving its files.
 COMMIT_GRACE = timedelta(hours=1)
+# An upgrade that changes the pool's token revokes the old one before any dispatcher has the new one.
+ROTATION_GRACE = timedelta(minutes=15)
 # With one writer, renewals wait behind large commits, which agents can make. No lease lapses meanwhile.
 ONE_WRITER_PATIENCE_SECONDS = 3600
 
@@ -63,7 +65,7 @@ _LOCK_FREE = (
 )
 _AFRESH = sa.select(Job).where(_IS_JOB).execution_options(populate_existing=True)
 _SECRETS = (
-    sa.select(Job.id, Job.lease, Token.expires_at, Token.revoked_at)
+    sa.select(Job.id, Job.lease, Token.name, Token.expires_at, Token.revoked_at)
     .outerjoin(Node, Node.name == Job.node)
     .outerjoin(Token, Token.id == Node.token_id)
     .where(among(Job.id, "jobs"))
@@ -81,9 +83,10 @@ _SHELL_STATE = (
 
 
 class Secret(NamedTuple):
-    """A job's lease, and the ends of the token with which its dispatcher last reported."""
+    """A job's lease, and the name and the ends of the token with which its dispatcher last reported."""
 
     lease: str | None
+    token_name: str | None
     expires_at: datetime | None
     revoked_at: datetime | None
 
@@ -97,10 +100,21 @@ def holder(tx: Transaction, job_id: str, secret: Secret | None, shown: str) -> C
     """A pod, which has no token. A job that has ended keeps its lease, so that its commit can be repeated."""
     if not (secret and secret.lease and hmac.compare_digest(secret.lease.encode(), shown.encode())):
         raise _lost()
-    if secret.revoked_at or (secret.expires_at and secret.expires_at <= tx.now):
+    is_revoked = secret.revoked_at and not _was_just_replaced(tx, secret.token_name, secret.revoked_at)
+    if is_revoked or (secret.expires_at and secret.expires_at <= tx.now):
         # The pod tries again until its lease lapses, so a dispatcher with a new token can still save the job.
         raise Refusal(Code.UNAVAILABLE, "the token of this job's dispatcher was revoked or has expired")
     return Caller(job_id, Role.WORKER, job_id, None, is_lease=True)
+
+
+def _was_just_replaced(tx: Transaction, token_name: str | None, revoked_at: datetime) -> bool:
+    successors = sa.select(Token.id).where(
+        Token.role == Role.WORKER,
+        Token.name == token_name,
+        Token.created_at >= revoked_at,
+        Token.revoked_at.is_(None),
+    )
+    return tx.now < revoked_at + ROTATION_GRACE and tx.session.scalar(successors.limit(1)) is not None
 
 
 def held(tx: Transaction, caller: Caller, job_id: str, lease: str) -> tuple[Run, Job]:

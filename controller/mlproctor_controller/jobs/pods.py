@@ -15,7 +15,8 @@ from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.jobs import state as job_state
 from mlproctor_controller.lost_time import record as lost_time
 from mlproctor_controller.lost_time import waits
-from mlproctor_controller.schemas.worker import KUBERNETES, Changes, RunningJob, Take
+from mlproctor_controller.runs import state as run_state
+from mlproctor_controller.schemas.worker import KUBERNETES, Changes, RunningJob, Take, Taken
 from mlproctor_controller.storage import manifests
 from mlproctor_controller.storage.tables import Job, Run, WorkspaceVersion
 from mlproctor_controller.storage.transaction import Transaction
@@ -28,11 +29,15 @@ FREE_TRANSFER_SHARE = 0.1
 TRANSFER_BYTES_PER_SECOND, TRANSFER_FILES_PER_SECOND = 100 * limits.MIB, 1000
 
 
-def take(tx: Transaction, run: Run, job: Job, request: Take) -> None:
+def take(tx: Transaction, run: Run, job: Job, request: Take) -> Taken:
     """The job's own time begins here."""
+    if job.pod != request.pod:
+        _start(tx, run, job, request)
+    return Taken(gpu_seconds_left=run_state.gpu_seconds_left(tx, run) if job.gpu else 0)
+
+
+def _start(tx: Transaction, run: Run, job: Job, request: Take) -> None:
     pod, cpu_model, preparation = request.pod, request.cpu_model, request.preparation
-    if job.pod == pod:
-        return
     if not awaits_pod(job):
         raise Refusal(Code.CONFLICT, "this job has been taken already")
     waits.for_its_data(tx, run, job, preparation.data_seconds)

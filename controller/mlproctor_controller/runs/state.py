@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from mlproctor.operations import JobState, RunState, StopReason
 from mlproctor_controller.errors import Code, Refusal
+from mlproctor_controller.schemas.worker import KUBERNETES
 from mlproctor_controller.storage.lookups import Lookup, among
 from mlproctor_controller.storage.tables import Job, Run
 from mlproctor_controller.storage.transaction import Transaction
@@ -19,6 +20,8 @@ from mlproctor_scoring.aggregate import RunStatus
 _ON_GPU_SINCE = (
     sa.select(Job.run_id, sa.func.min(Job.started_at))
     .where(among(Job.run_id, "runs"), Job.gpu, Job.state == JobState.RUNNING)
+    # A job that still waits for its pod has no device.
+    .where(Job.pod.is_not(None) | Job.conditions["sandbox"].as_string().is_distinct_from(KUBERNETES))
     .group_by(Job.run_id)
 )
 ON_GPU_SINCE = Lookup(lambda session, runs: dict(session.execute(_ON_GPU_SINCE, {"runs": runs}).all()))

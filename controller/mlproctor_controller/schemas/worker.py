@@ -164,6 +164,11 @@ class Take(Leased):
     preparation: Preparation = Preparation()
 
 
+class Taken(Message):
+    gpu_seconds_left: float
+    """It replaces the assignment's, since another job may have spent some while this one waited for its pod."""
+
+
 class Claim(Leased):
     node: Name
     boot: Name

@@ -33,6 +33,7 @@ from mlproctor_controller.schemas.worker import (
     Orders,
     OrdersRequest,
     Take,
+    Taken,
 )
 from mlproctor_controller.storage.tables import Role
 from mlproctor_gateway.http import auth, file_list_limits, transfers
@@ -60,11 +61,11 @@ async def claim(request: Claim, http: Request, caller: TheCaller) -> Grant | Non
 
 
 @router.post("/v1/worker/jobs/{job}/take")
-def take(job: str, request: Take, controller: TheController, caller: TheCaller) -> None:
+def take(job: str, request: Take, controller: TheController, caller: TheCaller) -> Taken:
     """Make a pod the only one that may run a job."""
     with controller.write() as tx:
         leases.heartbeat(tx, caller, job, Heartbeat(lease=request.lease))
-        pods.take(tx, *leases.found(tx, caller, job), request)
+        return pods.take(tx, *leases.found(tx, caller, job), request)
 
 
 @router.post("/v1/worker/jobs/{job}/share")

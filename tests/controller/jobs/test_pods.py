@@ -7,6 +7,7 @@ from mlproctor_controller.auth import tokens
 from mlproctor_controller.jobs import leases, pods, saves, syncs
 from mlproctor_controller.jobs import requests as job_requests
 from mlproctor_controller.lost_time import record as lost_time
+from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.schemas.live import Save, WritesRequest
 from mlproctor_controller.schemas.worker import Changes, Take
 from mlproctor_controller.storage.tables import Node, Role
@@ -26,7 +27,7 @@ def report(rules, boot, **news):
 
 def take(rules, job, pod, lease, **preparation):
     request = Take(lease=lease, pod=pod, preparation=preparation)
-    rules.do(lambda tx: pods.take(tx, *leases.held_to_change(tx, rules.worker, job, lease), request))
+    return rules.do(lambda tx: pods.take(tx, *leases.held_to_change(tx, rules.worker, job, lease), request))
 
 
 def test_a_new_dispatcher_is_told_of_running_jobs_and_only_one_pod_takes_each(rules):
@@ -80,6 +81,25 @@ def test_a_wait_before_a_gpu_is_asked_for_is_lost_time_only_if_the_agent_cannot_
     take(rules, job, "one", "secret", **{step: 60})
     rules.commit(job, lease="secret")
     assert rules.on(run, lost_time.seconds) == pytest.approx(lost, abs=1)
+
+
+def test_a_job_that_has_no_pod_yet_spends_no_gpu_time(rules):
+    rules.start_job(run := rules.begin(gpu_seconds=600), "first", gpu=True, background=True)
+    rules.pass_time(700)
+    assert rules.on(run, run_state.gpu_seconds_left) == 600
+    assert rules.job(run, rules.start_job(run, "second", gpu=True)).seconds == 600
+
+
+def test_a_pod_is_told_of_the_gpu_time_that_was_spent_while_its_job_waited(rules):
+    first = rules.start_job(run := rules.begin(gpu_seconds=600), "first", gpu=True, background=True)
+    take(rules, first, "one", "first")
+    second = rules.start_job(run, "second", gpu=True)
+    rules.pass_time(100)
+    left = take(rules, second, "one", "second", work_seconds=100).gpu_seconds_left
+    rules.pass_time(left)
+    rules.commit(first, lease="first", wall_seconds=600)
+    rules.commit(second, lease="second", wall_seconds=left, shared_gpu_seconds=500)
+    assert (left, rules.on(run, lambda _, row: row.overrun)) == (pytest.approx(500, abs=5), None)
 
 
 def with_large_workspace(rules):
@@ -138,6 +158,19 @@ def test_a_pods_lease_works_only_while_its_dispatchers_token_does(rules):
     rules.worker = rules.caller(Role.WORKER, "replacement")
     report(rules, "second")
     assert call().is_lease
+
+
+def test_a_pods_lease_outlasts_a_change_of_its_dispatchers_token_for_a_while(rules):
+    def call():
+        return rules.do(lambda tx: leases.holder(tx, job, leases.by_job(tx, [job])[job], "secret"))
+
+    take(rules, job := rules.start_job(rules.begin(), "secret"), "one", "secret")
+    rules.do(tokens.adopt, Role.WORKER, rules.worker.name, "the new secret")
+    rules.pass_time(leases.ROTATION_GRACE.total_seconds() - 60)
+    assert call().is_lease
+    rules.pass_time(60)
+    with refused("unavailable", "was revoked"):
+        call()
 
 
 @pytest.mark.parametrize(("code", "lost"), [("worker_lost", 10), ("node_fault", 100)])

@@ -212,10 +212,7 @@ class Dispatcher:
 
     def _is_awaited(self, pod: Pod) -> bool:
         with self._lock:
-            return any(
-                each.run == pod.labels[plans.RUN] and each.pod in (None, pod.name)
-                for each in self._placings.values()
-            )
+            return any(each.awaits(pod) for each in self._placings.values())
 
     def _lock_of(self, run: str) -> threading.Lock:
         return self._choosing[hash(run) % _LOCKS]

@@ -31,8 +31,13 @@ class Placing:
         self._pods, self._settings, self._choosing = pods, settings, choosing
         self.run = run
         self.pod: str | None = None
-        self.is_over = False
+        self.is_over = self._is_preparing = False
         self._preparation = Preparation()
+
+    def awaits(self, pod: Pod) -> bool:
+        """Whether the job has chosen the pod, or is about to choose among its run's."""
+        is_choosing = self.pod is None and not self._is_preparing
+        return self.run == pod.labels[plans.RUN] and (is_choosing or self.pod == pod.name)
 
     def carry_out(self, lease: Lease, on_loss: Callable[[], None]) -> None:
         with Heartbeater(lease) as heartbeater, contextlib.ExitStack() as held:
@@ -60,6 +65,7 @@ class Placing:
         """A pod has its device for its whole life, so whatever can be done without that pod is done first."""
         folder, most_bytes = self._settings.pod_cache_folder, plans.cache_bytes(self._settings)
         began = fetched = time.monotonic()
+        self._is_preparing = True
         try:
             if folder and most_bytes is not None:
                 try:
@@ -70,6 +76,7 @@ class Placing:
                 if stop.is_set():
                     raise Interrupted
         finally:
+            self._is_preparing = False
             self._preparation = Preparation(
                 data_seconds=fetched - began, work_seconds=time.monotonic() - fetched
             )
