@@ -102,7 +102,10 @@ class _Gateway(FastAPI):
             usage.release()
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Agents' operations skip FastAPI's routing and middleware, which are a tenth of a poll's cost."""
+        """Agents' operations skip FastAPI's routing and middleware, which are a tenth of a poll's cost.
+
+        They keep the same guard and answers to errors. Middleware that must see them has to wrap the application.
+        """
         if scope["method"] != "POST" or scope["path"] != _OPERATIONS.path:
             await super().__call__(scope, receive, send)
             return

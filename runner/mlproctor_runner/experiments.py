@@ -1,4 +1,8 @@
-"""Works through an experiment."""
+"""Works through an experiment.
+
+An external agent's command stays on this machine. The service keeps only a name and hashes, so it cannot make a
+runner execute anything.
+"""
 
 from functools import partial
 

@@ -1,4 +1,7 @@
-"""From bytes to text. Beautiful Soup tells the encoding; it is slow to import, so ASCII does without it."""
+"""From bytes to text. Beautiful Soup tells the encoding; it is slow to import, so ASCII does without it.
+
+Statistical detectors are not used, since they misread too many small tables.
+"""
 
 import codecs
 import logging

@@ -1,4 +1,7 @@
-"""Settings, signals and limits of a long-running process."""
+"""Settings, signals and limits of a long-running process.
+
+The service calls `flock` itself, since importing `filelock` would slow its start.
+"""
 
 import contextlib
 import fcntl

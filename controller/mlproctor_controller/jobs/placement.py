@@ -26,7 +26,8 @@ from mlproctor_controller.storage.tables import Job, Node, Run, Team
 from mlproctor_controller.storage.transaction import Transaction
 
 RESERVED_SECONDS = 1
-"""How long a job is kept for the worker that suits it best, which may be asking at another gateway, or dead."""
+"""How long a job is kept for the worker that suits it best, which may be asking at another gateway, or dead.
+A gateway cannot see the polls that others hold, so it goes by the clock. This is less than a wait that is lost time."""
 _ALIKE = 64  # of a team's jobs that need the same, only the first few are read
 
 

@@ -1,6 +1,8 @@
 """A running job's call for its orders, which renews its lease.
 
 A worker whose call is waiting is not silent, so the lease then lasts for a whole term beyond that wait.
+
+A cancel or the run's closing answers the call. Otherwise it ends after half a term.
 """
 
 from collections.abc import Collection

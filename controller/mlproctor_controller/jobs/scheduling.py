@@ -3,6 +3,9 @@
 Claims share no lock. Each locks its worker's row, so that slots are exact, and its run's, so that the run is in one
 place. It locks its team's row only if the team has a quota, and a GPU only if it takes one. Other jobs are behind it,
 so it waits for none of these: the job stays queued, and is tried again.
+
+There is not even a lock for each pool, since workers and teams span pools. As a claim waits for none of its locks, it
+may take them in any order.
 """
 
 from collections import defaultdict

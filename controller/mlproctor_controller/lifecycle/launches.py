@@ -5,6 +5,8 @@ create ──▶ waiting ──begin_run──▶ begun
               └─────────────────▶ refused: at its deadline, or for what has changed since it was checked
 
 Whoever changes a launch holds beginnings, so each begins one run at most, and no slot is promised twice.
+
+A run is begun and its agent is queued in one transaction, so nothing about it is kept in memory.
 """
 
 import heapq

@@ -5,6 +5,8 @@
                   renew              A call that is not renewed expires, and is settled as `lost`.
 
 The most that a call may use is held before it is sent. A meter's lock is taken after its run's, and before its calls'.
+
+Reserving and settling lock the meter and not the run, so calls do not wait for the run's jobs.
 """
 
 import math

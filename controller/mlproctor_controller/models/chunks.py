@@ -3,6 +3,9 @@
 A body is cut where its content says, mostly between the items of a list, and each chunk is stored under its hash.
 So a conversation that grows, or whose `cache_control` marks move, adds only the chunks around the change. The list
 of a body's chunks is cut and stored in the same way, until one hash stands for all of it.
+
+Cutting bytes, and not messages, lets one rule cover all three formats and vLLM's token ids. The chunks are rows, so
+they commit with the call's charge.
 """
 
 import hashlib

@@ -1,4 +1,7 @@
-"""A model's published prices. Their table is slow to load and large, so a child process reads it."""
+"""A model's published prices. Their table is slow to load and large, so a child process reads it.
+
+The prices are copied from genai-prices when a model is added, so the service itself never loads that table.
+"""
 
 import functools
 import json

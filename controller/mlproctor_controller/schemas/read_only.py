@@ -1,4 +1,7 @@
-"""Starter files that a run cannot change. Workers, replays and the controller all apply this one rule."""
+"""Starter files that a run cannot change. Workers, replays and the controller all apply this one rule.
+
+Such a file is marked in the manifest itself, by the mode bit `READ_ONLY`.
+"""
 
 from collections.abc import Collection
 

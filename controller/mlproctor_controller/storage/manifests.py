@@ -1,6 +1,9 @@
 """Manifests, stored as rows that each span a range of versions.
 
 A change costs rows only for the paths it touches, and every earlier version stays readable.
+
+So a write costs one row however large the workspace is, and a worker can ask for the difference since its checkout. A
+task's data is stored in the same way, under its manifest's hash.
 """
 
 import hashlib

@@ -1,4 +1,8 @@
-"""Closed experiments, ranked against those that ran the same tasks."""
+"""Closed experiments, ranked against those that ran the same tasks.
+
+The figures are read from the log. An experiment's row keeps only its division and a score to sort by, and `audit
+check` compares both with the log.
+"""
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence

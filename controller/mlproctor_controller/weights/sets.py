@@ -1,6 +1,9 @@
 """Sets of pretrained weights. Adding or removing a model makes a new set, and each run keeps the one it began with.
 
 Changes to the sets take turns with the beginnings of runs, so the caller holds those.
+
+A set is one manifest of all of `/models`, with the links by which libraries find a model. So it is uploaded, served,
+cached, collected and replayed as a task's data is. Its rows are deleted when no run needs it, which frees its files.
 """
 
 from collections.abc import Mapping

@@ -1,4 +1,7 @@
-"""The dashboard: pages rendered on the server, which a cookie opens and a bearer token does not."""
+"""The dashboard: pages rendered on the server, which a cookie opens and a bearer token does not.
+
+Its queries are in the controller's `views/`, and its pages stay out of the OpenAPI document.
+"""
 
 from fastapi import FastAPI
 

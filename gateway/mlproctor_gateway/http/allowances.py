@@ -1,6 +1,8 @@
 """How much of this gateway one caller may use: its open requests, the bytes that they hold, and their rate.
 
 These bounds protect the process, so each gateway counts for itself. Only the event loop touches the counts.
+
+They decide no result, and a shared count would cost every call a round trip.
 """
 
 import time

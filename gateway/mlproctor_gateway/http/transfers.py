@@ -1,4 +1,8 @@
-"""Blobs in HTTP bodies."""
+"""Blobs in HTTP bodies.
+
+Files pass through the gateway, and not through presigned URLs. Workers then need no route to the bucket, many small
+files share one request, and the gateway hashes what it stores. The cost is its bandwidth, which more gateways add to.
+"""
 
 import itertools
 import re

@@ -2,6 +2,9 @@
 
 A change wakes its run's waiters at once, through the controller's watchers. One shared poll finds the tokens that
 have been revoked or have expired, and the changes of which no news came. It costs no more for more waiters.
+
+In a cluster, the news of a commit reaches the other processes over a Redis channel. That is only a hint to read the
+database.
 """
 
 import asyncio

@@ -1,4 +1,7 @@
-"""The machine as a confined program sees it: its user's files and network, less some paths and every other process."""
+"""The machine as a confined program sees it: its user's files and network, less some paths and every other process.
+
+It hides paths and builds no root of its own, since an agent must keep its user's files and tools.
+"""
 
 import glob
 import os

@@ -1,4 +1,7 @@
-"""One agent on one run: start it, watch it, stop it, and finish the run."""
+"""One agent on one run: start it, watch it, stop it, and finish the run.
+
+Every command that starts agents goes through this, by way of `pool` if it has many runs.
+"""
 
 import contextlib
 import os

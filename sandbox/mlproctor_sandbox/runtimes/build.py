@@ -1,4 +1,8 @@
-"""Assembles a runtime in a folder, from files that are already on this machine."""
+"""Assembles a runtime in a folder, from files that are already on this machine.
+
+The runtime is a root of its own, and no system folder of the host is mounted. So it does not matter where mlproctor
+and its starter labels are installed, and the first start needs no network.
+"""
 
 import hashlib
 import json

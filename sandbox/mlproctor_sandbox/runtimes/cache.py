@@ -1,4 +1,7 @@
-"""The cache of runtimes. Each is built once, whichever of several services gets there first."""
+"""The cache of runtimes. Each is built once, whichever of several services gets there first.
+
+The sandbox calls `flock` itself, since it needs shared locks, which `filelock` lacks.
+"""
 
 import fcntl
 import hashlib

@@ -1,4 +1,8 @@
-"""Gathering a column from its batches. Text that numbers can stand for takes far less memory and time so."""
+"""Gathering a column from its batches. Text that numbers can stand for takes far less memory and time so.
+
+So a column of plain numbers or whole-number ids is never held as text. Any other spelling sends it down the general
+path, which must give the same result.
+"""
 
 from typing import Any
 

@@ -4,6 +4,10 @@ packages/python      the wheels' modules
 packages/bin         their commands, the npm packages' programs, Node and `agent-python`
 packages/startup     what puts `packages/python` on a Python's path
 node_modules         the npm packages
+
+An agent is stored as its folder and these archives, which were resolved where there is a network. They cost a few
+rows of a manifest, where the installed files would cost tens of thousands. No installer is used and nothing is
+compiled, since that would run or parse a stranger's source outside a sandbox.
 """
 
 import configparser

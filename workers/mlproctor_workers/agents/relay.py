@@ -2,6 +2,9 @@
 
 Bytes go on as they come, and the next are not read until the last have left. Each call has a connection of its own to
 the gateway, so a call is either certainly unsent, and can wait through a restart, or is never sent again.
+
+That is why it speaks HTTP through h11. A client with a pool could not tell an unsent call from one whose answer was
+lost.
 """
 
 import asyncio

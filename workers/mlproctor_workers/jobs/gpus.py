@@ -1,4 +1,7 @@
-"""A node's GPUs. Each is offered only while its latest test has passed, and serves one run or one test at a time."""
+"""A node's GPUs. Each is offered only while its latest test has passed, and serves one run or one test at a time.
+
+Only that test decides whether a failure was the device's, and never what an agent's job printed.
+"""
 
 import contextlib
 import math

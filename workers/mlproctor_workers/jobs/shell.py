@@ -2,6 +2,9 @@
 
 That state is a few lines of bash. A job gets it with its assignment, and gives it back at the end of its standard
 error, from which it is taken here. So it lasts from one worker to another, and no file holds it.
+
+A file in `/tmp` would stay behind when the run moves. The command is wrapped here on the worker, so the recorded
+`argv` holds only what the model wrote, and a replay wraps it alike.
 """
 
 import re

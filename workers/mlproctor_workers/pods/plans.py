@@ -19,7 +19,7 @@ WORKER, RUN, WORKSTATION, SERVES = (
     f"mlproctor/{name}" for name in ("worker", "run", "workstation", "serves")
 )
 
-# For a pod's whole life, since one that is not busy soon ends by itself.
+# For a pod's whole life. One that is not busy soon ends by itself, and a mark that is put back could come too late.
 _LEAVE_ALONE = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",

@@ -1,4 +1,10 @@
-"""A run's workspace as files on this node. Only what differs from the manifest is moved, either way."""
+"""A run's workspace as files on this node. Only what differs from the manifest is moved, either way.
+
+Files are compared by their change time, which a job cannot forge. One that was written in the clock tick in which the
+job started is hashed again. A job's files are gone through once, and that also tells its sandbox whether the quota
+was kept. A checkout shares no blocks with the blob store: through a hard link a job could change a stored blob, and
+for a reflink the gateway would have to open a file that a job made.
+"""
 
 import hashlib
 import os

@@ -34,7 +34,7 @@ class Overlap:
 class CopyRoom:
     """Bounds the copies from which running jobs' files are saved. Each job makes its own, of the same files.
 
-    A pod's share of its node's disk does not show as free space, and a pod that passes it is evicted as if by our fault.
+    A pod's share of its node's disk does not show as free space, and one that passes it is evicted as if by our fault.
     """
 
     def __init__(self) -> None:

@@ -2,6 +2,8 @@
 
 A pod mounts an entry's `files` before they are fetched, so that folder is filled and emptied in place, and never
 removed. Everything is agreed through `flock`, which a pod that dies lets go of.
+
+So the cache needs no process of its own. An entry is marked when it is whole, where a worker's own cache renames it.
 """
 
 import contextlib

@@ -1,4 +1,7 @@
-"""One view of the database, and then those of its blobs that the folder lacks."""
+"""One view of the database, and then those of its blobs that the folder lacks.
+
+It takes no lock against the freeing of files. If a blob has gone, it takes a later view.
+"""
 
 import contextlib
 from collections.abc import Mapping

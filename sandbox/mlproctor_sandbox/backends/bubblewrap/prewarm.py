@@ -1,6 +1,10 @@
 """Sandboxes are set up before their jobs come, and taken down after the answer has gone.
 
 One at most waits for each workstation, and each serves one job.
+
+It is set up as far as a shell that waits to read the job's script. This work, and the removal of the last job's
+cgroups, waits a moment for that job's answer to go out. If jobs come back to back, nothing waits, and the next
+sandbox is set up while a job runs.
 """
 
 import threading

@@ -1,4 +1,9 @@
-"""The Linux sandbox: namespaces through bubblewrap, limits through cgroups or, failing those, by watching."""
+"""The Linux sandbox: namespaces through bubblewrap, limits through cgroups or, failing those, by watching.
+
+A workstation is folders and a cgroup, which holds the limits. Each job has namespaces of its own, and a cgroup inside
+that one, which says what the job used and whether it was killed. An idle workstation keeps its groups only while a
+sandbox waits for its next job.
+"""
 
 import json
 import os

@@ -1,4 +1,8 @@
-"""The Docker sandbox: a container for each workstation, and one for each command that has none."""
+"""The Docker sandbox: a container for each workstation, and one for each command that has none.
+
+The container's keeper forks each job, which is far quicker than `docker exec`. A job's shell adopts its orphans, so
+its processes can be told apart without a namespace.
+"""
 
 import os
 import threading

@@ -1,4 +1,8 @@
-"""Which container a workstation's job gets, how its containers share its cores, and the keeping of idle ones."""
+"""Which container a workstation's job gets, how its containers share its cores, and the keeping of idle ones.
+
+A `gpu` job has a container of its own, since a device cannot be added to a running container or taken from it. The
+engine cannot limit two containers together, so the worker shares the limits between them.
+"""
 
 import threading
 import time

@@ -2,6 +2,9 @@
 
 It connects to a socket that our container holds for the pod's life. Jobs can connect too, so it shows a token from
 its environment, which it closes to them before any has started.
+
+Siblings are sidecars, which the kubelet restarts when the kernel has killed them, and stops only after our container.
+So a keeper that goes while we live was killed for memory, and the pod needs no access to the API server to know it.
 """
 
 import json

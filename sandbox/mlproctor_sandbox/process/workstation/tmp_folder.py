@@ -1,4 +1,9 @@
-"""A workstation's /tmp, with HOME in it: a folder on disk that lasts from one command to the next."""
+"""A workstation's /tmp, with HOME in it: a folder on disk that lasts from one command to the next.
+
+A tmpfs would keep an idle run's memory. So it is held to its limit by scanning, as /work is. Between jobs it keeps
+only a part of the disk's room, since the controller does not know what it holds and would take the shortage for our
+fault.
+"""
 
 import os
 import stat
