@@ -111,7 +111,7 @@ def cut(
         absent = []
         if set(features.columns) - {id_column, *links, *attached.text_columns}:
             notes.append(
-                "found no test table, so every column is kept; remove any that tell the label with --drop"
+                "the columns are kept as features; use --drop to remove any that give the label away"
             )
     needed = {*file_columns, *attached.text_columns, *([shown_by] if tested is None else [])}
     train_only = tuple(name for name in absent if name in features.columns and name not in needed)
