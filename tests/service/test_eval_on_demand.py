@@ -109,6 +109,18 @@ def test_a_detached_service_stays_until_it_is_stopped(endpoint, presence, tmp_pa
 
 
 @pytest.mark.thorough
+def test_the_command_that_it_gives_for_abandoning_works_as_printed(endpoint, presence, tmp_path):
+    endpoint.play(Reply("Hello.", held=(held := threading.Event())))
+    asked = ("--agent", write_agent(tmp_path / "asker"), "--model", "local", "--task", "concrete")
+    done = proctor("eval", *asked, "--home", "home", "--detach", cold=True)
+    succeeded(done)
+    until(lambda: endpoint.requests)
+    abandon = re.search(r"proctor (experiment abandon .*)", done.stderr)[1].split()
+    assert "abandoned" in succeeded(proctor(*abandon))
+    held.set()
+
+
+@pytest.mark.thorough
 def test_it_waits_for_a_service_of_the_users_own_to_come_back_on_another_port(endpoint, presence, tmp_path):
     endpoint.play(Reply("Hello.", held=(held := threading.Event())))
     asked = ("eval", "--agent", write_agent(tmp_path / "asker"), "--model", "local", "--home", "home")

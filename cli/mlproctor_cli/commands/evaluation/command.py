@@ -1,6 +1,5 @@
 """The command `proctor eval`, and its steps in order."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -141,9 +140,6 @@ def evaluate(
             if unended := [each for each in ids if each not in closed]:
                 complain(f"To resume it and write the bundle: {concluding.pick_up(ids, home, out)}")
             for each in unended:
-                complain(f"To abandon it and end its runs: proctor experiment abandon {each} --reason TEXT")
-            if service and unended and not service.presence.find():
-                serve = shlex.join(["proctor", "serve", "--home", str(service.presence.home)])
-                complain(f"Before you abandon it, run `{serve}`, and paste its export line.")
+                complain(f"To abandon it and end its runs: {concluding.abandon_command(each, service)}")
             for line in service.advice() if service else ():
                 complain(line)

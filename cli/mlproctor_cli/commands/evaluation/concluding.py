@@ -10,6 +10,7 @@ from mlproctor_cli.commands.experiment import following, report_text
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.saving import save_json
 from mlproctor_cli.output.terminal import print_json, say
+from mlproctor_cli.services.embedded.on_demand import OnDemand
 from mlproctor_scoring.audit import comparison
 from mlproctor_scoring.audit.bundles import verify_bundle
 from mlproctor_scoring.audit.report import ExperimentReport
@@ -55,6 +56,11 @@ def pick_up(ids: list[str], home: Path | None, out: Path | None) -> str:
         return "this same command, without --detach"
     places = [word for name, path in (("--home", home), ("--out", out)) if path for word in (name, str(path))]
     return shlex.join(["proctor", "eval", "--id", shared, *places])
+
+
+def abandon_command(experiment: str, service: OnDemand | None) -> str:
+    place = ["--home", str(service.presence.home)] if service else []
+    return shlex.join(["proctor", "experiment", "abandon", experiment, *place, "--reason", "TEXT"])
 
 
 def _paths(experiments: list[ExperimentDetail], out: Path | None) -> list[Path]:

@@ -14,7 +14,7 @@ from mlproctor._admin.models import GrantedModel
 from mlproctor._admin.resource import unchecked
 from mlproctor._errors import Refused
 from mlproctor.operations import DEFAULT_SEED
-from mlproctor_cli.commands.evaluation import folders, forecast
+from mlproctor_cli.commands.evaluation import concluding, folders, forecast
 from mlproctor_cli.commands.evaluation.eval_options import SIDES, EvalOptions
 from mlproctor_cli.commands.experiment import following
 from mlproctor_cli.commands.run import hosting
@@ -178,7 +178,7 @@ class Declarer:
             if other.hosting and other.hosting.model and not other.stuck:
                 self._progress(
                     f"Warning: {other.id} is still running, and spending too. "
-                    f"To end it: proctor experiment abandon {other.id} --reason TEXT"
+                    f"To end it: {concluding.abandon_command(other.id, self._service)}"
                 )
         self._is_checked = True
 

@@ -225,10 +225,11 @@ def abandon(
         str,
         typer.Option(metavar="TEXT", help="Why you are abandoning it. This is recorded in the signed log."),
     ],
+    home: Home = None,
     as_json: AsJson = False,
 ) -> None:
     """Abandon an experiment. It stays listed, and is never ranked."""
-    with connect() as admin:
+    with connect_or_start(home) as admin:
         _show(admin.experiments.abandon(experiment, reason), as_json)
 
 

@@ -2,11 +2,13 @@
 
 import contextlib
 import secrets
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
 from mlproctor._atomic import atomic_write
 from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.services.embedded.presence import Presence
 from mlproctor_cli.services.labels import notes
 from mlproctor_cli.services.process import exclusive
 from mlproctor_controller.auth import tokens
@@ -34,6 +36,11 @@ class Home:
             self.controller.mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
             raise CommandError(f"{self.root} cannot be the service's home: {error.strerror}") from error
+        if found := Presence(self.root).find():
+            raise CommandError(
+                f"another service is using {self.root}, at {found.url}; give another --home, "
+                f"or stop it with `proctor serve --stop --home {shlex.quote(str(self.root))}`"
+            )
         notes.add(notes.HOMES, self.root)
         with exclusive(self.controller):
             yield

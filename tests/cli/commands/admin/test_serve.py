@@ -35,7 +35,8 @@ def test_the_starter_tasks_can_be_left_for_later(tmp_path):
 
 
 def test_a_home_serves_one_service_at_a_time(service):
-    assert "another service" in refused(proctor("serve", "--home", service.home, "--port", 0))
+    refusal = refused(proctor("serve", "--home", service.home, "--port", 0))
+    assert f"stop it with `proctor serve --stop --home {service.home}`" in refusal
     assert service.operator.ping().protocol == "mleb-ssh-v1"
 
 
