@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import getpass
 import json
+import os
 import re
 import shutil
 import socket
@@ -17,15 +18,22 @@ from pathlib import Path
 from mlproctor import __version__
 from tests.compatibility.history import History
 from tests.compatibility.stored import RELEASES, answer
+from tests.support.model_endpoint import KEY
+from tests.support.proxied import KEY_VARIABLE
 from tests.support.service import Service
 
 
 def make(scratch):
     (out := scratch / "out").mkdir()
+    os.environ[KEY_VARIABLE] = KEY
+    os.environ["XDG_CACHE_HOME"] = str(scratch / "cache")  # or its worker would list this machine's runtimes
     with Service(scratch, starter_tasks=False, log_origin="mlproctor/fixture") as service:
         history = History(service, out)
         history.make()
         answers = {route: answer(service, route) for route in history.routes()}
+        history.proctor(
+            "backup", scratch / "backup", "--home", service.home, "--grader", service.home / "grader"
+        )
     manifest = {"made_at": datetime.now(UTC).isoformat(), "tokens": history.tokens, "runs": history.runs}
     (out / "manifest.json").write_text(json.dumps(manifest, indent=1) + "\n")
     (scratch / "answers.json").write_text(json.dumps(answers))
@@ -35,9 +43,10 @@ def make(scratch):
         with database:  # or the years until it is opened would be an outage of its live runs
             database.execute("DELETE FROM service_heartbeats")
         database.execute("VACUUM")
-    refuse_traces([*service.home.rglob("*"), *out.iterdir(), scratch / "answers.json"], scratch)
+    kept = [*service.home.rglob("*"), *scratch.glob("backup/**/*"), *out.iterdir(), scratch / "answers.json"]
+    refuse_traces(kept, scratch)
     with tarfile.open(out / "home.tar.xz", "w:xz") as archive:
-        for name in ("home", "answers.json"):
+        for name in ("home", "backup", "answers.json"):
             archive.add(scratch / name, name, filter=anonymous)
     return out
 

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 RELEASES = Path(__file__).with_name("releases")
+VERSIONS = sorted(folder.name for folder in RELEASES.iterdir() if folder.is_dir())
 
 
 def answer(service, route):

@@ -1,88 +1,18 @@
 """Every release's fixtures open whole. They are never edited: a failure here is the current code's."""
 
-import json
-import sys
-import tarfile
-from datetime import UTC, datetime, timedelta
-
 import pytest
 
 from mlproctor import Client, __version__
-from tests.compatibility.stored import RELEASES, answer
-from tests.support import service as support
+from tests.compatibility.opening import differences, verified
+from tests.compatibility.stored import RELEASES, VERSIONS
 from tests.support.tasks import submission
 
 pytestmark = pytest.mark.system
-
-VERSIONS = sorted(folder.name for folder in RELEASES.iterdir() if folder.is_dir())
-
-# The real command, on the day after the fixtures were made, so that their runs and tokens never grow old.
-A_DAY_LATER = """#!{python}
-import datetime
-from mlproctor_cli.main import main
-from mlproctor_controller.storage.database import Database
-
-now = Database.now
-Database.now = lambda *given: now(*given) + datetime.timedelta(seconds={shift})
-main()
-"""
 
 
 @pytest.fixture(scope="module", params=VERSIONS)
 def release(request):
     return RELEASES / request.param
-
-
-@pytest.fixture(scope="module")
-def manifest(release):
-    return json.loads((release / "manifest.json").read_text())
-
-
-@pytest.fixture(scope="module")
-def upgraded(release, manifest, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(release / "home.tar.xz") as archive:
-        archive.extractall(folder, filter="tar")
-    shift = datetime.fromisoformat(manifest["made_at"]) + timedelta(days=1) - datetime.now(UTC)
-    (launcher := folder / "proctor").write_text(
-        A_DAY_LATER.format(python=sys.executable, shift=shift.total_seconds())
-    )
-    launcher.chmod(0o700)
-    service = support.Service(folder, starter_tasks=False)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(support, "PROCTOR", str(launcher))
-        service.start()
-    try:
-        # Asked before any test has changed something.
-        service.then = json.loads((folder / "answers.json").read_text())
-        service.now = {route: answer(service, route) for route in service.then}
-        yield service
-    finally:
-        service.stop()
-    assert "Traceback" not in service.log.read_text(), service.log.read_text()
-
-
-def differences(old, new, place):
-    """A later release may add fields. A report's sentences may be reworded, and its last digits may move."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key, value in old.items():
-            yield from (
-                differences(value, new[key], f"{place} {key}") if key in new else [f"{place} lacks {key}"]
-            )
-    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        for at, pair in enumerate(zip(old, new, strict=True)):
-            yield from differences(*pair, f"{place} {at}")
-    elif old != new:
-        is_prose = isinstance(old, str) and isinstance(new, str) and " " in old
-        is_close = isinstance(old, float) and new == pytest.approx(old)
-        if not ("report" in place.split()[0] and (is_prose or is_close)):
-            yield f"{place} was {old!r}, and is {new!r}"
-
-
-def verified(file, keys):
-    ended = support.proctor("verify", file, "--key", keys, "--json")
-    assert ended.returncode == 0, ended.stderr
-    return json.loads(ended.stdout)
 
 
 def test_this_version_has_its_fixtures():
@@ -108,9 +38,7 @@ def test_the_agents_of_earlier_results_were_external(release):
 
 def test_what_was_stored_reads_back_as_it_did(upgraded):
     assert len(upgraded.then) > 20
-    assert [
-        each for route, old in upgraded.then.items() for each in differences(old, upgraded.now[route], route)
-    ] == []
+    assert upgraded.changes == []
 
 
 def test_old_tokens_work_as_they_did(upgraded, manifest):
@@ -161,6 +89,8 @@ def test_the_database_the_blobs_and_the_log_agree(upgraded):
 
 def test_the_old_experiment_is_opened_and_its_raw_scores_are_computed_again(upgraded, release, tmp_path):
     """It comes last, since it ends the live runs and retires every task."""
+    for launch in upgraded.operator.launches.all():
+        upgraded.operator.launches.cancel(launch.id)
     for run in upgraded.operator.get("/v1/runs"):
         upgraded.request("POST", f"/v1/runs/{run['run']}/cancel")
         upgraded.finished(upgraded.operator.run(run["run"]))
