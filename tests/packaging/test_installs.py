@@ -10,14 +10,18 @@ from pathlib import Path
 
 import pytest
 
+from mlproctor_cli.services.embedded.presence import Presence
+from tests.support import evals
 from tests.support.environment import inherited
+from tests.support.model_endpoint import Say, ScriptedEndpoint, call
 from tests.support.repository import ROOT, copy_working_tree
+from tests.support.tasks import submission, write_task
 
 pytestmark = pytest.mark.timeout(900)
 
 
-def run(*command, cwd):
-    env = inherited("PYTHON", "GIT_")
+def run(*command, cwd, **variables):
+    env = inherited("PYTHON", "GIT_") | variables
     if Path(command[0]).name == "proctor":
         env["XDG_CACHE_HOME"] = str(cwd / "cache")  # so that it builds its own runtime
     ended = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, check=False)
@@ -59,8 +63,28 @@ def repository(tmp_path):
     return copy
 
 
+def check_eval(proctor, folder):
+    """The bundled `react` writes what its model dictates, which beats half of the board."""
+    asked = ("--agent", "react", "--model", "scripted", "--task", write_task(folder / "prices", "prices"))
+    steps = call("write_file", path="submission.csv", content=submission(10.5)), call("finish"), Say("Done.")
+    presence = Presence(folder / "examined")
+    with ScriptedEndpoint(*steps) as endpoint:
+        try:
+            shown = run(
+                proctor, "eval", *asked, "--home", presence.home, cwd=folder, **evals.variables(endpoint)
+            )
+            assert presence.find() is None
+        finally:
+            if presence.find():
+                presence.stop()
+    bundle, key = re.search(r"proctor verify (\S+) --key (\S+)", shown).groups()
+    found = json.loads(run(proctor, "verify", bundle, "--key", key, "--json", cwd=folder))
+    assert (found["agent_mode"], found["sealed"], float(found["overall"])) == ("hosted", True, 25)
+    assert found["model_usage"]["calls"] == len(endpoint.requests) > 0
+
+
 @pytest.mark.thorough
-def test_the_wheel_and_a_git_url_install_the_same_files_and_the_demo_works(repository, tmp_path):
+def test_the_wheel_and_a_git_url_install_the_same_files_and_demo_and_eval_work(repository, tmp_path):
     run(sys.executable, "-m", "build", "--outdir", tmp_path / "dist", cwd=repository)
     (wheel,) = tmp_path.glob("dist/*.whl")
     programs = installed(f"git+{repository.as_uri()}", tmp_path)
@@ -92,6 +116,7 @@ def test_the_wheel_and_a_git_url_install_the_same_files_and_the_demo_works(repos
     assert float(result["score"]) > 10
     assert not [flag for flag in result["flags"] if flag.startswith("missing")]
     assert len(json.loads(run(programs / "proctor", "catalog", "list", "--json", cwd=tmp_path))) == 60
+    check_eval(programs / "proctor", tmp_path)
 
 
 def test_the_wheel_holds_every_file_of_the_packages(repository, tmp_path):
