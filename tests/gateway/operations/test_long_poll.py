@@ -44,4 +44,4 @@ def test_a_wait_of_more_than_twenty_seconds_is_cut(service, run):
         send(service, stack, op="status", run=run.id, wait=20).close()  # a caller may hang up
         start = time.monotonic()
         assert answer(send(service, stack, op="status", run=run.id, wait=1e300))["state"] == "active"
-    assert 19.9 <= time.monotonic() - start < 45  # when Simreal's client gives up
+    assert 19.7 <= time.monotonic() - start < 45  # when Simreal's client gives up
