@@ -52,7 +52,8 @@ def claim(rules: Rules, task: str, turn: int) -> float:
     began = time.perf_counter()
     with rules.controller.read() as tx:
         chosen = placement.deal(tx, [request.node], placement.waiting(tx))[request.node]
-    assert rules.do(scheduling.claim, rules.worker, request, chosen).job == job
+    (given,) = rules.do(scheduling.claim_together, [scheduling.Ask(rules.worker, request, chosen)])
+    assert given.job == job
     return 1000 * (time.perf_counter() - began)
 
 

@@ -22,7 +22,7 @@ from mlproctor_controller.evaluations import validation
 from mlproctor_controller.jobs import requests as job_requests
 from mlproctor_controller.lifecycle import begin
 from mlproctor_controller.limits import MIB, Allowance
-from mlproctor_controller.storage.tables import Role
+from mlproctor_controller.storage.tables import Job, Role
 from mlproctor_gateway.http.turns import Turns
 from mlproctor_scoring.spec import Check
 from tests.support.gateway import gateway, operator_token
@@ -142,6 +142,7 @@ def test_a_long_poll_ends_when_its_token_lapses(scene, how):
     team, worker = scene.token(), scene.token(Role.WORKER, "pool")
     run = scene.begin(team)
     job = scene.rules.start_job(run.run)
+    first_due = scene.rules.do(lambda tx: tx.session.get_one(Job, job).due_at)
     status = {"op": "status", "run": run.run, "wait": 20}
     polls = [
         scene.open(team if how == "expired" else run.token, status),
@@ -151,6 +152,8 @@ def test_a_long_poll_ends_when_its_token_lapses(scene, how):
     ]
     others = scene.open(operator := operator_token(scene.rules), status)
     scene.settle()
+    # If the clock moved before the renewal, that would find the lease lapsed as well as the token.
+    until(lambda: scene.rules.do(lambda tx: tx.session.get_one(Job, job).due_at) > first_due)
     assert not answered(polls)
     scene.lapse(team, how)
     if how == "revoked":

@@ -15,8 +15,6 @@ from mlproctor_workers.jobs.syncer import Syncer
 PERIOD_SECONDS = 0.25
 # The calls for orders keep a whole term in hand. If they fail or are late, the lease is renewed at this share of it.
 RENEW_AT = 0.9
-# Most jobs have ended by then, and have cost no call.
-LISTEN_AFTER_SECONDS = 0.5
 OUTPUT_BYTES_PER_SECOND = limits.MIB
 MOST_OUTPUT_PAUSE_SECONDS = 3
 # An agent that only waits, or keeps asking its model in vain, takes less of a core than this.
@@ -63,7 +61,7 @@ class Heartbeater:
         sent, next_busy = 0, began
         while not self._over.wait(PERIOD_SECONDS):
             now, total = time.monotonic(), self.stdout.total + self.stderr.total
-            if self._listener.ident is None and now - began > LISTEN_AFTER_SECONDS:
+            if self._listener.ident is None:  # Most jobs have ended by the first tick, and have cost no call.
                 with contextlib.suppress(RuntimeError):  # no thread can start now; the next tick tries again
                     self._listener.start()
             if self._syncer:
