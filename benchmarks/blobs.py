@@ -4,6 +4,7 @@ import contextlib
 import os
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import httpx
@@ -15,13 +16,15 @@ from tests.support.gateway import gateway, operator_token
 from tests.support.rules import Rules
 from tests.support.services import S3
 
+GIB, FILES = 5, 5000
 
-def measure(gib=5, files=5000) -> list[Row]:
+
+def measure() -> list[Row]:
     processes.require_linux()
     rows = []
 
     @contextlib.contextmanager
-    def timed(what):
+    def timed(what: str) -> Iterator[None]:
         started = time.monotonic()
         yield
         rows.append(Row(f"S3: {what}", time.monotonic() - started, "s"))
@@ -36,16 +39,16 @@ def measure(gib=5, files=5000) -> list[Row]:
             gateway(rules) as url,
             httpx.Client(base_url=url, headers=headers, timeout=None, trust_env=False) as http,
         ):
-            with timed(f"write {gib} GiB"):
-                http.put(file, content=iter([os.urandom(2**20)] * 1024 * gib)).raise_for_status()
-            with timed(f"read {gib} GiB"), http.stream("GET", file) as response:
-                assert sum(map(len, response.iter_raw())) == gib * 2**30
-            with timed(f"write {files} files of 1 KiB"):
-                body = frames.pack((1024, [os.urandom(1024)]) for _ in range(files))
+            with timed(f"write {GIB} GiB"):
+                http.put(file, content=iter([os.urandom(2**20)] * 1024 * GIB)).raise_for_status()
+            with timed(f"read {GIB} GiB"), http.stream("GET", file) as response:
+                assert sum(map(len, response.iter_raw())) == GIB * 2**30
+            with timed(f"write {FILES} files of 1 KiB"):
+                body = frames.pack((1024, [os.urandom(1024)]) for _ in range(FILES))
                 hashes = http.post("/v1/task-uploads/files", content=body).raise_for_status().json()
             with timed("their sizes"):
                 assert not http.post("/v1/task-uploads", json={"files": hashes}).json()["missing"]
             with timed("read them"):
                 contents = rules.controller.blobs.stream_many(hashes)
-                assert sum(len(chunk) for chunks in contents for chunk in chunks) == files * 1024
+                assert sum(len(chunk) for chunks in contents for chunk in chunks) == FILES * 1024
     return [*rows, Row("S3: peak memory, both ends", processes.peak_megabytes(os.getpid()), "MB")]

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psycopg
 
+from benchmarks.copies import copy
 from benchmarks.rows import Row
 from mlproctor_controller.jobs import placement, scheduling, workers
 from tests.support.rules import Rules, migrate
@@ -19,13 +20,6 @@ from tests.support.services import Postgres
 
 SIZES = (1_000, 10_000)
 SLOTS, TURNS = 8, 40
-_RUN = "'copy-' || n"
-_NODE = f"'node-' || n / {SLOTS}"
-_OWN_VALUES = {
-    "runs": f"'id', {_RUN}, 'attempt', -n, 'position', -n",
-    "jobs": f"'id', {_RUN}, 'run_id', {_RUN}, 'lease', {_RUN}, 'node', {_NODE}",
-    "nodes": "'name', 'node-' || n",
-}
 
 
 def crowded(folder: Path, url: str, running: int) -> tuple[Rules, str]:
@@ -34,14 +28,15 @@ def crowded(folder: Path, url: str, running: int) -> tuple[Rules, str]:
     rules = Rules(folder, url, pool_live_runs=2 * running)
     rules.report_node(slots=2 * TURNS)
     task = rules.new_task()
-    rules.start_job(rules.begin(task))
+    rules.start_job(run := rules.begin(task))
+    own, node = "'copy-' || n", f"'node-' || n / {SLOTS}"
     with psycopg.connect(url, autocommit=True) as database:
-        for table, own in _OWN_VALUES.items():
-            copies = running // SLOTS if table == "nodes" else running
-            database.execute(
-                f"INSERT INTO {table} SELECT copy.* FROM {table} one, generate_series(1, {copies}) n, "
-                f"jsonb_populate_record(one, jsonb_build_object({own})) copy"
-            )
+        copy(database, "nodes", "name = 'node'", running // SLOTS, "'name', 'node-' || n")
+        copy(
+            database, "runs", f"id = '{run}'", running, f"'id', {own}, 'attempt', -1 - n, 'position', -1 - n"
+        )
+        jobs = f"'id', {own}, 'run_id', {own}, 'lease', {own}, 'node', {node}"
+        copy(database, "jobs", f"run_id = '{run}'", running, jobs)
         database.execute("ANALYZE")
     return rules, task
 

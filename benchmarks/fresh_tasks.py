@@ -3,17 +3,21 @@
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from benchmarks.rows import Row
 from mlproctor_catalog.admission.admit import admit
 from mlproctor_catalog.builders.generate import SKILLS, Size, making
 
+T = TypeVar("T")
+
 TURNS = {Size.MICRO: 3, Size.FULL: 1}
 MICRO_SECONDS = 5
 
 
-def seconds(work):
+def seconds(work: Callable[[], T]) -> tuple[float, T]:
     started = time.process_time()
     result = work()
     return time.process_time() - started, result

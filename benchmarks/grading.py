@@ -1,9 +1,5 @@
-"""Validate and score a shuffled submission as a whole process, beside pandas and scikit-learn.
+"""Validate and score a shuffled submission as a whole process, beside pandas and scikit-learn."""
 
-python -m benchmarks.grading [--rows 1000000] [--repeats 5] [--text-ids] measures one size.
-"""
-
-import argparse
 import math
 import os
 import statistics
@@ -27,8 +23,6 @@ import polars as pl
 
 rows, generator = int(sys.argv[3]), np.random.default_rng(0)
 ids, labels = pl.int_range(rows, eager=True), generator.integers(2, size=rows)
-if sys.argv[4] == "True":
-    ids = "row_" + ids.cast(pl.String).str.zfill(9)
 pl.DataFrame({"id": ids, "y": labels}).write_csv(sys.argv[1])
 scores = pl.DataFrame({"id": ids, "y": 0.2 * labels + 0.8 * generator.random(rows)})
 scores[generator.permutation(rows)].write_csv(sys.argv[2])
@@ -58,7 +52,6 @@ print(roc_auc_score(answers["y"], submission["y"]))
 
 class Cost(NamedTuple):
     seconds: float
-    cpu_seconds: float
     mebibytes: float
     score: float
 
@@ -72,14 +65,14 @@ def run(program: str, files: list[Path]) -> Cost:
     if status:
         raise SystemExit("a contender failed; its error is above")
     mebibytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, mebibytes, float(output))
+    return Cost(time.perf_counter() - start, mebibytes, float(output))
 
 
-def compare(rows: int, repeats: int, text_ids: bool = False) -> tuple[Cost, Cost]:
+def compare(rows: int, repeats: int) -> tuple[Cost, Cost]:
     """Our medians and the baseline's."""
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, "answers.csv"), Path(folder, "submission.csv")]
-        subprocess.run([sys.executable, "-c", WRITE, *files, str(rows), str(text_ids)], check=True)
+        subprocess.run([sys.executable, "-c", WRITE, *files, str(rows)], check=True)
         # In turns, so that other load on the machine falls on both alike.
         rounds = [(run(OURS, files), run(PANDAS, files)) for _ in range(repeats)]
     ours, theirs = (
@@ -106,20 +99,3 @@ def measure() -> list[Row]:
         Row("Ten times the rows: time", many.seconds, "s", "1M rows", few.seconds, at_most=10),
         Row("Ten times the rows: peak memory", many.mebibytes, "MiB", "1M rows", few.mebibytes, at_most=10),
     ]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--text-ids", action="store_true")
-    options = parser.parse_args()
-    ours, theirs = compare(options.rows, options.repeats, options.text_ids)
-    for name, (wall, cpu, peak, score) in (("mlproctor", ours), (BASELINE, theirs)):
-        print(f"{name:22} {wall:6.2f} s  {cpu:6.2f} CPU s  {peak:6.0f} MiB  AUC {score:.15f}")
-    speed, memory = theirs.seconds / ours.seconds, ours.mebibytes / theirs.mebibytes
-    print(f"{speed:.2f} times as fast, in {memory:.0%} of the memory")
-
-
-if __name__ == "__main__":
-    main()

@@ -46,7 +46,7 @@ def cluster(folder: Path) -> list[Row]:
     ):
 
         def cpu(*pids: int) -> Callable[[], float]:
-            return lambda: 1000 * sum(map(family_cpu_seconds, pids))
+            return lambda: 1000 * sum(map(processes.family_cpu_seconds, pids))
 
         def named(kind: str) -> list[int]:
             return [part.process.pid for name, part in parts.parts.items() if name.startswith(kind)]
@@ -63,14 +63,6 @@ def cluster(folder: Path) -> list[Row]:
             ("database growth", "bytes"): asked("pg_database_size(current_database())"),
         }
         return per_job("cluster", run, 100, meters)
-
-
-def family_cpu_seconds(pid: int) -> float:
-    seconds = 0.0
-    for member in processes.family(pid):
-        with contextlib.suppress(OSError):  # Its parent has its time now.
-            seconds += processes.cpu_seconds(member)
-    return seconds
 
 
 def per_job(where: str, run: Run, jobs: int, meters: Meters) -> list[Row]:

@@ -18,6 +18,7 @@ import psycopg
 import uvloop
 
 from benchmarks import crowd, load, processes
+from benchmarks.copies import copy
 from benchmarks.live_runs import Site, one_gateway
 from benchmarks.rows import Row
 from mlproctor_cli.services.process import allow_many_sockets
@@ -29,13 +30,6 @@ WORKERS = STARTS // crowd.SLOTS
 AGENTS_AT_ONCE = 32
 MOST_SECONDS = 60
 _AHEAD = "now() + interval '1 hour'"
-
-
-def copy(database: psycopg.Connection, table: str, original: str, count: int, own: str) -> None:
-    database.execute(
-        f"INSERT INTO {table} SELECT copy.* FROM {table} one, generate_series(0, {count - 1}) n, "
-        f"jsonb_populate_record(one, jsonb_build_object({own})) copy WHERE one.{original}"
-    )
 
 
 def copy_runs(database: psycopg.Connection, name: str, run: str, count: int, first: int) -> tuple[str, str]:

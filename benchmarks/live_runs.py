@@ -17,7 +17,7 @@ import psycopg
 import uvloop
 
 from benchmarks import crowd, processes
-from benchmarks.job_costs import family_cpu_seconds
+from benchmarks.copies import copy
 from benchmarks.rows import Row
 from mlproctor_cli.services.process import allow_many_sockets
 from mlproctor_controller.auth import tokens
@@ -33,23 +33,6 @@ from tests.support.waiting import until
 
 SILENT_JOBS, RUNS = 100, 5000
 IDLE_SECONDS = 8
-_RUN, _NODE = f"'{crowd.RUN}' || n", f"'{crowd.NODE}' || n / {crowd.SLOTS}"
-_COPIES = {
-    "runs": (
-        "id = %(run)s",
-        f"'id', {_RUN}, 'attempt', -1 - n, 'position', -1 - n, 'request_id', null, 'node', {_NODE}",
-    ),
-    "tokens": (
-        "name = %(run)s",
-        f"'id', 'tok_' || n, 'name', {_RUN}, 'scope', jsonb_build_array({_RUN}), "
-        f"'secret_sha256', encode(sha256(convert_to('{crowd.TOKEN}' || n, 'UTF8')), 'hex')",
-    ),
-    "jobs": (
-        "run_id = %(run)s",
-        f"'id', '{crowd.JOB}' || n, 'run_id', {_RUN}, 'lease', '{crowd.LEASE}' || n, 'node', {_NODE}, "
-        "'due_at', now() + %(lease)s * interval '1 second'",
-    ),
-}
 
 
 @dataclass
@@ -61,7 +44,7 @@ class Site:
     pids: dict[str, int]
 
     def cpu_seconds(self) -> dict[str, float]:
-        return {part: family_cpu_seconds(pid) for part, pid in self.pids.items()}
+        return {part: processes.family_cpu_seconds(pid) for part, pid in self.pids.items()}
 
     def cores(self, seconds: float) -> dict[str, float]:
         before = self.cpu_seconds()
@@ -137,13 +120,16 @@ def silent_jobs(site: Site, stack: contextlib.ExitStack) -> tuple[list[Row], str
     ], runs[0]
 
 
-def copy(database: psycopg.Connection, run: str, lease_seconds: float) -> None:
-    for table, (original, own) in _COPIES.items():
-        database.execute(
-            f"INSERT INTO {table} SELECT copy.* FROM {table} one, generate_series(0, {RUNS - 1}) n, "
-            f"jsonb_populate_record(one, jsonb_build_object({own})) copy WHERE one.{original}",
-            {"run": run, "lease": lease_seconds},
-        )
+def copy_live_run(database: psycopg.Connection, run: str, lease_seconds: float) -> None:
+    own, node = f"'{crowd.RUN}' || n", f"'{crowd.NODE}' || n / {crowd.SLOTS}"
+    runs = f"'id', {own}, 'attempt', -1 - n, 'position', -1 - n, 'request_id', null, 'node', {node}"
+    copy(database, "runs", f"id = '{run}'", RUNS, runs)
+    secret = f"encode(sha256(convert_to('{crowd.TOKEN}' || n, 'UTF8')), 'hex')"
+    token = f"'id', 'tok_' || n, 'name', {own}, 'scope', jsonb_build_array({own}), 'secret_sha256', {secret}"
+    copy(database, "tokens", f"name = '{run}'", RUNS, token)
+    lease = f"'lease', '{crowd.LEASE}' || n, 'due_at', now() + interval '{lease_seconds} seconds'"
+    jobs = f"'id', '{crowd.JOB}' || n, 'run_id', {own}, 'node', {node}, {lease}"
+    copy(database, "jobs", f"run_id = '{run}'", RUNS, jobs)
     database.execute("ANALYZE")
 
 
@@ -155,7 +141,7 @@ def measure() -> list[Row]:
         rows, run = silent_jobs(site, stack)
         settings = site.rules.controller.settings
         database = stack.enter_context(psycopg.connect(settings.database_url, autocommit=True))
-        copy(database, run, settings.lease_seconds)
+        copy_live_run(database, run, settings.lease_seconds)
         seen = uvloop.run(
             crowd.Crowd(site.port, site.pool_token, RUNS, settings.lease_seconds).live(site.cpu_seconds)
         )

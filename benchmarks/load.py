@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 import httptools
 
+CONNECTIONS = 32
+
 
 def post(route: str, token: str, body: str) -> bytes:
     return (
@@ -108,11 +110,10 @@ async def connected(port: int) -> AsyncIterator[Connection]:
         yield connection
 
 
-async def flood(port: int, requests: Sequence[bytes], seconds: float, connections: int = 32) -> Tally:
+async def flood(port: int, requests: Sequence[bytes], seconds: float) -> Tally:
     """The requests in rotation. Every one that was sent has been answered when this returns."""
     end, tally = time.monotonic() + seconds, Tally()
-
     shared = itertools.takewhile(lambda _: time.monotonic() < end, itertools.cycle(requests))
-    callers = [await call(port, shared, tally) for _ in range(connections)]
+    callers = [await call(port, shared, tally) for _ in range(CONNECTIONS)]
     await asyncio.wait([caller.closed for caller in callers])
     return tally

@@ -28,6 +28,14 @@ def cpu_seconds(pid: int) -> float:
     return sum(map(int, _stat(pid)[11:15])) / os.sysconf("SC_CLK_TCK")
 
 
+def family_cpu_seconds(pid: int) -> float:
+    seconds = 0.0
+    for member in family(pid):
+        with contextlib.suppress(OSError):  # Its parent has its time now.
+            seconds += cpu_seconds(member)
+    return seconds
+
+
 def resident_megabytes(pid: int) -> float:
     return _megabytes(pid, "VmRSS")
 

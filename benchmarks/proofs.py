@@ -23,11 +23,11 @@ SIZES = (1_000, 1_000_000)
 PROOFS = 2_000
 
 
-def entry(index):
+def entry(index: int) -> bytes:
     return b'{"index":%d,"kind":"intervention"}' % index
 
 
-def filled(folder, size):
+def filled(folder: Path, size: int) -> Controller:
     """The rows that `size` appends would leave, inserted in bulk."""
     folder.mkdir()
     settings = Settings(
@@ -51,7 +51,7 @@ def filled(folder, size):
     return controller
 
 
-def seconds_for_a_proof(controller, size, root, choose):
+def seconds_for_a_proof(controller: Controller, size: int, root: bytes, choose: random.Random) -> float:
     index = choose.randrange(size)
     started = time.perf_counter()
     with controller.read() as tx:

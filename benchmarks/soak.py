@@ -22,7 +22,7 @@ LEAST_ROUNDS = 12
 REST_SECONDS = IDLE_SECONDS + 2
 
 
-def soak(service, seconds):
+def soak(service: Confined, seconds: float) -> list[dict[str, float]]:
     """Each round is every visit twice, in a new order. The service is sampled in the rest that follows."""
     load, order = Load(service), random.Random(0)
     samples, runs, started = [], 0, time.monotonic()
@@ -40,7 +40,7 @@ def soak(service, seconds):
     return samples
 
 
-def main():
+def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=20)
     minutes = parser.parse_args().minutes

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from benchmarks.jobs import durable_cluster
 from benchmarks.rows import Row
+from tests.support.cluster import Cluster
 from tests.support.waiting import until
 
 TRIES = 8
 ENDLESS = ["sh", "-c", "echo up; sleep 300"]
 
 
-def cancelling(cluster, task):
+def cancelling(cluster: Cluster, task: str) -> float:
     job = cluster.operator.begin(task).job(ENDLESS)
     until(lambda: job.refresh().stdout)
     started = time.monotonic()
@@ -21,14 +22,14 @@ def cancelling(cluster, task):
     return time.monotonic() - started
 
 
-def meeting_the_deadline(cluster, task):
+def meeting_the_deadline(cluster: Cluster, task: str) -> float:
     run = cluster.operator.begin(task)
     job = run.job(ENDLESS).wait()
     assert (job.code, job.stdout) == ("deadline", "up\n")
     return (job.ended_at - run.status().deadline).total_seconds()
 
 
-def killing_a_bare_container(cluster, _):
+def killing_a_bare_container(cluster: Cluster, _: str) -> float:
     container = cluster.engine.client.containers.run(
         cluster.engine.image, ENDLESS, detach=True, network_mode="none"
     )
