@@ -15,7 +15,7 @@ SELDOM_NEEDED = {"alembic", "boto3", "docker", "kagglesdk", "mcp", "pandas", "sc
             "services.cluster.components",
             {"fastapi", "mlproctor_controller.storage.tables", "numpy", "polars"},
         ),
-        ("services.embedded.service", {"psycopg", "redis"}),
+        ("services.embedded.service", {"polars", "psycopg", "redis"}),
     ],
 )
 def test_an_entry_point_loads_only_what_every_use_needs(module, unwanted):

@@ -14,7 +14,6 @@ from mlproctor_catalog.format.config import Settings
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.snapshot import Snapshot, seal
 from mlproctor_scoring.spec import Direction, Track
-from mlproctor_scoring.table import read_table
 
 REFERENCE = "private/reference.csv"
 MIN_ROWS = 20
@@ -108,6 +107,8 @@ def _stand_in_url(settings: Settings) -> str:
 
 
 def _read_rows(path: Path, shown: str = REFERENCE) -> list[tuple[str, str]]:
+    from mlproctor_scoring.table import read_table  # not in a gateway, which would load polars with it
+
     if not path.is_file():
         raise TaskError(f"{shown} is missing; list the id and score of at least {MIN_ROWS} systems there")
     try:

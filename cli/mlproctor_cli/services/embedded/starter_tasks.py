@@ -10,7 +10,6 @@ import sys
 from mlproctor._admin.client import AdminClient
 from mlproctor_catalog.builders.starter import STARTER_TASKS
 from mlproctor_cli.output.errors import CommandError
-from mlproctor_cli.services.installation import install_starter
 
 
 def install_missing(url: str, token: str, known: set[str]) -> None:
@@ -29,6 +28,8 @@ def install_missing(url: str, token: str, known: set[str]) -> None:
 
 
 if __name__ == "__main__":
+    from mlproctor_cli.services.installation import install_starter
+
     with AdminClient() as admin:
         for task in sys.argv[1:]:
             install_starter(admin, task)
