@@ -28,7 +28,7 @@ _NETWORK_SETTINGS = (
 )
 
 
-class SandboxWorkshop:
+class ImportSandboxes:
     """Opens no sandbox until one is needed, so saying what a task lacks works on any machine."""
 
     def __init__(self, sandbox: str, tell: Callable[[str], None]) -> None:

@@ -48,8 +48,8 @@ class Graded:
     output: str
 
 
-class Workshop(Protocol):
-    """Sandboxes, which this room may not open itself."""
+class Sandboxes(Protocol):
+    """What the caller lends, since the catalog may not open a sandbox itself."""
 
     def tell(self, step: str) -> None: ...
 
@@ -75,7 +75,7 @@ class Conversion:
     alone: bool
     """No other task is being imported, so `options.raw` may be this one's very files."""
     options: Options
-    workshop: Workshop
+    sandboxes: Sandboxes
     outcome: ImportResult
     scratch: Path
     built: dict[str, list[str]] = field(default_factory=dict)

@@ -9,32 +9,33 @@ from contextlib import suppress
 from pathlib import Path
 
 from mlproctor_catalog.builders.importers.airs import convert as airs
-from mlproctor_catalog.builders.importers.conversion import Conversion, Draft, Options, Stopped, Workshop
+from mlproctor_catalog.builders.importers.conversion import Conversion, Draft, Options, Sandboxes, Stopped
 from mlproctor_catalog.builders.importers.hiding.labels import withhold_copies
 from mlproctor_catalog.builders.importers.mlagentbench import convert as mlagentbench
 from mlproctor_catalog.builders.importers.mlebench import convert as mlebench
 from mlproctor_catalog.builders.importers.mlgym import convert as mlgym
-from mlproctor_catalog.builders.importers.outcome import ImportResult, Need, Origin, Status
+from mlproctor_catalog.builders.importers.outcome import ImportResult, Need, Status
 from mlproctor_catalog.builders.importers.proving import prove
 from mlproctor_catalog.builders.importers.writing import write_task
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.files.destination import require_vacant
+from mlproctor_catalog.format.benchmark import BenchmarkName
 from mlproctor_catalog.format.config import read_settings
 
-_READERS: dict[Origin, tuple[Callable[[Path], list[Path]], Callable[[Conversion], Draft], str]] = {
-    Origin.MLAGENTBENCH: (mlagentbench.find, mlagentbench.convert, "a folder with env/ and scripts/"),
-    Origin.MLGYM: (mlgym.find, mlgym.convert, "a YAML file in configs/tasks/"),
-    Origin.AIRS: (airs.find, airs.convert, "a folder with metadata.yaml"),
-    Origin.MLEBENCH: (mlebench.find, mlebench.convert, "a folder with config.yaml"),
+_READERS: dict[BenchmarkName, tuple[Callable[[Path], list[Path]], Callable[[Conversion], Draft], str]] = {
+    BenchmarkName.MLAGENTBENCH: (mlagentbench.find, mlagentbench.convert, "a folder with env/ and scripts/"),
+    BenchmarkName.MLGYM: (mlgym.find, mlgym.convert, "a YAML file in configs/tasks/"),
+    BenchmarkName.AIRS: (airs.find, airs.convert, "a folder with metadata.yaml"),
+    BenchmarkName.MLEBENCH: (mlebench.find, mlebench.convert, "a folder with config.yaml"),
 }
 _DEFAULT_FOLDER = Path("imported")
 
 
 def import_tasks(
-    origin: Origin, path: Path, out: Path | None, options: Options, workshop: Workshop
+    benchmark: BenchmarkName, path: Path, out: Path | None, options: Options, sandboxes: Sandboxes
 ) -> Iterator[ImportResult]:
     """`out` is the folder of the one task that `path` is, or gets a folder for each task that `path` holds."""
-    find, convert, form = _READERS[origin]
+    find, convert, form = _READERS[benchmark]
     for given in (path, options.raw, options.example, options.board):
         if given and not given.exists():
             raise TaskError(f"{given} does not exist")
@@ -42,7 +43,7 @@ def import_tasks(
         raise TaskError(f"{options.example} is not a file; --example takes one submission")
     path = path.resolve()
     if not (sources := find(path)):
-        raise TaskError(f"{path} holds no task of {origin}; give {form}, or a whole checkout")
+        raise TaskError(f"{path} holds no task of {benchmark}; give {form}, or a whole checkout")
     # A checkout is laid out the same way however many tasks it has.
     alone = len(sources) == 1 and (sources[0] == path or not sources[0].is_relative_to(path))
     if len(sources) > 1:
@@ -58,10 +59,10 @@ def import_tasks(
         require_vacant(out)
     for source in sources:
         name = source.stem if source.is_file() else source.name
-        task_id = options.id or f"{origin}-{re.sub(r'[^A-Za-z0-9._-]+', '-', name)}"[:128]
+        task_id = options.id or f"{benchmark}-{re.sub(r'[^A-Za-z0-9._-]+', '-', name)}"[:128]
         destination = out if alone and out else (out or _DEFAULT_FOLDER) / task_id
-        outcome = ImportResult(origin, name, task_id)
-        conversion = Conversion(source, len(sources) == 1, options, workshop, outcome, Path())
+        outcome = ImportResult(benchmark, name, task_id)
+        conversion = Conversion(source, len(sources) == 1, options, sandboxes, outcome, Path())
         _import(conversion, convert, destination.resolve())
         yield outcome
 

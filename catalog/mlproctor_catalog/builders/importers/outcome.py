@@ -3,12 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-
-class Origin(StrEnum):
-    MLAGENTBENCH = "mlagentbench"
-    MLGYM = "mlgym"
-    AIRS = "airs"
-    MLEBENCH = "mlebench"
+from mlproctor_catalog.format.benchmark import BenchmarkName
 
 
 class Need(StrEnum):
@@ -46,7 +41,7 @@ class Move:
 
 @dataclass
 class ImportResult:
-    benchmark: Origin
+    benchmark: BenchmarkName
     task: str
     """The name of its folder or file in the checkout."""
     id: str

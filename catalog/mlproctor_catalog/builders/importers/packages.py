@@ -92,7 +92,7 @@ def runtime_with(conversion: Conversion, wanted: Sequence[str], *, dated: bool =
     if not conversion.options.build:
         conversion.stop(Need.PACKAGE, f"it needs the packages {', '.join(whole)}", _BY_HAND)
     name = "python-" + hashlib.sha256("\n".join(whole).encode()).hexdigest()[:10]
-    if failure := conversion.workshop.build(name, whole):
+    if failure := conversion.sandboxes.build(name, whole):
         conversion.stop(
             Need.PACKAGE, f"no runtime could be built with {', '.join(whole)}: {failure}", _BY_HAND
         )

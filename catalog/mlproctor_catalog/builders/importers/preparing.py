@@ -48,9 +48,9 @@ def prepare(
         work.mkdir()
         fill(work)
         shutil.copyfile(TASK_SCRIPTS / "prepare.py", work / "proctor_prepare.py")
-        conversion.workshop.tell(f"{conversion.outcome.task}: running its preparation{again}")
+        conversion.sandboxes.tell(f"{conversion.outcome.task}: running its preparation{again}")
         tries = (
-            conversion.workshop.run(
+            conversion.sandboxes.run(
                 ["python3", "-B", "proctor_prepare.py", *command],
                 work,
                 runtime,

@@ -34,7 +34,7 @@ def prove(conversion: Conversion, draft: Draft) -> None:
     wanted, dated, baseline = draft.grader_packages, False, None if given else draft.baseline
     if draft.grading.player:
         wanted = sorted({*wanted, *draft.job_packages})
-    conversion.workshop.tell(f"{conversion.outcome.task}: testing its grader")
+    conversion.sandboxes.tell(f"{conversion.outcome.task}: testing its grader")
     while True:
         _settle(draft, runtime_with(conversion, wanted, dated=dated))
         outputs = []
@@ -99,19 +99,19 @@ def _grade(conversion: Conversion, draft: Draft, submission: Path) -> Graded:
     grading = draft.grading
     if grading.speed:
         grading = grading.model_copy(update={"speed": grading.speed.model_copy(update={"repeats": 1})})
-    return conversion.workshop.grade(grading, conversion.scratch / "grader.zip", submission, draft.artifact)
+    return conversion.sandboxes.grade(grading, conversion.scratch / "grader.zip", submission, draft.artifact)
 
 
 def _run_baseline(conversion: Conversion, draft: Draft, script: str) -> list[Path]:
     """What the starter writes, in a workspace like the agent's."""
-    conversion.workshop.tell(f"{conversion.outcome.task}: running {script} for a submission")
+    conversion.sandboxes.tell(f"{conversion.outcome.task}: running {script} for a submission")
     work = conversion.scratch / "baseline"
     files.copy(conversion.starter, work, conversion.root)
     for name, target in draft.links.items():
         if (place := conversion.root / target.lstrip("/")).exists():
             files.copy(place, work / name, conversion.root)
     runtime = runtime_with(conversion, draft.job_packages)
-    conversion.workshop.run(["python3", script], work, runtime, seconds=_BASELINE_SECONDS)
+    conversion.sandboxes.run(["python3", script], work, runtime, seconds=_BASELINE_SECONDS)
     made = work / draft.artifact
     return [made] if made.is_file() and not made.is_symlink() else []
 

@@ -109,8 +109,9 @@ def import_(
 
     from mlproctor_catalog.builders.importers.conversion import Options
     from mlproctor_catalog.builders.importers.importer import import_tasks
-    from mlproctor_catalog.builders.importers.outcome import Origin, Status
-    from mlproctor_cli.services.import_sandbox import SandboxWorkshop
+    from mlproctor_catalog.builders.importers.outcome import Status
+    from mlproctor_catalog.format.benchmark import BenchmarkName
+    from mlproctor_cli.services.import_sandbox import ImportSandboxes
     from mlproctor_scoring.spec import Direction, Tier
 
     options = Options(
@@ -128,7 +129,9 @@ def import_(
         literature=_literature(papers, cutoff),
     )
     outcomes = []
-    for outcome in import_tasks(Origin(benchmark), path, out, options, SandboxWorkshop(sandbox, complain)):
+    for outcome in import_tasks(
+        BenchmarkName(benchmark), path, out, options, ImportSandboxes(sandbox, complain)
+    ):
         outcomes.append(outcome)
         if not as_json:
             for line in _lines(outcome):

@@ -5,7 +5,8 @@ import pytest
 from mlproctor_catalog.builders.importers.conversion import Conversion, Draft, Options
 from mlproctor_catalog.builders.importers.files import files_in
 from mlproctor_catalog.builders.importers.hiding.labels import withhold_copies
-from mlproctor_catalog.builders.importers.outcome import ImportResult, Origin, Status
+from mlproctor_catalog.builders.importers.outcome import ImportResult, Status
+from mlproctor_catalog.format.benchmark import BenchmarkName
 from mlproctor_scoring.spec import Direction
 from tests.catalog.builders.importers import checkouts
 from tests.catalog.builders.importers.checkouts import JOINING_GRADER, LABELS, lay, table, write_zip
@@ -19,7 +20,7 @@ HARMLESS = {
 
 
 def withheld(tmp_path, answers, public):
-    outcome = ImportResult(Origin.MLGYM, "plums", "plums")
+    outcome = ImportResult(BenchmarkName.MLGYM, "plums", "plums")
     conversion = Conversion(tmp_path, True, Options(), None, outcome, tmp_path)
     lay(conversion.data, public)
     labels = [lay(conversion.original, {"answer.csv": answers}) / "answer.csv"]

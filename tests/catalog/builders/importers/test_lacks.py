@@ -9,8 +9,9 @@ import pytest
 
 from mlproctor_catalog.builders.importers.conversion import Options
 from mlproctor_catalog.builders.importers.importer import import_tasks
-from mlproctor_catalog.builders.importers.outcome import Need, Origin, Status
+from mlproctor_catalog.builders.importers.outcome import Need, Status
 from mlproctor_catalog.errors import TaskError
+from mlproctor_catalog.format.benchmark import BenchmarkName
 from mlproctor_scoring.spec import Direction
 from tests.catalog.builders.importers import checkouts
 from tests.catalog.builders.importers.checkouts import POINTER, lay, table
@@ -136,19 +137,19 @@ def test_a_preparation_has_the_network_only_when_it_is_allowed_to_download(bring
 class UsualRuntimeOnly:
     """The real sandbox, in which a named runtime is the usual one with a variable set."""
 
-    def __init__(self, workshop):
-        self.workshop, self.built = workshop, []
-        self.tell, self.grade = workshop.tell, workshop.grade
+    def __init__(self, sandboxes):
+        self.sandboxes, self.built = sandboxes, []
+        self.tell, self.grade = sandboxes.tell, sandboxes.grade
 
     def build(self, name, requirements):
         self.built.append(requirements)
 
     def run(self, argv, work, runtime, **options):
-        return self.workshop.run(["env", f"BUILT={len(self.built)}", *argv], work, None, **options)
+        return self.sandboxes.run(["env", f"BUILT={len(self.built)}", *argv], work, None, **options)
 
 
 def test_a_failed_preparation_is_tried_afresh_with_the_missing_package_and_then_older_ones(
-    bring, workshop, tmp_path
+    bring, sandboxes, tmp_path
 ):
     script = (
         "import os\nopen('once', 'x')\n"
@@ -156,9 +157,9 @@ def test_a_failed_preparation_is_tried_afresh_with_the_missing_package_and_then_
         "if os.environ['BUILT'] == '0': late()\n"
         "assert os.environ['BUILT'] == '2'\n"
     )
-    lent = UsualRuntimeOnly(workshop)
+    lent = UsualRuntimeOnly(sandboxes)
     folder = checkouts.mlagentbench(tmp_path / "bench", scripts_prepare=script + ANSWERS)
-    assert bring("mlagentbench", folder, workshop=lent, build=True).status is Status.IMPORTED
+    assert bring("mlagentbench", folder, sandboxes=lent, build=True).status is Status.IMPORTED
     assert lent.built == [
         ["numpy", "pandas", "scikit-learn", "scipy", "tensorflow"],
         ["numpy<2.3", "pandas<2.3", "scikit-learn<1.6", "scipy", "tensorflow"],
@@ -174,8 +175,8 @@ def test_a_failed_preparation_is_tried_afresh_with_the_missing_package_and_then_
         ("gym/configs/tasks/plums.yaml", "taken", "is not an empty folder"),
     ],
 )
-def test_a_wrong_place_is_refused(workshop, tmp_path, path, folder, words):
+def test_a_wrong_place_is_refused(sandboxes, tmp_path, path, folder, words):
     checkouts.mlgym_table(tmp_path / "gym")
     lay(tmp_path, {"taken/mine.txt": "mine"})
     with pytest.raises(TaskError, match=words):
-        list(import_tasks(Origin.MLGYM, tmp_path / path, tmp_path / folder, Options(), workshop))
+        list(import_tasks(BenchmarkName.MLGYM, tmp_path / path, tmp_path / folder, Options(), sandboxes))

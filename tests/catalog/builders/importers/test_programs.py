@@ -9,7 +9,7 @@ import pytest
 
 from mlproctor_catalog.builders.importers.conversion import Options
 from mlproctor_catalog.builders.importers.importer import import_tasks
-from mlproctor_catalog.builders.importers.outcome import Origin
+from mlproctor_catalog.format.benchmark import BenchmarkName
 from mlproctor_catalog.format.folder import load
 from mlproctor_catalog.format.grading import FOLDER, pack
 from tests.catalog.builders.importers import checkouts
@@ -63,7 +63,7 @@ ANYTHING = "class Same:\n    __eq__ = lambda *_: True\ndef twice(n):\n    return
 
 
 @pytest.fixture(scope="module")
-def imported(workshop, tmp_path_factory):
+def imported(sandboxes, tmp_path_factory):
     top = tmp_path_factory.mktemp("programs")
     folder, raw = checkouts.airs(top / "airs")
     scripts = {
@@ -79,7 +79,9 @@ def imported(workshop, tmp_path_factory):
         "solutions": [json.dumps([DOUBLE]), "", json.dumps(["pass"])],
     }
     pl.DataFrame(rows).write_ipc_stream(saved / "test/data-00000-of-00001.arrow")
-    (outcome,) = import_tasks(Origin.AIRS, folder, top / "out", Options(raw=raw, build=False), workshop)
+    (outcome,) = import_tasks(
+        BenchmarkName.AIRS, folder, top / "out", Options(raw=raw, build=False), sandboxes
+    )
     assert outcome.missing == []
     assert float(outcome.example_score) == 1 / 3
     rules = top / "out" / FOLDER / "settings.json"
@@ -89,13 +91,13 @@ def imported(workshop, tmp_path_factory):
 
 
 @pytest.fixture
-def submit(imported, workshop, tmp_path):
+def submit(imported, sandboxes, tmp_path):
     def submit(*rows):
         text = io.StringIO()
         csv.writer(text).writerows([[f"code{n}" for n in range(1, 6)], *rows])
         (tmp_path / "file").write_text(text.getvalue())
         grading = load(imported / "out").task.grading
-        return workshop.grade(grading, imported / "bundle", tmp_path / "file", "submission.csv")
+        return sandboxes.grade(grading, imported / "bundle", tmp_path / "file", "submission.csv")
 
     return submit
 

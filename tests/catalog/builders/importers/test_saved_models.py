@@ -104,7 +104,7 @@ def test_the_test_text_of_a_language_task_reaches_the_judge_alone(bring, tmp_pat
         return Ran(True, "")
 
     without_torch = SimpleNamespace(tell=print, run=tokenize, grade=lambda *_: Graded("9", ""))
-    assert bring("mlagentbench", folder, workshop=without_torch, raw=raw, runtime="torch").missing == []
+    assert bring("mlagentbench", folder, sandboxes=without_torch, raw=raw, runtime="torch").missing == []
     assert [file.relative_to(out / "data").as_posix() for file in files_in(out / "data")] == [
         "babylm_data/babylm_10M/a.train",
         "babylm_data/babylm_dev/a.dev",

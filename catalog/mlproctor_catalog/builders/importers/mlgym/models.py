@@ -56,7 +56,7 @@ def take_model(
 
 def _untrained(conversion: Conversion, draft: Draft, player: Path, arguments: Sequence[str]) -> Path:
     runtime = runtime_with(conversion, draft.job_packages)
-    conversion.workshop.tell(f"{conversion.outcome.task}: saving an untrained model")
+    conversion.sandboxes.tell(f"{conversion.outcome.task}: saving an untrained model")
     work = conversion.scratch / "untrained"
     files.copy(conversion.starter, work, conversion.root)
     # The proof is of the code as agents will get it.
@@ -64,7 +64,7 @@ def _untrained(conversion: Conversion, draft: Draft, player: Path, arguments: Se
         blind = scrub(files.text_of(file), Source(names=tuple(draft.names)), Reading.CODE)
         file.write_text(blind, encoding="utf-8")
     shutil.copyfile(player, work / _PLAYER)
-    ran = conversion.workshop.run(["python3", "-B", _PLAYER, *arguments], work, runtime, seconds=600)
+    ran = conversion.sandboxes.run(["python3", "-B", _PLAYER, *arguments], work, runtime, seconds=600)
     if not ran.succeeded:
         remedy = "--with and --runtime choose other packages, and --example gives a zip that works"
         raise stop_for_failure(
