@@ -14,7 +14,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from mlproctor import __version__
 from mlproctor_controller.errors import Code, Refusal
-from mlproctor_controller.jobs import leases, renewals
+from mlproctor_controller.jobs import pod_leases, renewals
 from mlproctor_controller.storage.context import Controller, caller_check
 from mlproctor_gateway import dashboard as pages
 from mlproctor_gateway.http import errors
@@ -169,7 +169,7 @@ def create_app(
     app.state.loop = concurrent.futures.Future[asyncio.AbstractEventLoop]()
     app.state.accounts = Accounts()
     app.state.credentials = Credentials(controller)
-    app.state.leases = SharedReads(controller, leases.by_job)
+    app.state.leases = SharedReads(controller, pod_leases.by_job)
     app.state.renewals = SharedWrites(controller, renewals.renew_quiet)
     app.state.is_ready = is_ready
     app.state.waiters = Waiters(controller)

@@ -250,7 +250,7 @@ class Protocol(RuleBasedStateMachine):
         """The oldest on the brokers' queue. One that is repeated stays there."""
         if not self.rules.published:
             return None
-        return (self.rules.published[0] if repeated else self.rules.published.pop(0))[1]
+        return self.rules.published[0] if repeated else self.rules.published.pop(0)
 
     @precondition(lambda self: any(job.state == "queued" for run in self.runs for job in run.jobs))
     @rule(repeated=st.booleans())

@@ -15,7 +15,7 @@ def train(rules, run, *versions, path="model.pt"):
 
 def finish(rules, run):
     assert rules.finish(run).state == "finished"
-    retention.tend(rules.controller)
+    retention.enforce(rules.controller)
 
 
 def prune(rules, run=None, **options):

@@ -105,8 +105,8 @@ class Noted:
     def __init__(self):
         self.published = []
 
-    def publish(self, queue, subject):
-        self.published.append((queue, subject))
+    def publish(self, subject):
+        self.published.append(subject)
 
 
 class Rules:

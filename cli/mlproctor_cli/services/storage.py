@@ -25,7 +25,7 @@ _GRADER_PARTS = ("uploads", "submissions", "answers")
 class _NoQueues:
     """Storage is worked on without a queue. The sweeper publishes whatever is waiting."""
 
-    def publish(self, queue: str, subject: str) -> None:
+    def publish(self, subject: str) -> None:
         pass
 
 

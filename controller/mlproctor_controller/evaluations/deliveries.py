@@ -54,11 +54,11 @@ def patience(tx: Transaction, task: Task) -> float:
 
 
 def due(table: type[Deliverable], now: sa.BindParameter[datetime]) -> sa.Select[str]:
-    """Those for `chase`."""
+    """Those for `republish_or_block`."""
     return sa.select(table.id).where(*_under_way(table), table.due_at <= now)
 
 
-def chase(tx: Transaction, row_id: str) -> None:
+def republish_or_block(tx: Transaction, row_id: str) -> None:
     run, row = lock(tx, row_id)
     if row.state.final or row.give_up_at is None or row.due_at > tx.now:
         return

@@ -8,7 +8,6 @@ pending ──settle──▶ scored, invalid or blocked
 from mlproctor.operations import EvaluationState
 from mlproctor_controller.evaluations import log_fields
 from mlproctor_controller.log import entries as log_entries
-from mlproctor_controller.queue.celery import BROKER_QUEUE
 from mlproctor_controller.storage.tables import Run
 from mlproctor_controller.storage.tables.evaluations import Deliverable
 from mlproctor_controller.storage.transaction import Transaction
@@ -21,7 +20,7 @@ def offer(tx: Transaction, row: Deliverable) -> None:
     row.lease = None
     row.unanswered = True
     row.due_at = tx.after(REPUBLISH_SECONDS)
-    tx.publish(BROKER_QUEUE, row.id)
+    tx.publish(row.id)
 
 
 def settle(tx: Transaction, run: Run, row: Deliverable, state: EvaluationState) -> None:

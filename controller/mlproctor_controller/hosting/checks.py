@@ -88,7 +88,7 @@ def worker_fault(tx: Transaction, task: Task, agent: HostedAgent) -> str | None:
     runtime, name = runtimes.for_task(tx, task), quoted(agent.spec.id)
     if not agent.spec.image and (lack := runtimes.lacking(tx, task, agent.spec.runtime_needs)):
         return f"the agent {name} needs {lack}"
-    known = tiers.with_runtime(tiers.known_workers(tx, task.tier), task.tier, runtime)
+    known = tiers.with_runtime(tiers.recent_workers(tx, task.tier), task.tier, runtime)
     able = [node for node in known if hosted.can_host(node, task, runtime, agent, with_gpu=False)]
     if known and not able:
         lacks = sorted({lack for node in known if (lack := node.lack_for(agent.spec))})

@@ -1,19 +1,17 @@
 """Jobs as a worker sees them. A claimed job is held by a lease, and never started again."""
 
-import hmac
 from collections.abc import Collection
-from datetime import datetime, timedelta
-from typing import NamedTuple
+from datetime import timedelta
 
 import sqlalchemy as sa
 
 from mlproctor._terms import shell_name
-from mlproctor.operations import Area, EntryType, JobState, StopReason
+from mlproctor.operations import EntryType, JobState, StopReason
 from mlproctor.results import LossCause
 from mlproctor_controller import limits
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
-from mlproctor_controller.jobs import pods
+from mlproctor_controller.jobs import charges, pods
 from mlproctor_controller.jobs import state as job_state
 from mlproctor_controller.lost_time import heartbeat as heartbeats
 from mlproctor_controller.lost_time import record as lost_time
@@ -22,54 +20,40 @@ from mlproctor_controller.runs import descriptions, disk_room, hosted, workspace
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.schemas import read_only
 from mlproctor_controller.schemas.worker import (
-    Artifact,
     Assignment,
     Changes,
     Commit,
-    FetchRequest,
     Heartbeat,
     JobCode,
-    ManifestRequest,
     Orders,
     Output,
     orders_wait,
 )
-from mlproctor_controller.storage import freed, manifests
+from mlproctor_controller.storage import freed
 from mlproctor_controller.storage.lookups import among
-from mlproctor_controller.storage.tables import Job, JobOutput, Node, Role, Run, Token
+from mlproctor_controller.storage.tables import Job, JobOutput, Run
 from mlproctor_controller.storage.transaction import Transaction
-from mlproctor_controller.tasks import registry
 
-# How long killing a job may take before it counts as having run past a limit.
-KILL_GRACE_SECONDS = 10
 # How long after its run has closed a job may still be saving its files.
 COMMIT_GRACE = timedelta(hours=1)
-# An upgrade that changes the pool's token revokes the old one before any dispatcher has the new one.
-ROTATION_GRACE = timedelta(minutes=15)
 # With one writer, renewals wait behind large commits, which agents can make. No lease lapses meanwhile.
 ONE_WRITER_PATIENCE_SECONDS = 3600
 
 _IS_JOB = Job.id == sa.bindparam("job")
 _BOTH = sa.select(Run, Job).join(Job, Job.run_id == Run.id)
 _WITH_RUN = _BOTH.where(_IS_JOB)
-_RUN_OF = (
+_LOCK = (
     sa.select(Run)
     .where(Run.id == sa.select(Job.run_id).where(_IS_JOB).scalar_subquery())
+    .with_for_update()
     .execution_options(populate_existing=True)
 )
-_LOCK = _RUN_OF.with_for_update()
 _LOCK_FREE = (
     _BOTH.where(among(Job.id, "jobs"))
     .with_for_update(skip_locked=True)
     .execution_options(populate_existing=True)
 )
 _AFRESH = sa.select(Job).where(_IS_JOB).execution_options(populate_existing=True)
-_SECRETS = (
-    sa.select(Job.id, Job.lease, Token.name, Token.expires_at, Token.revoked_at)
-    .outerjoin(Node, Node.name == Job.node)
-    .outerjoin(Token, Token.id == Node.token_id)
-    .where(among(Job.id, "jobs"))
-)
 _REPLACE_OUTPUT = sa.update(JobOutput).where(JobOutput.job_id == sa.bindparam("job"))
 _FIRST_OUTPUT = sa.insert(JobOutput)
 _SHELL_STATE = (
@@ -82,41 +66,6 @@ _SHELL_STATE = (
 )
 
 
-class Secret(NamedTuple):
-    """A job's lease, and the name and the ends of the token with which its dispatcher last reported."""
-
-    lease: str | None
-    token_name: str | None
-    expires_at: datetime | None
-    revoked_at: datetime | None
-
-
-def by_job(tx: Transaction, job_ids: Collection[str]) -> dict[str, Secret]:
-    rows = tx.session.connection().execute(_SECRETS, {"jobs": list(job_ids)})
-    return {job: Secret._make(rest) for job, *rest in rows.all()}
-
-
-def holder(tx: Transaction, job_id: str, secret: Secret | None, shown: str) -> Caller:
-    """A pod, which has no token. A job that has ended keeps its lease, so that its commit can be repeated."""
-    if not (secret and secret.lease and hmac.compare_digest(secret.lease.encode(), shown.encode())):
-        raise _lost()
-    is_revoked = secret.revoked_at and not _was_just_replaced(tx, secret.token_name, secret.revoked_at)
-    if is_revoked or (secret.expires_at and secret.expires_at <= tx.now):
-        # The pod tries again until its lease lapses, so a dispatcher with a new token can still save the job.
-        raise Refusal(Code.UNAVAILABLE, "the token of this job's dispatcher was revoked or has expired")
-    return Caller(job_id, Role.WORKER, job_id, None, is_lease=True)
-
-
-def _was_just_replaced(tx: Transaction, token_name: str | None, revoked_at: datetime) -> bool:
-    successors = sa.select(Token.id).where(
-        Token.role == Role.WORKER,
-        Token.name == token_name,
-        Token.created_at >= revoked_at,
-        Token.revoked_at.is_(None),
-    )
-    return tx.now < revoked_at + ROTATION_GRACE and tx.session.scalar(successors.limit(1)) is not None
-
-
 def held(tx: Transaction, caller: Caller, job_id: str, lease: str) -> tuple[Run, Job]:
     run, job = found(tx, caller, job_id)
     require_lease(tx, job, lease)
@@ -127,28 +76,6 @@ def held_to_change(tx: Transaction, caller: Caller, job_id: str, lease: str) -> 
     run, job = _locked(tx, caller, job_id)
     require_lease(tx, job, lease)
     return run, job
-
-
-def manifest(tx: Transaction, caller: Caller, job_id: str, request: ManifestRequest) -> Changes:
-    run, job = held(tx, caller, job_id, request.lease)
-    return manifests.difference(
-        tx, workspaces.tree(tx, run, request.area), request.since, _version(job, request)
-    )
-
-
-def files(tx: Transaction, caller: Caller, job_id: str, request: FetchRequest) -> list[Artifact]:
-    """A worker asks by path, so it can read only what its job may."""
-    run, job = held(tx, caller, job_id, request.lease)
-    entries = manifests.lookup(
-        tx, workspaces.tree(tx, run, request.area), request.paths, _version(job, request)
-    )
-    contents = []
-    for path in request.paths:
-        entry = entries.get(path)
-        if entry is None or entry.sha256 is None:
-            raise Refusal(Code.NOT_FOUND, f"{quoted(path)} is not one of the job's files")
-        contents.append(Artifact(sha256=entry.sha256, size=entry.size))
-    return contents
 
 
 def expect_uploads(tx: Transaction, caller: Caller, job_id: str, lease: str, hashes: list[str]) -> None:
@@ -201,15 +128,17 @@ def commit(tx: Transaction, caller: Caller, job_id: str, report: Commit) -> tupl
     code = disk_room.cause(tx, run, job, report.code, report.disk_room)
     changes = sparing_writes(tx, run, job, report.changes, report.writes_version)
     if report.collected:
-        workspaces.merge(tx, run, job, changes, in_time=job.wall_seconds <= allowed + KILL_GRACE_SECONDS)
+        in_time = job.wall_seconds <= allowed + charges.KILL_GRACE_SECONDS
+        workspaces.merge(tx, run, job, changes, in_time=in_time)
     job_state.end(tx, run, job, _cause(tx, run, job, code))
     waits.for_its_data(tx, run, job, report.data_seconds)
-    if job.state is JobState.LOST and job.code is not JobCode.WORKER_LOST:  # one that stops saves the files
+    if job.state is JobState.LOST and job.code is not JobCode.WORKER_LOST:
         _record_loss(tx, job)
-    elif job.state is JobState.LOST and job.pod and job.started_at:  # but the time that took is lost
+    elif job.state is JobState.LOST and job.pod and job.started_at:
+        # A worker that stops saves its jobs' files, so only the time that a pod took over that is lost.
         stopped_at = min(tx.now, job.started_at + timedelta(seconds=min(job.wall_seconds, allowed)))
         lost_time.add(tx, run.id, LossCause.JOB_LOST, stopped_at, tx.now)
-    _charge(tx, run, job)
+    charges.charge(tx, run, job)
     if job.gpu and job.state is not JobState.LOST:
         pods.charge_transfer(tx, run, job, report.data_seconds)
     return run, job
@@ -228,10 +157,9 @@ def lose(tx: Transaction, run: Run, job: Job) -> None:
     """With its lease gone, the job's worker can commit nothing, should it come back."""
     job.lease = None
     closed_at = run.closed_at or run.deadline
-    # Its worker renewed the lease to the last, and how much there was to save is the agent's choice.
-    if job.due_at == closed_at + COMMIT_GRACE and not lost_time.had_since(
-        tx, run, [LossCause.OUTAGE], closed_at
-    ):
+    was_still_saving = job.due_at == closed_at + COMMIT_GRACE
+    # How much there was to save is the agent's choice, so that alone is no fault of ours.
+    if was_still_saving and not lost_time.had_since(tx, run, [LossCause.OUTAGE], closed_at):
         job.skipped = ["its files were not saved within an hour of the run's end"]
         job_state.end(tx, run, job, _cause(tx, run, job, JobCode.CANCELLED))
         return
@@ -239,7 +167,7 @@ def lose(tx: Transaction, run: Run, job: Job) -> None:
         job.cause = f"the pod {job.pod} was no longer heard from, as happens when its node is lost"
     job_state.end(tx, run, job, JobCode.WORKER_LOST)
     _record_loss(tx, job)
-    _charge_kept_work(tx, run, job, _seconds_saved(job))
+    charges.charge_lost(tx, run, job, was_saved=False)
 
 
 def has_lapsed(tx: Transaction, job: Job) -> bool:
@@ -284,15 +212,11 @@ def _record_loss(tx: Transaction, job: Job) -> None:
 
 def require_lease(tx: Transaction, job: Job, lease: str) -> None:
     if job.state is not JobState.RUNNING or job.lease != lease or has_lapsed(tx, job):
-        raise _lost()
+        raise lost()
 
 
-def _lost() -> Refusal:
+def lost() -> Refusal:
     return Refusal(Code.LEASE_LOST, "the lease on this job has ended; kill the job and drop its files")
-
-
-def _version(job: Job, request: ManifestRequest | FetchRequest) -> int:
-    return (request.version or job.base_version or 0) if request.area is Area.WORK else registry.DATA_VERSION
 
 
 def assignment(tx: Transaction, run: Run, job: Job) -> Assignment:
@@ -363,33 +287,3 @@ def _cause(tx: Transaction, run: Run, job: Job, code: JobCode | None) -> JobCode
     """A worker is only told to stop; whether that was the deadline is known here."""
     by_deadline = not job.cancel_requested and run_state.phase(run, tx.now)[1] is StopReason.DEADLINE
     return JobCode.DEADLINE if code is JobCode.CANCELLED and by_deadline else code
-
-
-def _charge(tx: Transaction, run: Run, job: Job) -> None:
-    """Count GPU time, and note any excess that the worker did not prevent. A lost job costs nothing."""
-    if job.state is JobState.LOST:
-        was_saved = job.code is JobCode.WORKER_LOST
-        _charge_kept_work(tx, run, job, job.wall_seconds if was_saved else _seconds_saved(job))
-        return
-    budget = tx.task(run).budget
-    if job.gpu:
-        run.gpu_seconds += job.wall_seconds - job.shared_gpu_seconds
-        if run.gpu_seconds > budget.gpu_seconds + KILL_GRACE_SECONDS:
-            run.overrun = "gpu"
-    unheld = "memory" in (job.conditions or {}).get("unenforced", ())
-    if (
-        unheld
-        and job.code is not JobCode.MEMORY_LIMIT
-        and job.peak_memory_bytes > budget.memory_mib * limits.MIB
-    ):
-        run.overrun = "memory"
-
-
-def _charge_kept_work(tx: Transaction, run: Run, job: Job, seconds: float) -> None:
-    """An agent that holds a GPU starts again on its saved files, so it pays for the time that went into them."""
-    if job.agent and job.gpu:
-        run.gpu_seconds += max(0.0, min(seconds, tx.task(run).budget.gpu_seconds - run.gpu_seconds))
-
-
-def _seconds_saved(job: Job) -> float:
-    return (job.saved_at - job.started_at).total_seconds() if job.saved_at and job.started_at else 0.0

@@ -22,9 +22,8 @@ from mlproctor_controller import limits
 from mlproctor_controller.auth import tokens
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
-from mlproctor_controller.jobs import leases, placement
+from mlproctor_controller.jobs import leases, placement, workers
 from mlproctor_controller.jobs import state as job_state
-from mlproctor_controller.jobs import workers as known_workers
 from mlproctor_controller.runs import hosted
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.schemas.worker import Assignment, Claim, Heartbeat, JobCode, NodeReport
@@ -118,7 +117,7 @@ def used(tx: Transaction, asked_with: Collection[str]) -> dict[str | None, str]:
 
 def _refusal(caller: Caller, request: Claim, node: NodeReport) -> Refusal | None:
     if node.boot != request.boot:
-        return known_workers.name_taken(request.node)
+        return workers.name_taken(request.node)
     if not all(map(caller.covers, node.pools)):
         return Refusal(Code.FORBIDDEN, f"this token cannot serve the pools of {quoted(request.node)}")
     return None
@@ -204,9 +203,7 @@ class _Claims:
             or worker.busy_slots >= node.slots
         ):
             return False
-        if not node.runtime_called(job.runtime) and placement.has_runtime(
-            job, run.pool, known_workers.serving(tx)
-        ):
+        if not node.runtime_called(job.runtime) and placement.has_runtime(job, run.pool, workers.serving(tx)):
             return False
         if job.team not in self._with_quota:
             return True

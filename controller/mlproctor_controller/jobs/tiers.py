@@ -17,7 +17,7 @@ from mlproctor_scoring.spec import Tier
 _REMEMBERED_SECONDS = 900
 
 
-def known_workers(tx: Transaction, pool: str) -> list[NodeReport]:
+def recent_workers(tx: Transaction, pool: str) -> list[NodeReport]:
     """One that is draining or briefly away still counts."""
     heard = tx.session.scalars(sa.select(Node.report).where(Node.seen_at > tx.after(-_REMEMBERED_SECONDS)))
     return [NodeReport.model_validate(report) for report in heard if pool in report["pools"]]

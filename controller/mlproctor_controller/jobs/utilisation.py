@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from mlproctor.operations import EvaluationState, JobState, RunState
-from mlproctor_controller.jobs import workers as known_workers
+from mlproctor_controller.jobs import workers
 from mlproctor_controller.storage.tables import Evaluation, Job, Run
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_scoring.spec import Tier
@@ -50,7 +50,7 @@ def longest_waits(tx: Transaction) -> dict[str, float]:
 
 
 def capacities(tx: Transaction) -> dict[Tier, Capacity]:
-    serving = known_workers.serving(tx)
+    serving = workers.serving(tx)
     pools = {tier: [node for node in serving if tier in node.pools] for tier in Tier}
     return {
         tier: Capacity(len(own), sum(node.slots for node in own), sum(len(node.gpus) for node in own))

@@ -262,7 +262,7 @@ def _require_platform(tx: Transaction, caller: Caller, task: Task) -> None:
 def _require_hardware(tx: Transaction, task: Task) -> None:
     if tx.settings.allow_small_nodes or not tiers.shortfall(tx, task, workers.serving(tx)):
         return
-    if lack := tiers.shortfall(tx, task, tiers.known_workers(tx, task.tier)):
+    if lack := tiers.shortfall(tx, task, tiers.recent_workers(tx, task.tier)):
         raise Refusal(
             Code.PLATFORM_UNAVAILABLE,
             f"{lack}, so no clock was started; the operator can see why in `proctor workers list`, add a "

@@ -33,7 +33,7 @@ _WAITING_LOOK_SECONDS = 1
 _PATIENCE = timedelta(minutes=10)
 
 
-def tend(tx: Transaction, run_id: str) -> None:
+def advance(tx: Transaction, run_id: str) -> None:
     run = run_lookup.lock(tx, run_id)
     row = tx.session.get_one(HostedRun, run_id)
     if not run_state.is_open(run, tx.now):

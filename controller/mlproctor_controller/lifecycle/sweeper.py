@@ -94,9 +94,9 @@ _STEPS: list[tuple[sa.Select[str], Callable[[Transaction, str], None]]] = [
     (_PAST_DEADLINE, _close),
     (_LAPSED_JOBS, _lose_job),
     (budgets.LAPSED.limit(_MOST), budgets.expire),
-    *((deliveries.due(table, _NOW).limit(_MOST), deliveries.chase) for table in DELIVERABLES),
+    *((deliveries.due(table, _NOW).limit(_MOST), deliveries.republish_or_block) for table in DELIVERABLES),
     (attempts.NEXT, attempts.begin),
-    (hosted_agents.DUE.limit(_MOST), hosted_agents.tend),
+    (hosted_agents.DUE.limit(_MOST), hosted_agents.advance),
     (launches.OVERDUE.limit(_MOST), launches.drop_if_overdue),
     (hosted_experiments.DUE.limit(_MOST), hosted_experiments.advance),
 ]
@@ -158,7 +158,7 @@ class Sweeper:
     def _free(self) -> None:
         while not self._stopping.is_set():
             try:
-                retention.tend(self._controller)
+                retention.enforce(self._controller)
             except Exception as error:  # the next period tries again
                 logger.warning("could not free files", cause=repr(getattr(error, "orig", error)))
             self._stopping.wait(1)  # runs may finish by the hundred

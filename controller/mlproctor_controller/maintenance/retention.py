@@ -54,7 +54,7 @@ def prune(controller: Controller, caller: Caller, request: Pruning) -> Pruned:
     return done
 
 
-def tend(controller: Controller) -> None:
+def enforce(controller: Controller) -> None:
     """Remove what runs freed as they finished, and prune those that are older than the retention setting."""
     remove_freed(controller)
     if (days := controller.settings.retention_days) is not None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import queue as queueing
+import queue
 import ssl
 import threading
 from collections.abc import Callable, Iterator
@@ -13,8 +13,8 @@ from celery import Celery
 
 logger = structlog.get_logger()
 
-BROKER_QUEUE = "broker"
 IN_PROCESS = "memory://"
+_QUEUE = "broker"
 _TASK = "mlproctor.broker"
 _OUTBOX = 10_000
 _NEWS = "mlproctor.news"
@@ -28,7 +28,7 @@ class Consumer:
 
     def pause(self) -> None:
         """Leave messages on the queue for others. Work that has begun goes on."""
-        self._worker.consumer.call_soon(self._worker.consumer.cancel_task_queue, BROKER_QUEUE)
+        self._worker.consumer.call_soon(self._worker.consumer.cancel_task_queue, _QUEUE)
 
     def stop(self) -> None:
         self._worker.stop()
@@ -52,7 +52,7 @@ class Queues:
             worker_enable_remote_control=False,
             broker_connection_max_retries=None,
         )
-        self._outbox: queueing.Queue[Callable[[], object]] | None = None
+        self._outbox: queue.Queue[Callable[[], object]] | None = None
         if url == IN_PROCESS:
             self._app.conf.broker_transport = "mlproctor_controller.queue.memory_transport:Transport"
         else:
@@ -61,18 +61,18 @@ class Queues:
             # Kombu would check no certificate. `ssl_*` options in the URL replace this, over defaults that check too.
             self._app.conf.broker_use_ssl = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
 
-    def publish(self, queue: str, subject: str) -> None:
+    def publish(self, subject: str) -> None:
         """It neither waits nor fails. The sweeper makes up for whatever is lost."""
         if self._outbox is None:
-            self._send(queue, subject)
+            self._send(subject)
         else:
-            with contextlib.suppress(queueing.Full):
-                self._outbox.put_nowait(functools.partial(self._send, queue, subject))
+            with contextlib.suppress(queue.Full):
+                self._outbox.put_nowait(functools.partial(self._send, subject))
 
     def broadcast(self, text: bytes) -> None:
         """To whichever other processes are listening now. It neither waits nor fails."""
         if self._outbox is not None:
-            with contextlib.suppress(queueing.Full):
+            with contextlib.suppress(queue.Full):
                 self._outbox.put_nowait(functools.partial(self._broadcast, text))
 
     def listen(self, hear: Callable[[bytes], None]) -> Callable[[], None]:
@@ -101,7 +101,7 @@ class Queues:
     def backlog(self) -> int:
         """How many messages wait. Raises if the queue's server is away."""
         with self._connection() as connection:
-            return int(connection.default_channel.queue_declare(BROKER_QUEUE).message_count)
+            return int(connection.default_channel.queue_declare(_QUEUE).message_count)
 
     def consume(self, handle: Callable[[str], None], threads: int) -> Consumer:
         """Call `handle` with each id, on a pool of threads."""
@@ -115,7 +115,7 @@ class Queues:
         self._app.task(task, name=_TASK, shared=False)
         ready = threading.Event()
         worker = self._app.WorkController(
-            queues=[BROKER_QUEUE],
+            queues=[_QUEUE],
             pool_cls="threads",
             concurrency=threads,
             without_mingle=True,
@@ -143,7 +143,7 @@ class Queues:
         }
         redis.Channel.do_restore = False  # or an outage writes an "emergency dump" to a temporary file
         # A frozen Redis holds up this thread, and no request.
-        outbox = self._outbox = queueing.Queue[Callable[[], object]](_OUTBOX)
+        outbox = self._outbox = queue.Queue[Callable[[], object]](_OUTBOX)
 
         def drain() -> None:
             while True:
@@ -169,5 +169,5 @@ class Queues:
             connection.ensure_connection(max_retries=0)
             yield connection
 
-    def _send(self, queue: str, subject: str) -> None:
-        self._app.send_task(_TASK, (subject,), queue=queue, ignore_result=True)
+    def _send(self, subject: str) -> None:
+        self._app.send_task(_TASK, (subject,), queue=_QUEUE, ignore_result=True)

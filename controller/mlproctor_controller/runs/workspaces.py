@@ -224,7 +224,7 @@ def _sparing_read_only(tx: Transaction, run: Run, job: Job, changes: Changes) ->
     return kept
 
 
-def look_ahead(blobs: Blobs, changes: Changes) -> None:
+def prefetch_sizes(blobs: Blobs, changes: Changes) -> None:
     """Ask the store before the run is locked, so that `merge` need not ask it while the run is."""
     blobs.recent_sizes({sha256 for sha256, _ in _contents(changes)})
 

@@ -36,13 +36,13 @@ class Change(NamedTuple):
     """A job of the run has just begun to wait for one."""
 
 
-class Dispatch(Protocol):
-    def publish(self, queue: str, subject: str) -> None:
-        """Put an id on a queue. It may be lost."""
+class Publisher(Protocol):
+    def publish(self, subject: str) -> None:
+        """Put an id on the brokers' queue. It may be lost."""
 
 
 class Controller:
-    def __init__(self, settings: Settings, queues: Dispatch, database: Database | None = None) -> None:
+    def __init__(self, settings: Settings, queues: Publisher, database: Database | None = None) -> None:
         self.settings = settings
         self.database = database or Database(settings.database_url)
         self.blobs = open_blobs(settings.blob_url, settings.s3_endpoint)
@@ -76,8 +76,8 @@ class Controller:
         for run in tx.changed:
             for watcher in self.watchers:
                 watcher(Change(run.id, run.revision, run.state, run.id in waiting))
-        for queue, subject in tx.messages:
-            self.queues.publish(queue, subject)
+        for subject in tx.messages:
+            self.queues.publish(subject)
         for event, fields in tx.log_events:
             logger.info(event, **fields)
 

@@ -85,8 +85,9 @@ class Database:
             return connection.execute(query, parameters).all()
 
     def now(self, session: Session | None) -> datetime:
-        if self.has_one_writer or session is None:  # SQLite runs in this process, so its clock is this one.
+        if self.has_one_writer:  # SQLite runs in this process, so its clock is this one.
             return datetime.now(UTC)
+        assert session, "only SQLite's clock can be read with no transaction"
         moment: datetime = session.connection().exec_driver_sql("SELECT clock_timestamp()").scalar_one()
         return moment.astimezone(UTC)
 

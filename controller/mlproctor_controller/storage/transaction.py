@@ -37,7 +37,7 @@ class Transaction:
         """The jobs that it has made free to start."""
         self.afterwards: list[Callable[[bool], object]] = []
         """Each is told whether the transaction was committed, before any watcher hears of it."""
-        self.messages: list[tuple[str, str]] = []
+        self.messages: list[str] = []
         self.log_events: list[tuple[str, dict[str, object]]] = []
 
     @functools.cached_property
@@ -87,8 +87,9 @@ class Transaction:
         """For a thing that has no row. It is held until the commit. False if another transaction has it."""
         return self._controller.database.try_lock(self.session, name)
 
-    def publish(self, queue: str, subject: str) -> None:
-        self.messages.append((queue, subject))
+    def publish(self, subject: str) -> None:
+        """Put an id on the brokers' queue, once the transaction commits."""
+        self.messages.append(subject)
 
 
 def new_id(prefix: str) -> str:

@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal
-from mlproctor_controller.jobs import leases
+from mlproctor_controller.jobs import pod_leases
 from mlproctor_controller.storage.tables import Role
 from mlproctor_gateway.http import errors
 
@@ -69,7 +69,9 @@ async def _caller(request: Request, secret: str) -> Caller:
     gateway = request.app.state
     if request.scope["path"].startswith("/v1/worker/"):
         job = request.path_params["job"]
-        holder: Caller = await gateway.leases.read(job, lambda tx, own: leases.holder(tx, job, own, secret))
+        holder: Caller = await gateway.leases.read(
+            job, lambda tx, own: pod_leases.holder(tx, job, own, secret)
+        )
         return holder
     caller: Caller = await gateway.credentials.caller(secret)
     # An external agent holds its run's token, and could give it to a job.

@@ -9,7 +9,7 @@ from mlproctor._admin.agents import AddedAgent, AgentUploadRequest, NewAgent, Pa
 from mlproctor_controller import limits
 from mlproctor_controller.agents import contents, registry, uploads
 from mlproctor_controller.errors import Code, Refusal
-from mlproctor_controller.jobs import agent_files
+from mlproctor_controller.jobs import files as job_files
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.schemas.agents import AgentFetchRequest
 from mlproctor_controller.schemas.worker import Changes, Leased
@@ -97,7 +97,7 @@ def add_agent(request: NewAgent, controller: TheController, caller: TheCaller) -
 def agent_manifest(job: str, request: Leased, controller: TheController, caller: TheCaller) -> Changes:
     """Read the manifest of the agent that a job runs."""
     with controller.read() as tx:
-        return agent_files.manifest(tx, caller, job, request)
+        return job_files.agent_manifest(tx, caller, job, request)
 
 
 @workers.post("/v1/worker/jobs/{job}/agent-fetch")
@@ -106,4 +106,4 @@ def fetch_agent(
 ) -> Response:
     """Download the files and packages of the agent that a job runs."""
     with controller.read() as tx:
-        return transfers.download_many(controller.blobs, agent_files.files(tx, caller, job, request))
+        return transfers.download_many(controller.blobs, job_files.agent_fetch(tx, caller, job, request))

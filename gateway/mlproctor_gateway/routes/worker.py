@@ -6,6 +6,7 @@ from fastapi import Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from mlproctor_controller import limits
+from mlproctor_controller.jobs import files as job_files
 from mlproctor_controller.jobs import leases, pods, saves, syncs, workers
 from mlproctor_controller.lifecycle import hosted_agents
 from mlproctor_controller.runs import disk_room, workspaces
@@ -78,14 +79,14 @@ async def share(job: str, request: Share, http: Request, caller: TheCaller) -> S
 def manifest(job: str, request: ManifestRequest, controller: TheController, caller: TheCaller) -> Changes:
     """Read the manifest that a job starts from."""
     with controller.read() as tx:
-        return leases.manifest(tx, caller, job, request)
+        return job_files.manifest(tx, caller, job, request)
 
 
 @router.post("/v1/worker/jobs/{job}/fetch")
 def fetch(job: str, request: FetchRequest, controller: TheController, caller: TheCaller) -> Response:
     """Download a job's input files."""
     with controller.read() as tx:
-        return transfers.download_many(controller.blobs, leases.files(tx, caller, job, request))
+        return transfers.download_many(controller.blobs, job_files.fetch(tx, caller, job, request))
 
 
 @router.post("/v1/worker/jobs/{job}/upload")
@@ -151,7 +152,7 @@ def storable(job: str, request: StorableRequest, controller: TheController, call
 def save(job: str, request: Save, controller: TheController, caller: TheCaller) -> Changes:
     """Apply changes from a workspace in which jobs are still running."""
     file_list_limits.require_few(controller.settings, len(request.changes.put))
-    workspaces.look_ahead(controller.blobs, request.changes)
+    workspaces.prefetch_sizes(controller.blobs, request.changes)
     with controller.write() as tx:
         return saves.save(tx, caller, job, request)
 
@@ -168,10 +169,10 @@ def synced(job: str, report: SyncReport, controller: TheController, caller: TheC
 def commit(job: str, outcome: Commit, http: Request, controller: TheController, caller: TheCaller) -> None:
     """End a job and apply its changes."""
     file_list_limits.require_few(controller.settings, len(outcome.changes.put))
-    workspaces.look_ahead(controller.blobs, outcome.changes)
+    workspaces.prefetch_sizes(controller.blobs, outcome.changes)
     with controller.write() as tx:
         run, ended = leases.commit(tx, caller, job, outcome)
         if outcome.code is JobCode.CUT_OFF:  # now, or another job might take the agent's slot
             tx.session.flush()
-            hosted_agents.tend(tx, run.id)
+            hosted_agents.advance(tx, run.id)
         http.app.state.job_answers.give(tx, run, ended)

@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from mlproctor_cli.main import app
-from mlproctor_controller.queue.celery import BROKER_QUEUE, Queues
+from mlproctor_controller.queue.celery import Queues
 from tests.support.cluster import Component
 from tests.support.files import zipped
 from tests.support.kaggle import KEY, TOKEN, USERNAME, Contest, error
@@ -120,7 +120,7 @@ def test_a_clusters_broker_scores_on_kaggle_and_will_not_start_without_an_accoun
         assert (refused.returncode, "set PROCTOR_KAGGLE_TOKEN" in refused.stderr) == (2, True)
 
         it.contest.pending_looks = 0
-        Queues(redis.url).publish(BROKER_QUEUE, it.id)
+        Queues(redis.url).publish(it.id)
         broker = Component(tmp_path, "broker", ["broker"], given | it.kaggle.environment)
         broker.start()
         try:

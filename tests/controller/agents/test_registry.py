@@ -7,7 +7,7 @@ from mlproctor._admin.agents import AgentFile, AgentSpec, NewAgent
 from mlproctor_controller import limits
 from mlproctor_controller.agents import contents, registry, uploads
 from mlproctor_controller.audit.integrity import check
-from mlproctor_controller.jobs import agent_files
+from mlproctor_controller.jobs import files as job_files
 from mlproctor_controller.maintenance import backups, gc, usage
 from mlproctor_controller.schemas.agents import AgentFetchRequest
 from mlproctor_controller.schemas.worker import Leased
@@ -165,9 +165,11 @@ def test_only_its_own_jobs_lease_opens_the_version_that_a_run_began_with(rules):
     job = rules.start_agent(rules.begin_hosted(agent="mine")).job
     store(rules, main("new"))
     wanted = AgentFetchRequest(lease=LEASE, paths=["agent/main.py"])
-    assert [each.sha256 for each in rules.do(agent_files.files, rules.worker, job, wanted)] == [sha256("old")]
+    assert [each.sha256 for each in rules.do(job_files.agent_fetch, rules.worker, job, wanted)] == [
+        sha256("old")
+    ]
     with refused("lease_lost"):
-        rules.do(agent_files.manifest, rules.worker, job, Leased(lease="x" * 32))
+        rules.do(job_files.agent_manifest, rules.worker, job, Leased(lease="x" * 32))
     ordinary = rules.start_job(rules.begin(), lease="y" * 32)
     with refused("not_found", "not a file of this job's agent"):
-        rules.do(agent_files.files, rules.worker, ordinary, wanted.model_copy(update={"lease": "y" * 32}))
+        rules.do(job_files.agent_fetch, rules.worker, ordinary, wanted.model_copy(update={"lease": "y" * 32}))

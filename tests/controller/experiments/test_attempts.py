@@ -34,7 +34,7 @@ def with_drafts(rules, task, *drafts, final="5", **options):
 def offered(rules):
     rules.published.clear()
     rules.sweep()
-    return [subject for _, subject in rules.published if subject.startswith("attempt_")]
+    return [subject for subject in rules.published if subject.startswith("attempt_")]
 
 
 def score_next(rules, raw_score):

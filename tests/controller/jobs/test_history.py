@@ -6,7 +6,7 @@ import os
 import sqlalchemy as sa
 
 from mlproctor.operations import Area
-from mlproctor_controller.jobs import leases
+from mlproctor_controller.jobs import files as job_files
 from mlproctor_controller.lifecycle import sweeper
 from mlproctor_controller.schemas.worker import ManifestRequest, Output
 from mlproctor_controller.storage.tables import (
@@ -32,7 +32,7 @@ def live_through_a_job(rules, task):
     job = rules.queue_job(run, request_id="first")
     rules.pass_time(2)
     assert rules.claim(job).job == job
-    rules.do(leases.manifest, rules.worker, job, ManifestRequest(lease=LEASE, area=Area.WORK))
+    rules.do(job_files.manifest, rules.worker, job, ManifestRequest(lease=LEASE, area=Area.WORK))
     rules.heartbeat(job, output=Output(stdout="a", stderr=""))
     rules.report_node()
     sweeper.sweep(rules.controller)

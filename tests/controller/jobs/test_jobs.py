@@ -2,7 +2,7 @@ import pytest
 
 from mlproctor.operations import Area
 from mlproctor_controller import limits
-from mlproctor_controller.jobs import leases
+from mlproctor_controller.jobs import files as job_files
 from mlproctor_controller.jobs import requests as job_requests
 from mlproctor_controller.runs import descriptions
 from mlproctor_controller.schemas.worker import FetchRequest, FileEntry, JobCode, ManifestRequest
@@ -79,10 +79,12 @@ def test_a_job_does_not_see_later_writes_and_its_changes_meet_them(rules):
     job = rules.start_job(run)
     for path in ("both", "later", "folder/new"):
         rules.write(run, "agent", path)
-    seen = rules.do(leases.manifest, rules.worker, job, ManifestRequest(lease=LEASE, area=Area.WORK)).put
+    seen = rules.do(job_files.manifest, rules.worker, job, ManifestRequest(lease=LEASE, area=Area.WORK)).put
     assert (set(seen), seen["both"]) == ({"both", "doomed", "folder", "folder/old"}, rules.file("old"))
     with refused("not_found"):
-        rules.do(leases.files, rules.worker, job, FetchRequest(lease=LEASE, area=Area.WORK, paths=["later"]))
+        rules.do(
+            job_files.fetch, rules.worker, job, FetchRequest(lease=LEASE, area=Area.WORK, paths=["later"])
+        )
     rules.commit(job, put={"both": rules.file("job")}, deleted=["doomed", "folder", "folder/old"])
     now = rules.do(manifests.manifest, run)
     assert (set(now), now["both"]) == ({"both", "later", "folder", "folder/new"}, rules.file("job"))

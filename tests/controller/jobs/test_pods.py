@@ -4,7 +4,7 @@ import pytest
 import sqlalchemy as sa
 
 from mlproctor_controller.auth import tokens
-from mlproctor_controller.jobs import leases, pods, saves, syncs
+from mlproctor_controller.jobs import leases, pod_leases, pods, saves, syncs
 from mlproctor_controller.jobs import requests as job_requests
 from mlproctor_controller.lost_time import record as lost_time
 from mlproctor_controller.runs import state as run_state
@@ -44,18 +44,18 @@ def test_a_new_dispatcher_is_told_of_running_jobs_and_only_one_pod_takes_each(ru
 
 
 def test_the_newer_dispatcher_serves_unless_it_is_unwell_or_gone(rules):
-    def holder():
+    def serving():
         return rules.do(lambda tx: tx.session.scalar(sa.select(Node.report))["boot"])
 
     assert report(rules, "typo", trouble="no such image").stand_by
-    assert holder() == "first"
+    assert serving() == "first"
     assert not report(rules, "second").stand_by
     assert report(rules, "first").stand_by
     assert report(rules, "first", leaving=True, stopped=True).stand_by
-    assert holder() == "second"
+    assert serving() == "second"
     rules.pass_time(11)
     assert not report(rules, "first").stand_by
-    assert holder() == "first"
+    assert serving() == "first"
 
 
 @pytest.mark.parametrize(("wait", "lost"), [(5, 0), (60, 60)])
@@ -146,31 +146,29 @@ def test_a_gpu_job_with_no_pod_yet_waits_only_for_the_pod_that_it_will_not_join(
     assert rules.do(lambda tx: pods.others(tx, *leases.found(tx, rules.worker, job))) == ["cpu"]
 
 
-def test_a_pods_lease_works_only_while_its_dispatchers_token_does(rules):
-    def call():
-        return rules.do(lambda tx: leases.holder(tx, job, leases.by_job(tx, [job])[job], "secret"))
+def holder(rules, job):
+    return rules.do(lambda tx: pod_leases.holder(tx, job, pod_leases.by_job(tx, [job])[job], "secret"))
 
+
+def test_a_pods_lease_works_only_while_its_dispatchers_token_does(rules):
     take(rules, job := rules.start_job(rules.begin(), "secret"), "one", "secret")
-    assert call().is_lease
+    assert holder(rules, job).is_lease
     rules.do(tokens.revoke, rules.operator, rules.worker.token_id)
     with refused("unavailable", "was revoked"):
-        call()
+        holder(rules, job)
     rules.worker = rules.caller(Role.WORKER, "replacement")
     report(rules, "second")
-    assert call().is_lease
+    assert holder(rules, job).is_lease
 
 
 def test_a_pods_lease_outlasts_a_change_of_its_dispatchers_token_for_a_while(rules):
-    def call():
-        return rules.do(lambda tx: leases.holder(tx, job, leases.by_job(tx, [job])[job], "secret"))
-
     take(rules, job := rules.start_job(rules.begin(), "secret"), "one", "secret")
     rules.do(tokens.adopt, Role.WORKER, rules.worker.name, "the new secret")
-    rules.pass_time(leases.ROTATION_GRACE.total_seconds() - 60)
-    assert call().is_lease
+    rules.pass_time(pod_leases.ROTATION_GRACE.total_seconds() - 60)
+    assert holder(rules, job).is_lease
     rules.pass_time(60)
     with refused("unavailable", "was revoked"):
-        call()
+        holder(rules, job)
 
 
 @pytest.mark.parametrize(("code", "lost"), [("worker_lost", 10), ("node_fault", 100)])

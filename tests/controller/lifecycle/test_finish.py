@@ -213,7 +213,7 @@ def test_an_evaluation_that_no_broker_takes_is_published_again_and_at_last_block
     evaluation = rules.evaluate(run).id
     rules.pass_time(11)
     rules.sweep()
-    assert rules.published == [("broker", evaluation)] * 2
+    assert rules.published == [evaluation] * 2
     rules.pass_time(3600)
     assert rules.finish(run).status == "infra_failure"
 

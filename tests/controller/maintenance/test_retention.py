@@ -51,7 +51,7 @@ def test_a_finished_run_frees_its_superseded_checkpoints_and_keeps_its_record(st
     old, last = train(rules, run, "old", "last")
     rules.commit(rules.start_job(run), {"submission.csv": (artifact := rules.file(submission()))})
     rules.judge(rules.evaluate(run), "3")
-    retention.tend(rules.controller)
+    retention.enforce(rules.controller)
     assert present(rules, old) == [True]
 
     finish(rules, run)
@@ -141,7 +141,7 @@ def test_the_settings_keep_everything_until_a_run_is_old_enough_to_be_pruned(new
     finish(rules, run)
     for days, expected in ((6, True), (2, False)):
         rules.pass_time(days * DAY)
-        retention.tend(rules.controller)
+        retention.enforce(rules.controller)
         assert present(rules, *files) == [expected] * 2
 
 
@@ -198,7 +198,7 @@ def test_a_running_jobs_upload_outlasts_another_runs_freeing_of_the_same_bytes(s
     finish(rules, run)
     assert prune(rules) == {run: 1}
     rules.commit(job, {"model.pt": file} if commits else {})
-    retention.tend(rules.controller)
+    retention.enforce(rules.controller)
     assert (present(rules, file.sha256), problems(rules)) == ([commits], [])
 
 
@@ -214,7 +214,7 @@ def test_nothing_can_refer_to_a_blob_that_went_after_it_was_uploaded(stored_rule
     with refused("bad_request", "has not been uploaded"):
         rules.commit(job, {"model.pt": file})
     rules.write(live, large("shared"), "again")
-    retention.tend(rules.controller)
+    retention.enforce(rules.controller)
     assert (present(rules, upload.sha256), problems(rules)) == ([True], [])
 
 
@@ -257,7 +257,7 @@ def test_a_removal_that_failed_is_made_later(rules, monkeypatch):
         with pytest.raises(OSError, match="away"):
             finish(rules, run)
     rules.controller.blobs.set_aside(old)
-    retention.tend(rules.restarted().controller)
+    retention.enforce(rules.restarted().controller)
     assert present(rules, old) == [False]
 
 

@@ -40,5 +40,5 @@ def test_the_password_goes_only_to_a_server_with_a_good_certificate(
             with pytest.raises(OperationalError, match=fault):
                 queues.backlog()
         else:
-            queues.publish("broker", "eval_1")
+            queues.publish("eval_1")
             until(lambda: queues.backlog() == 1)

@@ -288,7 +288,7 @@ def test_a_commit_asks_s3_nothing_while_its_run_is_locked(s3, tmp_path):
     job = rules.start_job(rules.begin())
     files = {name: uploader.file(name) for name in "abc"}
     made = requests_of(rules.controller.blobs)
-    workspaces.look_ahead(rules.controller.blobs, Changes(put=files))
+    workspaces.prefetch_sizes(rules.controller.blobs, Changes(put=files))
     assert made
     made.clear()
     rules.commit(job, files)

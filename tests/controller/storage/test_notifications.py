@@ -48,7 +48,7 @@ def test_news_that_redis_refuses_costs_no_message(tmp_path):
         client.execute_command("ACL", "SETUSER", "default", "resetchannels")
         queues = Queues(redis.url)
         queues.broadcast(b"news")
-        queues.publish("broker", "eval_1")
+        queues.publish("eval_1")
         until(lambda: client.llen("broker") == 1)
         assert [entry["reason"] for entry in client.acl_log()] == ["channel"]
 
