@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import os
 import sys
 from dataclasses import dataclass
 
@@ -49,6 +50,7 @@ class Row:
 
 
 def rows_of(name: str) -> list[Row]:
+    os.environ["TEST_COLD_STARTS"] = "1"  # A forked service would share memory with its parent.
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("warning"))
     with contextlib.redirect_stdout(sys.stderr):
         try:

@@ -37,7 +37,7 @@ def _own_state(tmp_path_factory):
 @pytest.fixture(scope="session")
 def service(tmp_path_factory):
     """One real service for every test that neither stops it nor changes its settings."""
-    with Service(tmp_path_factory.mktemp("service")) as running:
+    with Service(tmp_path_factory.mktemp("service"), cold=True) as running:
         yield running
     assert "Traceback" not in running.log.read_text(), running.log.read_text()
 

@@ -24,14 +24,15 @@ def proctor(*arguments, env=None, cold=False, **options):
     """With `cold`, the installed program is started afresh, as it is for what a fork cannot be given."""
     command = [PROCTOR, *map(str, arguments)]
     env = inherited() | {name: str(value) for name, value in (env or {}).items()}
-    if not (cold or os.environ.get("TEST_COLD_STARTS")) and warm.can_run(command, env, options):
+    if not cold and warm.can_run(command, env, options):
         return warm.run(command, env, **options)
     return subprocess.run(command, capture_output=True, text=True, env=env, check=False, **options)
 
 
 class Service:
-    def __init__(self, folder, *arguments, home=None, **settings):
-        self.folder = folder
+    def __init__(self, folder, *arguments, home=None, cold=False, **settings):
+        """It must be `cold` for a test that reads its memory, or its environment in /proc."""
+        self.folder, self._cold = folder, cold
         self.home = home or folder / "home"
         self.log = folder / "service.log"
         self.port = 0
@@ -46,14 +47,15 @@ class Service:
         self.stop()
 
     def start(self):
+        command = [PROCTOR, "serve", "--home", str(self.home), "--port", str(self.port), *self._arguments]
+        env = os.environ | self._env | {"SERVICE_SECRET": CANARY}
         with self.log.open("a") as log:
-            self.process = subprocess.Popen(
-                [PROCTOR, "serve", "--home", self.home, "--port", str(self.port), *self._arguments],
-                stdout=subprocess.PIPE,
-                stderr=log,
-                text=True,
-                env=os.environ | self._env | {"SERVICE_SECRET": CANARY},
-            )
+            if not self._cold and warm.can_run(command, env, {}):
+                self.process = warm.start(command, env, log)
+            else:
+                self.process = subprocess.Popen(
+                    command, stdout=subprocess.PIPE, stderr=log, text=True, env=env
+                )
         ready = re.search(r"http://127\.0\.0\.1:(\d+)", self.process.stdout.readline())
         assert ready, self.log.read_text()
         self.url, self.port = ready[0], int(ready[1])

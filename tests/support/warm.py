@@ -10,6 +10,7 @@ import gc
 import importlib
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -19,6 +20,10 @@ import threading
 import traceback
 
 _LOADED = (
+    "alembic.command",
+    "celery.worker.consumer",
+    "celery.worker.strategy",
+    "httpcore",
     "mlproctor_catalog.builders.starter.rebuild",
     "mlproctor_cli.main",
     "mlproctor_cli.services.installation",
@@ -27,6 +32,7 @@ _LOADED = (
     "mlproctor_runner.experiments",
     "mlproctor_grader.judges.grade",
     "mlproctor_scoring.audit.receipts",
+    "uvloop",
 )
 # What is read once, as an interpreter starts, and so cannot be given to a fork.
 _READ_AT_START = ("PYTHON", "LC_", "LANG", "TZ", "GUARD_", "POLARS_", "LD_")
@@ -38,7 +44,8 @@ def _read_at_start(env):
 
 def can_run(command, env, options):
     return (
-        command[0] == os.path.join(os.path.dirname(sys.executable), "proctor")
+        not os.environ.get("TEST_COLD_STARTS")
+        and command[0] == os.path.join(os.path.dirname(sys.executable), "proctor")
         and options.keys() <= {"cwd", "input"}
         and _read_at_start(env) == _read_at_start(os.environ)
     )
@@ -49,34 +56,68 @@ def _parent(_started_with):
     """It ends when this process does, and so closes the socket."""
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     with theirs:
-        return ours, subprocess.Popen(
-            [sys.executable, "-P", __file__], stdin=theirs, stdout=subprocess.DEVNULL
-        )
+        # Python notes at its start whether its output can seek, and a fork's may be a pipe.
+        return ours, subprocess.Popen([sys.executable, "-P", __file__], stdin=theirs, stdout=subprocess.PIPE)
+
+
+class Forked:
+    """The part of `subprocess.Popen` that the tests use. `streams` are open files."""
+
+    def __init__(self, command, env, streams, cwd=None):
+        requests, _ = _parent(_read_at_start(env))
+        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        request = json.dumps({"command": command, "env": env, "cwd": os.path.abspath(cwd or ".")})
+        with theirs:
+            socket.send_fds(requests, [request.encode()], [each.fileno() for each in (*streams, theirs)])
+        pid, (self._handle,), *_ = socket.recv_fds(ours, 16, 1)
+        self.args, self.pid, self.returncode, self._replies = command, int(pid), None, ours
+
+    def terminate(self):
+        self._signal(signal.SIGTERM)
+
+    def kill(self):
+        self._signal(signal.SIGKILL)
+
+    def wait(self, timeout=None):
+        if self.returncode is None:
+            ended = select.poll()
+            ended.register(self._handle, select.POLLIN)
+            if not ended.poll(timeout and 1000 * timeout):
+                raise subprocess.TimeoutExpired(self.args, timeout)
+            with self._replies:  # A process that is killed sends no status.
+                self.returncode = int(self._replies.recv(16) or -signal.SIGKILL)
+            os.close(self._handle)
+        return self.returncode
+
+    def _signal(self, number):
+        if self.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(self._handle, number)
 
 
 def run(command, env, cwd=None, input=""):
     """As `subprocess.run`, with text and captured output."""
-    requests, _ = _parent(_read_at_start(env))
-    ours, theirs = socket.socketpair()
     with contextlib.ExitStack() as stack:
         streams = [stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(3)]
         streams[0].write(input)
         streams[0].seek(0)
-        request = json.dumps({"command": command, "env": env, "cwd": os.path.abspath(cwd or ".")})
-        with theirs:
-            socket.send_fds(requests, [request.encode()], [each.fileno() for each in (*streams, theirs)])
-        with ours, ours.makefile() as replies:
-            pid = int(replies.readline())
-            try:
-                status = replies.readline()
-            except BaseException:
-                os.kill(pid, signal.SIGKILL)
-                raise
+        process = Forked(command, env, streams, cwd)
+        stack.callback(process.kill)
+        status = process.wait()
         for stream in streams:
             stream.seek(0)
         stdout, stderr = (stream.read() for stream in streams[1:])
-    assert status, f"{command} was killed: {stderr}"
-    return subprocess.CompletedProcess(command, int(status), stdout, stderr)
+    assert status >= 0, f"{command} was killed: {stderr}"
+    return subprocess.CompletedProcess(command, status, stdout, stderr)
+
+
+def start(command, env, stderr):
+    """As `subprocess.Popen`, with its output as text in a pipe."""
+    reading, writing = os.pipe()
+    with open(os.devnull) as stdin, open(writing, "w") as stdout:
+        process = Forked(command, env, (stdin, stdout, stderr))
+    process.stdout = open(reading)  # noqa: SIM115
+    return process
 
 
 def _serve():
@@ -108,7 +149,9 @@ def _reap():
 def _become(descriptors, command, env, cwd):
     *streams, replies = descriptors
     os.set_inheritable(replies, False)
-    os.write(replies, b"%d\n" % os.getpid())
+    replies = socket.socket(fileno=replies)
+    socket.send_fds(replies, [b"%d" % os.getpid()], [handle := os.pidfd_open(os.getpid())])
+    os.close(handle)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     for number, descriptor in enumerate(streams):
         os.dup2(descriptor, number)
@@ -129,7 +172,8 @@ def _become(descriptors, command, env, cwd):
     atexit._run_exitfuncs()
     sys.stdout.flush()
     sys.stderr.flush()
-    os.write(replies, b"%d\n" % status)
+    replies.send(b"%d" % status)
+    os._exit(status)
 
 
 if __name__ == "__main__":
