@@ -1,5 +1,5 @@
 # The runtime python-ml. PyTorch's Linux wheels bring their CUDA libraries, and the driver comes from the node.
-# This has been built only with a shorter list, and has not met a GPU. From the repository's root:
+# From the repository's root:
 #   docker build -f deploy/images/runtime-gpu.Dockerfile -t mlproctor-runtime-gpu:local .
 ARG BASE_IMAGE=python:3.11-slim
 

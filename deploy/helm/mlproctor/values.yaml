@@ -72,7 +72,7 @@ models:
         except: [10.0.0.0/8, 100.64.0.0/10, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
 
 grader:
-  # Where operators send a task's answers. Empty: the ingress, or else a forwarded port 8751.
+  # Where operators send a task's labels. Empty: the ingress, or else a forwarded port 8751.
   publicUrl: ""
   volume: {size: 20Gi, storageClass: ""}
   resources:
@@ -193,7 +193,7 @@ blobs:
     region: us-east-1
     # With AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. Empty: the service account's own identity.
     existingSecret: ""
-    # For the account of the gateway, controller, broker and migration alone.
+    # For the account of the gateway, controller, broker, migration and backup alone.
     serviceAccountAnnotations: {}
     port: 443
     peers: []
@@ -212,7 +212,7 @@ ingress:
 
 metrics:
   scrapeAnnotations: true
-  # The first two need the Prometheus Operator. Give them the labels that your Prometheus selects.
+  # The next two need the Prometheus Operator. Give them the labels that your Prometheus selects.
   serviceMonitor: {enabled: false, labels: {}, interval: 30s}
   rules:
     enabled: false

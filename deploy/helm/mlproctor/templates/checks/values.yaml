@@ -3,9 +3,8 @@
 {{- fail "these values lack this chart's defaults; upgrade with --reset-then-reuse-values, not --reuse-values" }}
 {{- end }}
 
-{{- $engine := "no pod has a Docker engine" }}
 {{- $gone := dict
-  "engineImage" $engine
+  "engineImage" "no pod has a Docker engine"
   "dockerRuntime" "name a RuntimeClass in runtimeClassName instead"
   "resources" "each pod asks for what its tier or its judge needs; if no node has that much, set largestPod"
   "checkoutCacheMib" "a workspace is kept in its own pod"
