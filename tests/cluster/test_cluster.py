@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,7 +14,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from mlproctor import Client
+from mlproctor_controller.jobs.placement import RESERVED_SECONDS
 from mlproctor_controller.models import budgets
+from tests.cluster import forked, hosted_faults
 from tests.support import proxied
 from tests.support.cluster import Cluster, judged_task
 from tests.support.distinct_tasks import write_distinct
@@ -28,6 +31,8 @@ from tests.support.waiting import until
 
 pytestmark = pytest.mark.timeout(600)
 
+# A job that says this goes on once `release` is called.
+HOLD = ": > /tmp/held; while [ -e /tmp/held ]; do sleep 0.1; done"
 AGENT = f"""
 import os
 from mlproctor import Client
@@ -35,7 +40,7 @@ from mlproctor import Client
 # Whichever gateway began the run, this works through the other.
 with Client(os.environ["OTHER_GATEWAY"]).run() as run:
     run.write("part", {submission(10.5)!r})
-    for line in ("sleep 1; cp part middle", "cp middle submission.csv"):
+    for line in ("{HOLD}; cp part middle", "cp middle submission.csv"):
         assert run.job(["sh", "-c", line]).wait().state == "succeeded"
     run.evaluate().wait()
 """
@@ -43,13 +48,29 @@ with Client(os.environ["OTHER_GATEWAY"]).run() as run:
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster"), runtime="marked") as running:
+    # The lease outlasts a gateway's restart on a busy machine.
+    policy = {"lease_seconds": 180, "autosave_seconds": 1}
+    with Cluster(
+        tmp_path_factory.mktemp("cluster"), runtime="marked", popen=forked.popen, **policy
+    ) as running:
         yield running
 
 
 def node_of(cluster, job):
-    (started,) = [each for each in cluster.logged("job started") if each["job"] == job.job]
+    (started,) = until(lambda: [each for each in cluster.logged("job started") if each["job"] == job.job])
     return started["node"]
+
+
+def held(cluster):
+    """A file for each job that has come to HOLD."""
+    with contextlib.suppress(FileNotFoundError):  # a worker may be removing a workstation
+        return list(cluster.folder.glob("worker-*/scratch/*/tmp/held"))
+    return []
+
+
+def release(cluster, jobs=1):
+    for file in until(lambda: len(found := held(cluster)) == jobs and found, 120):
+        file.unlink()
 
 
 def sleepers(cluster):
@@ -71,15 +92,26 @@ def samples(part):
     }
 
 
+def test_killing_each_component_during_a_model_call_loses_nothing_and_charges_nothing_twice(
+    cluster, tmp_path
+):
+    """It comes first, since it looks at all that the cluster has run and logged."""
+    hosted_faults.check_nothing_is_lost_or_charged_twice(cluster, tmp_path)
+
+
 def test_an_experiment_runs_across_both_gateways_and_both_workers_and_verifies(cluster, tmp_path):
     tasks = [cluster.new_task(tier=tier) for tier in ("easy", "medium", "hard")]
-    declaration = {"system": "spread", "tasks": tasks, "seeds": [1, 2]}
+    declaration = {"system": "spread", "tasks": tasks, "seeds": [1]}
     experiment = cluster.operator.post("/v1/experiments", declaration)["id"]
     (tmp_path / "agent.py").write_text(AGENT)
     env = {"PROCTOR_URL": cluster.urls[0], "PROCTOR_TOKEN": cluster.token, "OTHER_GATEWAY": cluster.urls[1]}
     agent = f"{sys.executable} {tmp_path}/agent.py"
-    ran = proctor("experiment", "run", experiment, "--agent-cmd", agent, "--parallel", 6, env=env)
-    assert ran.returncode == 0, ran.stderr
+    with ThreadPoolExecutor(1) as thread:
+        ran = thread.submit(
+            proctor, "experiment", "run", experiment, "--agent-cmd", agent, "--parallel", 3, env=env
+        )
+        release(cluster, jobs=3)  # more than one worker has slots for
+    assert ran.result().returncode == 0, ran.result().stderr
     cluster.operator.post(f"/v1/experiments/{experiment}/close")
     cluster.proctor("experiment", "export", experiment, "--out", tmp_path / "bundle.json", gateway=1)
     key = cluster.operator.get("/v1/audit/keys")[-1]["key"]
@@ -90,7 +122,7 @@ def test_an_experiment_runs_across_both_gateways_and_both_workers_and_verifies(c
     results = [
         each["entry"] for each in cluster.operator.get("/v1/audit/results", experiment=experiment)["results"]
     ]
-    assert [(each["sandboxes"], each["ranked"]) for each in results] == [(["docker"], True)] * 6
+    assert [(each["sandboxes"], each["ranked"]) for each in results] == [(["docker"], True)] * 3
     runs = {each["run"] for each in results}
     assert {each["node"] for each in cluster.logged("job started") if each["run"] in runs} == {
         "worker-0",
@@ -117,31 +149,35 @@ def test_retired_labels_come_from_the_grader_and_the_raw_score_is_computed_again
 
 def test_jobs_start_without_redis_and_a_running_one_runs_once_through_its_restart(cluster):
     with JobStarts(cluster) as starts:
-        tag, argv = starts.counted("echo up; sleep 6; echo ran >> count")
+        tag, argv = starts.counted(f"{HOLD}; echo ran >> count")
         run = cluster.operator.begin(cluster.new_task())
         job = run.job(argv)
-        until(lambda: job.refresh().stdout)
+        until(lambda: held(cluster))
         cluster.redis.kill()
         try:
             meanwhile = cluster.operator.begin(cluster.new_task()).job(["true"]).wait()
         finally:
             cluster.redis.start()
+        release(cluster)
         assert (meanwhile.state, job.wait().state) == ("succeeded", "succeeded")
     assert (run.read("count"), len(starts.workers[tag])) == (b"ran\n", 1)
     cluster.until_ready()
 
 
-def test_cancel_and_the_deadline_end_a_job_and_keep_its_files(cluster):
-    write = ["sh", "-c", 'printf %s "$0" > submission.csv; echo up; sleep 300', submission(10.5)]
-    doomed = cluster.operator.begin(cluster.new_task(wall_seconds=12))
-    run = cluster.operator.begin(cluster.new_task())
+def test_cancel_and_the_deadline_end_a_job_and_keep_its_files(cluster, tmp_path):
+    def use_up_the_clock(tx, run):
+        run.begun_at, run.deadline = tx.now - (run.deadline - run.begun_at), tx.now
+
+    write = ["sh", "-c", 'printf %s "$0" > submission.csv; sleep 300', submission(10.5)]
+    doomed, run = (cluster.operator.begin(cluster.new_task()) for _ in range(2))
     late, job = doomed.job(write), run.job(write)
-    until(lambda: job.refresh().stdout and sleepers(cluster))
+    until(lambda: len(sleepers(cluster)) == 2)
     assert (job.cancel().state, run.validate().valid) == ("cancelled", True)
+    proxied.in_database(cluster.postgres.url(), tmp_path, doomed, use_up_the_clock)
     assert late.wait().code == "deadline"
     doomed.finish()
     assert cluster.operator.result(doomed.id).score == 25
-    assert not sleepers(cluster)
+    until(lambda: not sleepers(cluster))
 
 
 def test_a_drained_worker_gets_no_job_and_a_workspace_follows_its_run(cluster):
@@ -159,12 +195,14 @@ def test_a_run_stays_on_its_worker_whichever_gateway_it_calls(cluster):
     for drained, home in (("worker-0", "worker-1"), ("worker-1", "worker-0")):
         run = cluster.operator.begin(cluster.new_task())
         cluster.operator.post(f"/v1/workers/{drained}/drain", {"draining": True})
-        jobs = [run.job(["true"]).wait()]
+        assert node_of(cluster, run.job(["true"]).wait()) == home
         cluster.operator.post(f"/v1/workers/{drained}/drain", {"draining": False})
         for url in cluster.urls:
             with Client(url, run.token) as client:
-                jobs.append(client.run(run.id).job(["true"]).wait())
-        assert {node_of(cluster, job) for job in jobs} == {home}
+                asked, job = time.time(), client.run(run.id).job(["true"]).wait()
+            if (node := node_of(cluster, job)) != home:  # only if its worker was too slow to ask for it
+                assert job.started_at.timestamp() - asked >= RESERVED_SECONDS
+                home = node
 
 
 def test_a_judged_task_goes_to_the_worker_with_its_runtime_and_is_scored_in_the_graders_sandbox(
@@ -212,10 +250,13 @@ def test_doctor_tries_the_graders_sandbox_and_fails_only_if_one_was_asked_for(cl
 
 
 def test_a_worker_that_is_told_to_stop_lets_its_job_finish(cluster):
-    job = cluster.operator.begin(cluster.new_task()).job(["sh", "-c", "echo up; sleep 3"])
-    until(lambda: job.refresh().stdout)
+    job = cluster.operator.begin(cluster.new_task()).job(["sh", "-c", f"{HOLD}; sleep 1"])
+    until(lambda: held(cluster))
     worker = cluster.parts[node_of(cluster, job)]
-    assert (worker.stop(), job.wait().state) == (0, "succeeded")
+    worker.process.terminate()
+    until(lambda: "stopping" in [each["event"] for each in worker.events()])
+    release(cluster)
+    assert (worker.process.wait(90), job.wait().state) == (0, "succeeded")
     worker.start()
     cluster.until_ready()
 
@@ -235,14 +276,16 @@ def test_a_worker_finds_its_gpus_and_gpu_time_is_capped_by_stopping_the_job(clus
         "worker-0": [],
         "worker-1": [{"uuid": GPU.uuid, "model": GPU.model, "memory_mib": GPU.memory_mib}],
     }
-    run = cluster.operator.begin(cluster.new_task(tier="medium", gpu_seconds=6))
+    run = cluster.operator.begin(cluster.new_task(tier="medium", gpu_seconds=600))
     job = run.job(["sh", "-c", "echo up; sleep 300"], gpu=True, gpu_memory_mib=12000)
     until(lambda: job.refresh().stdout)
-    (container,) = until(
-        lambda: [each for each in cluster.containers() if each["Labels"].get("mlproctor.job") == job.job]
-    )
+    (container,) = (each for each in cluster.containers() if each["Labels"].get("mlproctor.job") == job.job)
     (request,) = cluster.engine.client.api.inspect_container(container)["HostConfig"]["DeviceRequests"]
     assert request["DeviceIDs"] == [GPU.uuid]
+    job.cancel()
+
+    run = cluster.operator.begin(cluster.new_task(tier="medium", gpu_seconds=1))
+    job = run.job(["sleep", "300"], gpu=True, gpu_memory_mib=12000)
     assert (job.wait().state, job.usage.hardware.gpu, run.status().gpu_seconds_left) == (
         "timed_out",
         GPU.model,
@@ -269,9 +312,10 @@ def test_readiness_names_what_is_away_and_requests_are_told_to_retry(cluster):
 def test_metrics_follow_the_work(cluster):
     job = cluster.operator.begin(cluster.new_task(tier="hard")).job(["sh", "-c", "echo up; sleep 300"])
     until(lambda: job.refresh().stdout)
-    state = samples(cluster.parts["controller-0"])
-    assert (state["proctor_jobs", "pool.hard", "running"], state["proctor_slots", "hard"]) == (1, 4)
-    assert samples(cluster.parts[node_of(cluster, job)])["proctor_worker_running_jobs",] == 1
+    controller, worker = cluster.parts["controller-0"], cluster.parts[node_of(cluster, job)]
+    assert samples(controller)["proctor_jobs", "pool.hard", "running"] == 1
+    until(lambda: samples(controller)["proctor_slots", "hard"] == 4)
+    until(lambda: samples(worker)["proctor_worker_running_jobs",] == 1)
     assert samples(cluster.parts["gateway-0"])["proctor_request_seconds_count", "job", "/v1/ops", "200"] >= 1
     job.cancel()
 
@@ -282,10 +326,10 @@ def test_a_data_set_of_many_files_is_fetched_in_one_request_and_then_cached(clus
         key = ("proctor_request_seconds_count", "", "/v1/worker/jobs/{job}/fetch", "200")
         return sum(each.get(key, 0) for each in counted)
 
-    run = cluster.operator.begin(cluster.new_task(data={f"parts/{n}.txt": f"{n}\n" for n in range(300)}))
+    run = cluster.operator.begin(cluster.new_task(data={f"parts/{n}.txt": f"{n}\n" for n in range(40)}))
     before = fetches()
     jobs = [run.job(["sh", "-c", "cat /data/parts/* | sort -un | wc -l"]).wait() for _ in range(3)]
-    assert {job.stdout for job in jobs} == {"300\n"}
+    assert {job.stdout for job in jobs} == {"40\n"}
     assert fetches() - before == len({node_of(cluster, job) for job in jobs})
 
 

@@ -23,6 +23,7 @@ import pytest
 from mlproctor import Client, Refused
 from mlproctor.operations import JobStatus
 from mlproctor_scoring.audit.receipts import verify_receipt
+from tests.cluster import forked
 from tests.cluster import lost_time_model as model
 from tests.support.cluster import Cluster
 from tests.support.job_starts import JobStarts
@@ -35,6 +36,7 @@ IS_FULL = RUNS >= 100
 AGENTS = 6 if IS_FULL else 3
 LEASE_SECONDS = 10
 BRIEF_SECONDS, LONG_SECONDS = 15, 300
+LINGER_SECONDS = 3
 SLOTS = 4
 
 
@@ -89,10 +91,10 @@ def work(run, account, choose, lingering):
     pause, state = choose.choice((0, 0, 0.5, 2)), None
     background = choose.random() < 0.4
     while state != "succeeded":
-        seconds = 3 if lingering.wanted else pause
+        seconds = LINGER_SECONDS if lingering.wanted else pause
         line = f"sleep {seconds}; cp first submission.csv"
         job = start(run, account, lingering.starts, line, background)
-        if seconds == 3:
+        if seconds == LINGER_SECONDS:
             lingering.tags.add(account.tags[job.job])
         with unless_refused("run_closed"):
             while background and job.refresh().state in ("queued", "running"):
@@ -131,7 +133,7 @@ def unless_refused(code):
             raise
 
 
-class Trouble:
+class Faults:
     """Makes the faults, and keeps its own account of when the service was down."""
 
     def __init__(self, cluster, lingering, tasks):
@@ -221,13 +223,13 @@ def new_team(cluster):
     return cluster.operator.post("/v1/tokens", {"role": "team", "name": uuid.uuid4().hex})["token"]
 
 
-def check_result(cluster, account, trouble):
+def check_result(cluster, account, faults):
     result, run = cluster.operator.result(account.run), cluster.operator.run(account.run)
     assert result.state == "finished"
     assert {name: run.read(name) for name in account.writes} == account.writes
     assert result.resources.jobs == len(account.jobs)
     jobs = [(cluster.operator.call(JobStatus(run=run.id, job=job)), *at) for job, at in account.asked.items()]
-    least, most = model.bounds(result, jobs, trouble.dead, trouble.doubtful)
+    least, most = model.bounds(result, jobs, faults.dead, faults.doubtful)
     assert least - 0.5 <= result.lost_seconds <= most + 0.5, (result, jobs)
     assert (result.status, result.blame, "lost_time" in result.flags) == model.status(result, jobs)
     assert {each.state for each in result.evaluations} <= {"scored"}
@@ -242,7 +244,7 @@ def check_result(cluster, account, trouble):
 def test_no_fault_loses_repeats_or_misjudges_anything(tmp_path):
     copies = 2 if IS_FULL else 1
     with (
-        Cluster(tmp_path, copies=copies, lease_seconds=LEASE_SECONDS) as cluster,
+        Cluster(tmp_path, copies=copies, popen=forked.popen, lease_seconds=LEASE_SECONDS) as cluster,
         JobStarts(cluster) as counter,
     ):
         tasks = {seconds: cluster.new_task(wall_seconds=seconds) for seconds in (BRIEF_SECONDS, LONG_SECONDS)}
@@ -253,18 +255,18 @@ def test_no_fault_loses_repeats_or_misjudges_anything(tmp_path):
 
         def keep_examining(team):
             while not over.is_set():
-                with trouble.new_runs:
+                with faults.new_runs:
                     number = next(numbers)
                 task = tasks[BRIEF_SECONDS if number % 3 == 2 else LONG_SECONDS]
                 accounts.append(examine(cluster, team, task, number, lingering))
 
-        trouble = Trouble(cluster, lingering, tasks)
-        threading.Thread(target=trouble.watch, args=[calm], daemon=True).start()
+        faults = Faults(cluster, lingering, tasks)
+        threading.Thread(target=faults.watch, args=[calm], daemon=True).start()
         with ThreadPoolExecutor(AGENTS) as threads:
             agents = [threads.submit(keep_examining, new_team(cluster)) for _ in range(AGENTS)]
             try:
-                trouble.make(
-                    lambda: (trouble.done and len(accounts) >= RUNS) or any(each.done() for each in agents)
+                faults.make(
+                    lambda: (faults.done and len(accounts) >= RUNS) or any(each.done() for each in agents)
                 )
             finally:
                 over.set()
@@ -273,14 +275,14 @@ def test_no_fault_loses_repeats_or_misjudges_anything(tmp_path):
         cluster.until_ready()
 
         calm.set()
-        accounts += trouble.victims
+        accounts += faults.victims
         listed = {each["run"]: each for each in cluster.operator.get("/v1/runs", limit=1000)}
-        assert listed.keys() == {*(account.run for account in accounts), *trouble.hogs}
+        assert listed.keys() == {*(account.run for account in accounts), *faults.hogs}
         keys = [cluster.operator.get("/v1/audit/keys")[-1]["key"]]
-        results = {account.run: check_result(cluster, account, trouble) for account in accounts}
+        results = {account.run: check_result(cluster, account, faults) for account in accounts}
         for run in results:
             verify_receipt(cluster.operator.get(f"/v1/audit/runs/{run}/receipt"), keys)
-        assert {results[account.run].status for account in trouble.victims} == {"infra_failure"}
+        assert {results[account.run].status for account in faults.victims} == {"infra_failure"}
         states = {job: state for account in accounts for job, state in account.jobs.items()}
         starts = {job: len(counter.workers[tag]) for each in accounts for job, tag in each.tags.items()}
         assert {starts[job] for job, state in states.items() if state == "succeeded"} == {1}
@@ -293,4 +295,4 @@ def test_no_fault_loses_repeats_or_misjudges_anything(tmp_path):
         assert cluster.proctor(*watch).returncode == 0
         statuses = collections.Counter(str(each.status) for each in results.values())
         print("runs", dict(statuses), "jobs", dict(collections.Counter(map(str, states.values()))))
-        print("faults", dict(trouble.done))
+        print("faults", dict(faults.done))

@@ -1,27 +1,28 @@
-"""Stand-ins for the public images, made by adding this machine's files to the test engine's image."""
+"""Stand-ins for the public images, made from this machine's files, since no test may pull one."""
 
-import io
 import re
 import subprocess
 import sys
 import tarfile
-import tempfile
 import tomllib
 from importlib import metadata
-from importlib.util import cache_from_source
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from mlproctor_sandbox.runtimes import python, system
+from tests.deploy.layers import Layer, tar_entry, with_bytecode
 from tests.deploy.namespace import tool
+from tests.support.needs import missing
 from tests.support.repository import ROOT
 from tests.support.services import TOOLS, postgres_programs, program
 
 PYTHON, STORES = "stand-in-python:local", "stand-in-stores:local"
-_PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-_SITE = Path("/usr/local", python.SITE_PACKAGES)
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+SITE = Path("/usr/local", python.SITE_PACKAGES)
+# The runtime is for jobs, which look up no names.
+NAME_LOOKUP = tar_entry("etc/nsswitch.conf", "hosts: files dns\n")
 # What the public PostgreSQL image does with the same variables.
 _START_POSTGRES = """#!/bin/bash -e
 if [ ! -s "$PGDATA/PG_VERSION" ]; then
@@ -35,32 +36,32 @@ exec postgres -c 'listen_addresses=*' "${@:2}"
 
 def make_python(engine):
     """Python with pip, bubblewrap and the service's dependencies, since a build here has no network."""
-    present = {each.name for each in python.distributions()}
-    files = {}
-    for distribution in closure([*_PROJECT["project"]["dependencies"], "pip"]):
-        for file in distribution.files:
-            # The engine's image lacks the data sets, and the Dockerfile must be seen to remove them.
-            wanted = distribution.name not in present or str(file).startswith("sklearn/datasets/")
-            # It also lacks the lists of files, from which the grader assembles its runtime.
-            wanted |= file.name == "RECORD"
-            if wanted and ".." not in file.parts and file.locate().is_file():
-                files[_SITE / file] = file.locate()
-    # Containers are read-only, so each start would compile again whatever is not compiled here.
-    for place, file in list(files.items()):
-        if file.suffix == ".py" and (compiled := Path(cache_from_source(file))).is_file():
-            files[Path(cache_from_source(place))] = compiled
-    extensions = [file for file in files.values() if file.suffix == ".so"]
-    files[Path("/usr/bin/ldd")] = Path(tool("ldd"))
-    files[Path("/usr/bin/bwrap")] = bubblewrap = Path(tool("bwrap"))
-    for name, file in system.libraries([*extensions, bubblewrap]).items():
-        if "site-packages" not in file.parts:
-            files[Path("/usr/lib", name)] = file
+    files = package_files(closure([*PROJECT["project"]["dependencies"], "pip"]), Path(tool("bwrap")))
     files |= {Path("/wheels", wheel.name): wheel for wheel in _build_wheels().glob("*.whl")}
     _derive(engine, PYTHON, files, [], ["ENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels", 'CMD ["python3"]'])
 
 
 def make_stores(engine):
     _derive(engine, STORES, *store_files(), ['CMD ["start-postgres"]'])
+
+
+def package_files(distributions, *programs):
+    """What the jobs' runtime lacks of these, by its place in an image."""
+    in_runtime = {each.name for each in python.distributions()}
+    files = {}
+    for distribution in distributions:
+        is_new = distribution.name not in in_runtime
+        for file in distribution.files:
+            # Even of its own packages, the runtime lacks the data sets and the lists of files.
+            wanted = is_new or str(file).startswith("sklearn/datasets/") or file.name == "RECORD"
+            if wanted and ".." not in file.parts and file.locate().is_file():
+                files[SITE / file] = file.locate()
+    extensions = [file for file in files.values() if file.suffix == ".so"]
+    for name, file in system.libraries([*extensions, *programs]).items():
+        if "site-packages" not in file.parts:
+            files[Path("/usr/lib", name)] = file.resolve()
+    files |= {Path("/usr/bin", file.name): file.resolve() for file in (Path(tool("ldd")), *programs)}
+    return with_bytecode(files)
 
 
 def store_files():
@@ -77,7 +78,7 @@ def store_files():
     listed = subprocess.run(["ldd", *programs.values()], capture_output=True, text=True, check=False).stdout
     libraries = map(Path, re.findall(r"=> (/\S+)", listed))
     files = {
-        file.parent.resolve() / file.name: file
+        file.parent.resolve() / file.name: file.resolve()
         for file in (*programs.values(), *modules, *shared, *libraries)
         if file.is_file()
     }
@@ -113,36 +114,19 @@ def _build_wheels():
     """The build backend, fetched once, outside the namespace."""
     folder = TOOLS / "build-wheels"
     download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", folder]
-    download += _PROJECT["build-system"]["requires"]
+    download += PROJECT["build-system"]["requires"]
     if subprocess.run([*download, "--no-index", "-f", folder], capture_output=True, check=False).returncode:
         subprocess.run(download, check=True)
     return folder
 
 
-def tar_entry(name, text="", **facts):
-    entry = tarfile.TarInfo(name)
-    entry.mode, entry.size = 0o755, len(text)
-    for fact, value in facts.items():
-        setattr(entry, fact, value)
-    return entry, io.BytesIO(text.encode())
-
-
-def _derive(engine, name, files, made, changes):
-    # The engine's image is for jobs, which look up no names.
-    made = [*made, tar_entry("etc/nsswitch.conf", "hosts: files dns\n")]
+def _derive(engine, name, files, entries, changes):
+    """From the engine's own image, which is the jobs' runtime."""
+    if engine.client.info()["Driver"] != "overlay2":
+        missing("a Docker engine with the storage driver overlay2")
+    layer = Layer(name, lambda: files, [*entries, NAME_LOOKUP])
     container = engine.client.containers.create(engine.image, "true", network_mode="none")
-    with tempfile.TemporaryFile(dir=engine.folder) as archive:
-        with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
-            for place, file in files.items():
-                # The time is kept, since compiled modules are matched to their source by it.
-                entry, _ = tar_entry(
-                    str(place).lstrip("/"), size=file.stat().st_size, mtime=int(file.stat().st_mtime)
-                )
-                with file.open("rb") as content:
-                    tar.addfile(entry, content)
-            for entry, content in made:
-                tar.addfile(entry, content)
-        archive.seek(0)
-        container.put_archive("/", archive)
+    container.put_archive("/", layer.archive())
     container.commit(*name.split(":"), changes=changes)
     container.remove()
+    layer.fill(engine.folder, "data/overlay2/*/diff")

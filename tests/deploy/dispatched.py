@@ -6,14 +6,14 @@ import secrets
 import socket
 import uuid
 
+from tests.cluster import forked
+from tests.deploy.node.api import ADDRESS
 from tests.support.cluster import Component
 from tests.support.remote import Remote
-from tests.support.service import proctor
 from tests.support.services import Redis, free_port
 from tests.support.tasks import install_new_task
 from tests.support.waiting import until
 
-HOST = "10.244.0.1"
 CLAIM = "cache"
 _LABELS = {"app.kubernetes.io/component": "workstation"}
 
@@ -43,8 +43,8 @@ class Dispatched(contextlib.ExitStack):
             "PROCTOR_ALLOW_SMALL_NODES": "true",
             "PROCTOR_LINGER_SECONDS": "0",
         }
-        migrated = proctor("migrate", env=shared | {"PROCTOR_OPERATOR_TOKEN": self.token})
-        assert migrated.returncode == 0, migrated.stderr
+        migration = self._started("migrate", ["migrate"], shared | {"PROCTOR_OPERATOR_TOKEN": self.token})
+        assert migration.process.wait() == 0, migration.log.read_text()
         listening = ["--host", "0.0.0.0", "--port", port, "--lease-port", self.lease_port]
         self.gateway = self._started("gateway", ["gateway", *listening], shared)
         others = [
@@ -61,7 +61,7 @@ class Dispatched(contextlib.ExitStack):
     def new_dispatcher(self, **settings):
         usual = {
             "url": self.url,
-            "lease_url": f"http://{HOST}:{self.lease_port}",
+            "lease_url": f"http://{ADDRESS}:{self.lease_port}",
             "pool_token": self._keys["PROCTOR_POOL_TOKEN"],
             "sandbox": "kubernetes",
             "worker_name": "pods",
@@ -102,18 +102,18 @@ class Dispatched(contextlib.ExitStack):
         return self.space.get("pods", labelSelector=labels)["items"]
 
     def _started(self, name, arguments, env):
-        part = Component(self.folder, name, arguments, env)
+        part = Component(self.folder, name, arguments, env, forked.popen)
         part.start()
         self.callback(part.kill)
         return part
 
     def _close_the_network(self):
-        lease_port = {"to": [{"ipBlock": {"cidr": f"{HOST}/32"}}], "ports": [{"port": self.lease_port}]}
+        lease_port = {"to": [{"ipBlock": {"cidr": f"{ADDRESS}/32"}}], "ports": [{"port": self.lease_port}]}
         spec = {"podSelector": {"matchLabels": _LABELS}, "policyTypes": ["Egress"], "egress": [lease_port]}
         kind = {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy"}
         self.space.apply(kind | {"metadata": {"name": "workstations"}, "spec": spec})
 
 
 def _free_port_for_pods():
-    with socket.create_server((HOST, 0)) as listener:
+    with socket.create_server((ADDRESS, 0)) as listener:
         return listener.getsockname()[1]

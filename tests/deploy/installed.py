@@ -44,14 +44,14 @@ class Installed(contextlib.ExitStack):
 
     def apply(self, *options, **changes):
         ended = self.try_to_apply(*options, **changes)
-        assert ended.returncode == 0, ended.stderr + self.account()
+        assert ended.returncode == 0, ended.stderr + self.describe()
 
     def wait(self, *parts):
         """Until the service, and these parts too, run their latest pods."""
         for part in (*SERVICE, *parts):
             command = ("rollout", "status", part.replace("/", "/mlproctor-"), "--timeout=300s")
             ended = self.space.node.attempt(tool("kubectl"), "--namespace", self.space.name, *command)
-            assert ended.returncode == 0, ended.stderr + self.account()
+            assert ended.returncode == 0, ended.stderr + self.describe()
 
     def wait_for_job(self, component):
         selector = f"app.kubernetes.io/component={component}"
@@ -63,22 +63,17 @@ class Installed(contextlib.ExitStack):
         try:
             until(all_succeeded, 240)
         except AssertionError:
-            raise AssertionError(self.account()) from None
+            raise AssertionError(self.describe()) from None
 
-    def account(self):
-        """Of what the pods are doing, for a failure's message."""
-        logs = (
-            "logs",
-            "--selector=app.kubernetes.io/name=mlproctor",
-            "--prefix",
-            "--tail=12",
-            "--ignore-errors",
-        )
+    def describe(self):
+        """What the pods are doing, for a failure's message."""
+        logs = ("logs", "-l", "app.kubernetes.io/name=mlproctor", "--prefix", "--tail=12", "--ignore-errors")
         said = self.space.node.attempt(tool("kubectl"), "--namespace", self.space.name, *logs)
         return self.space.kubectl("get", "pods") + said.stdout
 
-    def pods(self, component):
-        return self.space.get("pods", labelSelector=f"app.kubernetes.io/component={component}")["items"]
+    def pods(self, *components):
+        selector = f"app.kubernetes.io/component in ({','.join(components)})"
+        return self.space.get("pods", labelSelector=selector)["items"]
 
     def connect(self):
         self.token = base64.b64decode(

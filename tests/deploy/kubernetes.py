@@ -3,13 +3,12 @@
 import contextlib
 import itertools
 import json
-import ssl
 import subprocess
 
 import httpx
 
 from tests.deploy.namespace import tool
-from tests.deploy.node.api import write_credentials
+from tests.deploy.node.api import client, write_credentials
 from tests.support.repository import ROOT
 from tests.support.waiting import until
 
@@ -31,9 +30,8 @@ class Kubernetes:
     def __init__(self, namespace):
         self.inside = namespace
         self.names = (f"test-{number}" for number in itertools.count())
-        self._certificate = namespace.folder / "certificates/apiserver.crt"
-        self._headers = {"Authorization": f"Bearer {write_credentials(namespace.folder, _SERVER)}"}
-        namespace.serve("etcd", "--data-dir=etcd", ready=lambda: True, patience=0)
+        write_credentials(namespace.folder, _SERVER)
+        namespace.serve("etcd", "--data-dir=etcd", "--unsafe-no-fsync")
         namespace.serve(
             "kube-apiserver",
             "--etcd-servers=http://127.0.0.1:2379",
@@ -49,25 +47,24 @@ class Kubernetes:
             "--allow-privileged",
             "--authorization-mode=RBAC",
             ready=self._ready,
-            patience=0,
         )
+        self._api = namespace.enter_context(client(namespace.folder, _SERVER))
 
     def _ready(self):
-        with contextlib.suppress(OSError, httpx.TransportError):
-            return self.request("GET", "readyz").is_success
+        with contextlib.suppress(OSError, httpx.TransportError), client(self.inside.folder, _SERVER) as trial:
+            return self.inside.call(trial.get, "readyz").is_success
 
-    def request(self, method, path, headers=None, **options):
-        trust = ssl.create_default_context(cafile=self._certificate)
-        headers = self._headers | (headers or {})
-        options |= {"headers": headers, "verify": trust, "trust_env": False, "timeout": 60}
-        return self.inside.call(httpx.request, method, f"{_SERVER}/{path}", **options)
+    def request(self, method, path, **options):
+        return self.inside.call(self._api.request, method, path, **options)
 
 
 class Release:
     """One release of the chart, in a Kubernetes namespace of its own."""
 
-    def __init__(self, kubernetes, name="mlproctor"):
-        self.kubernetes, self.name, self.space = kubernetes, name, next(kubernetes.names)
+    name = "mlproctor"
+
+    def __init__(self, kubernetes):
+        self.kubernetes, self.space = kubernetes, next(kubernetes.names)
         made = kubernetes.request("POST", "api/v1/namespaces", json={"metadata": {"name": self.space}})
         made.raise_for_status()
 

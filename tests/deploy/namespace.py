@@ -12,6 +12,8 @@ from tests.support.services import TOOLS
 from tests.support.waiting import until
 
 SEARCHED = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin", str(TOOLS / "deploy/bin")])
+# Kubernetes and its tools are written in Go, and would spend much of their start on collecting garbage.
+FEWER_COLLECTIONS = {"GOGC": "400"}
 CLONE_NEWNET = 0x40000000
 
 
@@ -46,7 +48,7 @@ class Namespace(contextlib.ExitStack):
             "DOCKER_HOST": engine.host if engine else f"unix://{folder}/absent.sock",
             "KUBECONFIG": str(folder / "kubeconfig"),
             "AWS_EC2_METADATA_DISABLED": "true",
-            "MINIO_UPDATE": "off",
+            **FEWER_COLLECTIONS,
         }
         self._thread = self.enter_context(ThreadPoolExecutor(1))
         libc = ctypes.CDLL(None)
@@ -79,19 +81,12 @@ class Namespace(contextlib.ExitStack):
         assert ended.returncode == 0, ended.stdout[-4000:] + ended.stderr[-4000:]
         return ended.stdout
 
-    def serve(self, name, *arguments, ready, patience):
-        """Start a server. When the namespace closes, it has `patience` seconds to stop."""
+    def serve(self, name, *arguments, ready=lambda: True):
+        """Starts a server, which is killed when the namespace closes."""
         log = self.folder / f"{name}.log"
         with log.open("ab") as output:
             process = self.popen(tool(name), *arguments, stdout=output, stderr=output)
-        self.callback(_stop, process, patience)
+        self.callback(process.wait)
+        self.callback(process.kill)
         until(lambda: process.poll() is not None or ready(), 180)
         assert process.poll() is None, log.read_text()[-4000:]
-
-
-def _stop(process, patience):
-    process.terminate()
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(patience)
-    process.kill()
-    process.wait()

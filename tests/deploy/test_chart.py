@@ -12,8 +12,9 @@ from pydantic.alias_generators import to_snake
 from mlproctor._version import __version__
 from mlproctor_broker.platforms.kaggle.settings import KaggleSettings
 from mlproctor_cli.services.cluster import settings as read
-from mlproctor_grader.app import Settings as GraderSettings
+from mlproctor_grader.settings import Settings as GraderSettings
 from mlproctor_workers.pods.settings import DispatcherSettings
+from mlproctor_workers.settings import NodeSettings
 from tests.deploy.credentials import ALLOWED, SECRETS, STORAGE
 from tests.deploy.kubernetes import CHART, IMAGES, Kubernetes, Release
 from tests.deploy.namespace import Namespace, tool
@@ -29,6 +30,14 @@ CALLS = {
     "migrate": STORES,
     "starters": {"gateway", "grader"},
     "easy": {"gateway"},
+}
+READERS = {
+    "gateway": [read.GatewaySettings, read.QueueSettings, read.Draining],
+    "controller": [read.Settings, read.QueueSettings],
+    "broker": [read.BrokerSettings, read.QueueSettings, read.Draining],
+    "grader": [GraderSettings, read.GraderSecrets],
+    "worker": [DispatcherSettings, read.LinkSettings],
+    "migrate": [read.MigrationSettings],
 }
 NAMED = {"boosting": "team/boosting:3", "torch-2.6": "team/torch:2.6"}
 OPERATED = {
@@ -111,6 +120,10 @@ def settings(pod):
     return {each["name"]: each.get("value") for each in pod["spec"]["containers"][0]["env"]}
 
 
+def variables(*classes):
+    return {f"PROCTOR_{key.upper()}": field for each in classes for key, field in each.model_fields.items()}
+
+
 def held(pod):
     """The (secret, key) pairs that any of a pod's containers is given, but for the log's previous secret."""
     assert not any("envFrom" in each for each in containers(pod).values())
@@ -184,35 +197,27 @@ def test_a_password_is_defined_before_the_url_that_uses_it(plain):
 
 @pytest.mark.parametrize("name", ["plain", "operated"])
 def test_each_command_is_given_the_settings_that_it_needs_and_none_that_it_ignores(name, request):
-    readers = {
-        "gateway": [read.GatewaySettings, read.QueueSettings, read.Draining],
-        "controller": [read.Settings, read.QueueSettings],
-        "broker": [read.BrokerSettings, read.QueueSettings, read.Draining],
-        "grader": [GraderSettings, read.GraderSecrets],
-        "worker": [DispatcherSettings, read.LinkSettings],
-        "migrate": [read.MigrationSettings],
-    }
     pods = {
         pod["metadata"]["labels"][COMPONENT]: pod for pod in request.getfixturevalue(name).pods().values()
     }
-    for component, classes in readers.items():
-        fields = [pair for each in (*classes, read.Monitoring) for pair in each.model_fields.items()]
-        known = {f"PROCTOR_{key.upper()}": field for key, field in fields}
+    for component, classes in READERS.items():
+        known = variables(*classes, read.Monitoring)
         given = {key for key in settings(pods[component]) if key.startswith("PROCTOR_")}
         assert {key for key, field in known.items() if field.is_required()} <= given <= set(known)
 
 
-def test_every_setting_of_the_rules_can_be_given_in_the_chart_and_in_compose(operated):
-    (gateway,) = (
-        pod for pod in operated.pods().values() if pod["metadata"]["labels"][COMPONENT] == "gateway"
-    )
+def test_every_setting_of_the_rules_can_be_given_in_the_chart_and_in_compose_and_none_is_ignored(operated):
     policy = json.loads((CHART / "values.schema.json").read_text())["properties"]["policy"]["properties"]
-    in_chart = {*settings(gateway), *("PROCTOR_" + to_snake(key).upper() for key in policy)}
-    compose = yaml.safe_load((ROOT / "deploy/compose/compose.yaml").read_text())
-    wanted = {f"PROCTOR_{key.upper()}" for key in read.Settings.model_fields}
+    in_policy = {"PROCTOR_" + to_snake(key).upper() for key in policy}
+    services = yaml.safe_load((ROOT / "deploy/compose/compose.yaml").read_text())["services"]
+    wanted = set(variables(read.Settings))
     wanted -= {"PROCTOR_S3_ENDPOINT", "PROCTOR_PLATFORMS", "PROCTOR_LOG_ORIGIN"}  # given in other ways
-    assert wanted - in_chart == set()
-    assert wanted - set(compose["services"]["gateway"]["environment"]) == set()
+    assert in_policy <= wanted <= {*in_policy, *settings(operated.pods()["gateway"])}
+    assert wanted <= set(services["gateway"]["environment"])
+    in_compose = {"worker": [NodeSettings, read.LinkSettings], "broker": [*READERS["broker"], KaggleSettings]}
+    for component, classes in (READERS | in_compose).items():
+        given = {key for key in services[component]["environment"] if key.startswith("PROCTOR_")}
+        assert given <= set(variables(*classes, read.Monitoring)), component
 
 
 def test_the_kaggle_account_and_the_way_to_it_are_the_brokers_alone(kubernetes, plain):
@@ -229,7 +234,7 @@ def test_the_kaggle_account_and_the_way_to_it_are_the_brokers_alone(kubernetes, 
         ]
         assert [rule["ports"][0]["port"] for rule in added] == [443] * (name == "broker")
     ours = {key: value for key, value in settings(release.pods()["broker"]).items() if "KAGGLE" in key}
-    assert set(ours) <= {f"PROCTOR_{key.upper()}" for key in KaggleSettings.model_fields}
+    assert ours.keys() <= variables(KaggleSettings).keys()
     assert (ours["PROCTOR_KAGGLE_ACCELERATOR"], ours["PROCTOR_KAGGLE_ZIP_ABOVE_BYTES"]) == (
         "none",
         "200000000",

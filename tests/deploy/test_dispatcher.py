@@ -5,7 +5,8 @@ import pytest
 from mlproctor import operations as ops
 from mlproctor._admin.hosting import Hosting
 from mlproctor_cli.services import agents
-from tests.deploy.dispatched import HOST, Dispatched
+from tests.deploy.dispatched import Dispatched
+from tests.deploy.node.api import ADDRESS
 from tests.support.agents import write_agent
 from tests.support.refusals import refused
 from tests.support.tasks import submission
@@ -93,7 +94,7 @@ def test_a_runs_jobs_share_a_pod_which_goes_with_the_run(site):
     assert run.read("head").startswith(b"id,")
     assert len(site.pods(run.id)) == 1
     run.finish()
-    until(lambda: not site.pods(run.id), 30)
+    until(lambda: not site.pods(run.id))
 
 
 def test_a_job_that_floods_the_lease_port_is_killed_and_that_is_no_fault_of_ours(site):
@@ -102,7 +103,7 @@ def test_a_job_that_floods_the_lease_port_is_killed_and_that_is_no_fault_of_ours
 import socket, sys, time
 own = socket.create_server(("", 0), backlog=1000)
 held = [socket.create_connection(("127.0.0.2", own.getsockname()[1])) for _ in range(200)]
-held += [socket.create_connection(("{HOST}", {site.lease_port})) for _ in range(int(sys.argv[1]))]
+held += [socket.create_connection(("{ADDRESS}", {site.lease_port})) for _ in range(int(sys.argv[1]))]
 time.sleep(int(sys.argv[2]))
 """
     assert run.job(["python3", "-c", program, "10", "2"]).wait().state == "succeeded"
@@ -117,17 +118,20 @@ time.sleep(int(sys.argv[2]))
 def test_a_hosted_agent_and_its_gpu_job_see_each_others_files(site):
     script = """
 mkdir old; echo stale > old/file; echo first > input; echo log > log
-proctor gpu -- sh -c 'cat input > result; rm -r old; mkdir empty; ln -s result link; sleep 3'
+proctor gpu -- sh -c 'cat input > result; rm -r old; mkdir empty; ln -s result link
+    until [ -e /data/go ]; do sleep 0.1; done'
 cat link; ls; grep -q 'share /work with you' $PROCTOR_INSTRUCTIONS
 cp /agent/ready.csv submission.csv
 """
-    run, jobs = launched(site, script, site.new_task(gpu_seconds=600))
+    run, jobs = launched(site, script, site.new_task(gpu_seconds=600, data={"gate": ""}))
     (pod,) = until(lambda: site.pods(run, "gpu-jobs"), 120)
     assert gpus(pod) == {"jobs": "1"}
     assert [gpus(each) for each in site.pods(run, "agent")] == [{"jobs": None, "agent": None}]
     assert pod["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"] == "false"
+    (gate,) = site.cache.glob("*/files/gate")
+    gate.with_name("go").touch()
     assert ended(jobs).stdout.split() == ["first", "empty", "input", "link", "log", "result"]
-    until(lambda: not site.pods(run), 60)
+    until(lambda: not site.pods(run) and site.operator.call(ops.Status(run=run)).state == "finished")
     assert site.operator.result(run).score == 25
 
 
@@ -193,7 +197,7 @@ def test_a_pod_whose_container_is_killed_is_named_long_before_its_lease_would_la
     assert logged(site.dispatcher, name(pod))
     assert shell(run, "echo again") == "again\n"
     run.finish()
-    until(lambda: not site.pods(run.id), 30)
+    until(lambda: not site.pods(run.id))
     assert site.operator.result(run.id).lost_to["job_lost"] > 0
 
 
@@ -215,7 +219,7 @@ def test_a_gpu_that_cannot_be_had_is_our_fault_and_leaves_no_pod(site, settings,
         job = run.job(["touch", "ran"], gpu=True).wait()
         assert (job.state, run.list()) == ("lost", [])
         assert cause in job.error + job.stderr
-        until(lambda: not site.pods(run.id), 30)
+        until(lambda: not site.pods(run.id))
         run.finish()
 
 
@@ -281,6 +285,6 @@ def test_an_idle_pod_ends_and_its_run_goes_on_in_another_with_no_cache(site):
     with site.dispatching(pod_idle_seconds=1, pod_cache_claim=""):
         run = site.operator.begin(site.new_task())
         shell(run, "head -c 2 /data/train.csv > head")
-        until(lambda: not site.pods(run.id), 30)
+        until(lambda: not site.pods(run.id))
         assert shell(run, "cat head") == "id"
         run.finish()

@@ -41,7 +41,6 @@ UNTIL_TOLD = ["bash", "-c", "echo started; until [ -e go ]; do sleep 0.2; done; 
 
 @pytest.fixture(autouse=True)
 def in_the_nodes_network(node):
-    node.images.service()  # built while this machine's own network is still in reach
     with node.network():
         yield
 
@@ -181,20 +180,18 @@ def test_a_gpu_is_requested_only_while_a_gpu_job_runs(release):
     (entry / "whole").unlink()
     with (entry / "fill.lock").open() as lock:  # as if the data took this long to come
         fcntl.flock(lock, fcntl.LOCK_EX)
-        job = run.job(["bash", "-c", "cat /data/mark; sleep 2; echo after >> notes"], gpu=True)
+        line = "cat /data/mark; sleep 2; until [ -e /data/go ]; do sleep 0.1; done; echo after >> notes"
+        job = run.job(["bash", "-c", line], gpu=True)
         until(lambda: job.refresh().state == "running")
         with pytest.raises(TimeoutError):
             job.wait(3)
         assert held() == 0
     assert until(lambda: (held(), (entry / "whole").exists()) if held() else None) == (1, True)
+    (entry / "files/go").touch()
     assert (job.wait(180).state, job.stdout) == ("succeeded", "cached")
-    until(lambda: held() == 0, 30)
-    assert (
-        2
-        <= counted("controller", "gpu_charged")
-        == job.usage.gpu_seconds
-        < counted("worker", "worker_gpu_held")
-    )
+    until(lambda: held() == 0)
+    assert 2 <= counted("controller", "gpu_charged") == job.usage.gpu_seconds
+    until(lambda: counted("worker", "worker_gpu_held") > job.usage.gpu_seconds)
     assert run.job(["cat", "notes"]).wait(180).stdout == "before\nafter\n"
     run.finish(timeout=120)
 
@@ -216,7 +213,7 @@ def test_a_running_job_survives_an_upgrade_in_which_no_request_fails(release):
     parts = ("gateway", "controller", "broker", "grader", "worker")
 
     def replaceable():
-        return uids(pod for part in parts for pod in release.pods(part))
+        return uids(release.pods(*parts))
 
     run = release.operator.begin("plain")
     job, before = started(run), replaceable()
@@ -224,7 +221,7 @@ def test_a_running_job_survives_an_upgrade_in_which_no_request_fails(release):
     with asking_all_the_while(release) as outcomes:
         release.apply(extraEnv=[{"name": "UPGRADED", "value": "yes"}])
         release.wait(WORKER)
-        until(lambda: not before & replaceable(), 120)
+        until(lambda: not before & replaceable(), 180)
     assert set(outcomes) == {200}, Counter(outcomes)
     run.write("go", "")
     assert (job.wait(120).state, job.stdout) == ("succeeded", "started\ntold\n")
@@ -241,14 +238,16 @@ def test_no_job_is_served_while_policies_are_not_enforced(release):
             return refusal.code
 
     def has_said_why():
-        selector = "--selector=app.kubernetes.io/component=worker"
-        return "does not enforce NetworkPolicy" in release.space.kubectl("logs", selector, "--ignore-errors")
+        logs = (
+            release.space.request("GET", f"pods/{pod['metadata']['name']}/log")
+            for pod in release.pods("worker")
+        )
+        return any("does not enforce NetworkPolicy" in log.text for log in logs)
 
     release.space.enforce_policies(False)
     try:
         release.space.kubectl("delete", "pods", "--selector=app.kubernetes.io/component=worker")
-        until(lambda: release.pods("worker")[0]["status"]["phase"] == "Running")
-        until(has_said_why, 120)
+        until(has_said_why, 180)
         assert until(refused) == "no_capacity"
         assert not release.pods("worker")[0]["status"]["containerStatuses"][0]["ready"]
     finally:
@@ -259,9 +258,9 @@ def test_no_job_is_served_while_policies_are_not_enforced(release):
 
 def check_uninstalling_removes_workstations(release):
     release.space.helm("uninstall", "mlproctor")
-    until(lambda: all("deletionTimestamp" in each["metadata"] for each in release.pods("workstation")), 30)
+    until(lambda: all("deletionTimestamp" in each["metadata"] for each in release.pods("workstation")))
     # It tries to save its files until its lease ends. Its grace period is ten minutes.
-    until(lambda: not release.pods("workstation"), 90)
+    until(lambda: not release.pods("workstation"), 180)
 
 
 def test_uninstalling_removes_a_workstation_that_is_at_work(release):

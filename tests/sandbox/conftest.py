@@ -46,7 +46,7 @@ def engine(shared_engine, no_other_engine, monkeypatch):
     return shared_engine
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def shared_pods(node, tmp_path_factory):
     from tests.sandbox import pod_bench
 

@@ -26,18 +26,18 @@ def judged_task(folder, runtime=None):
 
 
 class Component:
-    def __init__(self, folder, name, arguments, env):
+    def __init__(self, folder, name, arguments, env, popen=subprocess.Popen):
         self.name = name
         self.log = folder / f"{name}.log"
         self.monitor = f"http://127.0.0.1:{(port := free_port())}"
         self.env = env | {"PROCTOR_MONITOR_PORT": str(port)}
         self.process = None
-        self._arguments = [str(word) for word in arguments]
+        self._arguments, self._popen = [str(word) for word in arguments], popen
 
     def start(self):
         with self.log.open("ab") as log:
             command = [PROCTOR, *self._arguments]
-            self.process = subprocess.Popen(command, env=inherited("AWS_") | self.env, stdout=log, stderr=log)
+            self.process = self._popen(command, env=inherited("AWS_") | self.env, stdout=log, stderr=log)
 
     def is_ready(self):
         assert self.process.poll() is None, self.log.read_text()[-3000:]
@@ -56,17 +56,18 @@ class Component:
         self.process.wait()
 
     def events(self):
-        return [json.loads(line) for line in self.log.read_text().splitlines()]
+        *whole, _ = self.log.read_text().split("\n")
+        return [json.loads(line) for line in whole]
 
 
 class Cluster(contextlib.ExitStack):
-    def __init__(self, folder, *, slots=2, copies=1, runtime=None, **policy):
-        """Two gateways and two workers, and `copies` each of the controller and the broker.
+    def __init__(self, folder, *, copies=1, runtime=None, popen=subprocess.Popen, **policy):
+        """Two gateways, two workers of two slots, and `copies` each of the controller and the broker.
 
         The second worker alone has the named `runtime`, whose image sets RUNTIME to that name.
         """
         super().__init__()
-        self.folder, self._slots, self._copies, self._runtime = folder, slots, copies, runtime
+        self.folder, self._copies, self._runtime, self._popen = folder, copies, runtime, popen
         self._policy = {f"PROCTOR_{name.upper()}": str(value) for name, value in policy.items()}
         names = ("LOG_SECRET", "OPERATOR_TOKEN", "POOL_TOKEN", "GRANT_KEY", "GRADER_TOKEN")
         self.secrets = {name: secrets.token_hex(20) for name in names}
@@ -108,7 +109,7 @@ class Cluster(contextlib.ExitStack):
                 "PROCTOR_URL": self.urls[at],
                 "PROCTOR_WORKER_NAME": f"worker-{at}",
                 "PROCTOR_WORKER_FOLDER": str(self.folder / f"worker-{at}"),
-                "PROCTOR_SLOTS": str(self._slots),
+                "PROCTOR_SLOTS": "2",
                 "PROCTOR_SANDBOX": "docker",
                 "PROCTOR_RUNTIME_IMAGE": self.engine.image,
                 "DOCKER_HOST": self.engine.host,
@@ -130,7 +131,7 @@ class Cluster(contextlib.ExitStack):
         self.operator = Remote(self.urls[0], self.token)
 
     def _add(self, name, arguments, env):
-        part = self.parts[name] = Component(self.folder, name, arguments, env)
+        part = self.parts[name] = Component(self.folder, name, arguments, env, self._popen)
         part.start()
         self.callback(part.kill)
 
@@ -153,11 +154,5 @@ class Cluster(contextlib.ExitStack):
     def containers(self):
         return self.engine.client.api.containers(all=True)
 
-    def logged(self, event, kind=""):
-        return [
-            each
-            for name, part in self.parts.items()
-            if name.startswith(kind)
-            for each in part.events()
-            if each["event"] == event
-        ]
+    def logged(self, event):
+        return [each for part in self.parts.values() for each in part.events() if each["event"] == event]

@@ -31,6 +31,12 @@ class Node(Namespace):
         super().__init__(folder, pid=self.pid)
         self.root = Path(f"/proc/{self.pid}/root")
         self.kubeconfig = folder / "kubeconfig"
+        self.ctr = [
+            tool("ctr"),
+            "--address",
+            self.root / "run/containerd/containerd.sock",
+            "--namespace=k8s.io",
+        ]
         self.images = Images(self)
         self._api = self.enter_context(api.client(folder))
 
@@ -62,21 +68,15 @@ class Node(Namespace):
         assert ended.returncode == 0, ended.stderr
 
     def signal(self, pod, name):
-        """The first process of its one main container, from outside, as the kernel would."""
+        """Signals the first process of the pod's one main container, from outside the pod."""
         (only,) = pod["status"]["containerStatuses"]
-        ctr = [tool("ctr"), "--address", self.root / "run/containerd/containerd.sock", "--namespace=k8s.io"]
-        self.run(*ctr, "tasks", "kill", "--signal", name, only["containerID"].rpartition("/")[2])
-
-    def advertise_gpus(self, count):
-        """For the whole node. Pods are placed by them, and get no device."""
-        gpus = {"nvidia.com/gpu": str(count)}
-        self.patch("api/v1/nodes/node/status", {"status": {"capacity": gpus, "allocatable": gpus}})
+        self.run(*self.ctr, "tasks", "kill", "--signal", name, only["containerID"].rpartition("/")[2])
 
     @contextlib.contextmanager
-    def namespace(self, level="restricted"):
-        """A new one, which enforces that Pod Security Standard."""
+    def namespace(self):
+        """A new one, which enforces the `restricted` Pod Security Standard."""
         space = Space(self, f"test-{secrets.token_hex(4)}")
-        metadata = {"name": space.name, "labels": {"pod-security.kubernetes.io/enforce": level}}
+        metadata = {"name": space.name, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}
         self.request("POST", "api/v1/namespaces", json={"metadata": metadata}).raise_for_status()
         try:
             until(lambda: space.request("GET", "serviceaccounts/default").is_success)

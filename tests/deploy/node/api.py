@@ -15,7 +15,7 @@ SERVER = f"https://{ADDRESS}:6443"
 
 
 def write_credentials(folder, server):
-    """Writes tokens.csv, accounts.key and kubeconfig, and gives the administrator's token."""
+    """Writes tokens.csv, accounts.key and kubeconfig."""
     token = secrets.token_hex(16)
     (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
     (folder / "accounts.key").write_bytes(
@@ -36,14 +36,13 @@ def write_credentials(folder, server):
     }
     (folder / "kubeconfig").touch(0o600)
     (folder / "kubeconfig").write_text(json.dumps(config))
-    return token
 
 
-def client(folder):
-    """It works only in the node's network."""
+def client(folder, server=SERVER):
+    """It works only in the server's network."""
     token = (folder / "tokens.csv").read_text().partition(",")[0]
     return httpx.Client(
-        base_url=SERVER,
+        base_url=server,
         headers={"Authorization": f"Bearer {token}"},
         verify=ssl.create_default_context(cafile=folder / "certificates/apiserver.crt"),
         trust_env=False,

@@ -14,8 +14,7 @@ from string import Template
 import yaml
 
 from mlproctor_sandbox.host.cgroup_mounts import own_cgroups
-from tests.deploy.namespace import SEARCHED, tool
-from tests.deploy.node import layers
+from tests.deploy.namespace import FEWER_COLLECTIONS, SEARCHED, tool
 from tests.deploy.node.access import Node, Space
 from tests.deploy.node.api import DNS
 from tests.deploy.node.daemons import CNI_PLUGINS, COMMANDS, RUNTIME_CLASS
@@ -23,8 +22,9 @@ from tests.support.needs import missing
 from tests.support.repository import ROOT
 from tests.support.waiting import until
 
-GPUS = 8
-READY = "Ready in"
+READY, START_LOG = "Ready in", "start.log"
+# Pods are placed by these, and get no device.
+_GPUS = {"nvidia.com/gpu": "8"}
 _HERE = Path(__file__).parent
 _JOIN = 'while [ "$1" != -- ]; do echo $$ > "$1/cgroup.procs" || exit; shift; done; shift; exec "$@"'
 _UNSHARE = (
@@ -32,27 +32,29 @@ _UNSHARE = (
 )
 
 
-def kept(folder, owner):
-    """The first process to ask starts a node there, which lasts until the process `owner` ends."""
+@contextlib.contextmanager
+def shared(folder, owner):
+    """The first process to ask starts a node there. It stops when nobody has used it for a while, or `owner` ends."""
     _check_machine()
     folder.mkdir(mode=0o700, exist_ok=True)
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (log := folder / "start.log").exists():
-            command = [sys.executable, "-m", "tests.deploy.node", folder, "--until-exit-of", str(owner)]
-            with log.open("wb") as output:
-                streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-                process = subprocess.Popen(command, cwd=ROOT, start_new_session=True, **streams)
-            until(lambda: process.poll() is not None or READY in log.read_text(), 280)
-    assert READY in log.read_text(), log.read_text()
-    return folder
+    with folder.with_suffix(".users").open("a") as users:
+        fcntl.flock(users, fcntl.LOCK_SH)  # This waits for a node that is stopping.
+        with folder.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (log := folder / START_LOG).exists():
+                command = [sys.executable, "-m", "tests.deploy.node", folder, "--shared-by", str(owner)]
+                with log.open("wb") as output:
+                    streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+                    process = subprocess.Popen(command, cwd=ROOT, start_new_session=True, **streams)
+                until(lambda: process.poll() is not None or READY in log.read_text(), 280)
+        assert READY in log.read_text(), log.read_text()
+        yield
 
 
 @contextlib.contextmanager
 def running(folder):
     """A ready node in an empty folder, where only its logs are left afterwards."""
     _check_machine()
-    layers.prune()
     with contextlib.ExitStack() as stack:
         stack.callback(_clear, folder)
         process = _boot(folder, stack.enter_context(_cgroups()))
@@ -75,7 +77,7 @@ def running(folder):
             system = Space(node, "kube-system")
             wait(lambda: system.get("daemonsets/dns", "apis/apps/v1")["status"]["numberReady"])
             runtime.result()
-        node.advertise_gpus(GPUS)
+        node.patch("api/v1/nodes/node/status", {"status": {"capacity": _GPUS, "allocatable": _GPUS}})
         yield node
 
 
@@ -97,7 +99,7 @@ def _boot(folder, cgroups):
         *("setpriv", "--pdeathsig", "KILL", "sh", "-c", _JOIN, "sh", *cgroups, "--", *_UNSHARE.split()),
         *("bash", _HERE / "boot.sh", sys.executable, "-P", "-m", "tests.deploy.node.daemons"),
     ]
-    env = {"PATH": SEARCHED, "HOME": str(folder), "PYTHONPATH": str(ROOT)}
+    env = {"PATH": SEARCHED, "HOME": str(folder), "PYTHONPATH": str(ROOT), **FEWER_COLLECTIONS}
     with (folder / "node.log").open("wb") as log:
         streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
         return subprocess.Popen(command, cwd=folder, env=env, start_new_session=True, **streams)

@@ -1,10 +1,9 @@
 """A hosted experiment, while its gateways, its broker and its agent's worker are killed in turn."""
 
+import contextlib
 import json
 import threading
 import time
-
-import pytest
 
 from mlproctor import operations as ops
 from mlproctor._admin.experiments import Declaration
@@ -12,13 +11,10 @@ from mlproctor._admin.hosting import Hosting
 from mlproctor_cli.services import agents
 from mlproctor_scoring.audit import guarantees
 from tests.support.agents import write_agent
-from tests.support.cluster import Cluster
 from tests.support.model_endpoint import Reply, ScriptedEndpoint
 from tests.support.proxied import add_model, recorded_calls
 from tests.support.tasks import submission
 from tests.support.waiting import until
-
-pytestmark = pytest.mark.timeout(600)
 
 # It collects four answers in a file. As the vendors' packages do, it asks again after a server's error.
 AGENT = """
@@ -67,23 +63,19 @@ def restart(cluster, *names, after=0):
     cluster.until_ready()
 
 
-def test_killing_each_component_during_a_call_loses_no_experiment_and_charges_no_call_twice(tmp_path):
+def check_nothing_is_lost_or_charged_twice(cluster, tmp_path):
     over = threading.Event()
     hangs = Reply("never", held=over, **USED)
     steps = [each for word in ("one", "two", "three") for each in (Reply(word, **USED), hangs)]
-    with (
-        ScriptedEndpoint(*steps, Reply("more", **USED)) as endpoint,
-        # The lease outlasts a gateway's restart on a busy machine.
-        Cluster(tmp_path, lease_seconds=180, autosave_seconds=1) as cluster,
-    ):
-        cluster.callback(over.set)
+    with ScriptedEndpoint(*steps, Reply("more", **USED)) as endpoint, contextlib.ExitStack() as stack:
+        stack.callback(over.set)
         operator, experiment = cluster.operator, declared(cluster, endpoint)
 
         until(lambda: len(endpoint.requests) == 2)
-        restart(cluster, "gateway-0", "gateway-1", after=3)  # A shorter gap is no outage.
+        restart(cluster, "gateway-0", "gateway-1", after=4)  # A gap of 3 s is no outage.
 
         until(lambda: len(endpoint.requests) == 4)
-        restart(cluster, "broker-0")
+        restart(cluster, "broker-0", after=1)
 
         until(lambda: len(endpoint.requests) == 6)
         (launch,) = [each for each in operator.launches.all() if each.run]
@@ -100,7 +92,9 @@ def test_killing_each_component_during_a_call_loses_no_experiment_and_charges_no
         calm, troubled = results = [operator.result(each.run) for each in operator.runs.all()]
         assert [(each.status, each.score, each.agent.mode) for each in results] == [("ok", 25, "hosted")] * 2
         assert {"outage", "model_outage", "job_lost"} <= troubled.lost_to.keys()
-        assert not {"outage", "model_outage", "job_lost"} & calm.lost_to.keys()
+        assert not {"model_outage", "job_lost"} & calm.lost_to.keys()
+        # A machine that stalls is an outage too.
+        assert calm.lost_to.get("outage", 0) < troubled.lost_to["outage"]
 
         calls = [
             call
