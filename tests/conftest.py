@@ -1,13 +1,11 @@
 import functools
 import gc
-import json
 import os
 
 import botocore.session
 import pytest
 from sqlalchemy import make_url
 
-from mlproctor_scoring import aggregate
 from tests.support import python_ml as standard_runtime
 from tests.support.rules import Rules, migrate
 from tests.support.service import Service
@@ -95,11 +93,3 @@ def rules(new_rules):
     made = new_rules()
     made.report_node()
     return made
-
-
-@pytest.fixture
-def remembered_bootstrap(monkeypatch):
-    """Thousands of recounts would otherwise spend their time drawing the same few intervals."""
-    draw = aggregate._bootstrap_interval
-    remembered = functools.cache(lambda text: draw(json.loads(text)))
-    monkeypatch.setattr(aggregate, "_bootstrap_interval", lambda tiers: remembered(json.dumps(tiers)))

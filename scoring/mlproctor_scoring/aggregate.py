@@ -49,13 +49,16 @@ def aggregate(
     tasks: object, results: object, seeds: Sequence[int] = DEFAULT_SEEDS, *, partial_tiers: bool = False
 ) -> dict[str, Any]:
     """With `partial_tiers`, a tier without tasks is left out and named in `missing_tiers`, not refused."""
-    return _report(_roster(tasks), results, _seeds(seeds), {}, partial_tiers)
+    return _report(_roster(tasks), results, _seeds(seeds), {}, partial_tiers, bootstrap=True)
 
 
 def aggregate_experiment(
-    manifest: object, tasks: object, results: object, *, partial_tiers: bool = False
+    manifest: object, tasks: object, results: object, *, partial_tiers: bool = False, bootstrap: bool = True
 ) -> dict[str, Any]:
-    """Aggregate exactly the tasks and seeds that a frozen, closed manifest declares."""
+    """Aggregate exactly the tasks and seeds that a frozen, closed manifest declares.
+
+    The interval takes nearly all of the time. Without `bootstrap`, it is None.
+    """
     what = "the manifest"
     document = as_object(manifest, what)
     require_true(document, "frozen", what)
@@ -66,7 +69,8 @@ def aggregate_experiment(
         if not re.fullmatch("[0-9a-f]{64}", identity[key]):
             raise ScoringError(f"the manifest's {key} must be 64 lower-case hexadecimal digits")
     roster = _in_declared_order(_roster(tasks), field(document, "expected_task_ids", what))
-    report = _report(roster, results, _seeds(field(document, "seeds", what)), identity, partial_tiers)
+    seeds = _seeds(field(document, "seeds", what))
+    report = _report(roster, results, seeds, identity, partial_tiers, bootstrap)
     return report | {"experiment_schema_version": 1} | identity
 
 
@@ -147,6 +151,7 @@ def _report(
     seeds: Sequence[int],
     identity: Mapping[str, str],
     partial_tiers: bool,
+    bootstrap: bool,
 ) -> dict[str, Any]:
     scores = _run_scores(roster, results, seeds, identity)
     known = {run: score for run, score in scores.items() if score is not None}
@@ -169,7 +174,7 @@ def _report(
         "missing_runs": expected - len(scores),
         "expected_runs": expected,
         "track": next(iter(roster.values())).provenance["track"],
-        "task_bootstrap_95_ci": _bootstrap_interval(list(by_tier.values())),
+        "task_bootstrap_95_ci": _bootstrap_interval(list(by_tier.values())) if bootstrap else None,
         "ci_scope": _CI_SCOPE,
     }
     return report | {"missing_tiers": empty} if partial_tiers else report

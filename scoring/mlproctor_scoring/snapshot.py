@@ -1,4 +1,4 @@
-"""A frozen leaderboard: sealing one, and refusing one that cannot be ranked against."""
+"""A snapshot, which is a frozen board: sealing one, and refusing one that cannot be ranked against."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -11,7 +11,7 @@ MAX_WAIT_SECONDS = 20.0
 MOST_RERUNS = 2
 MOST_CRASHES = 3
 QUICK_SECONDS = 10
-"""These three bound an experiment alike, whether the runner works through it or the service does."""
+"""An agent that fails this soon crashed at its start. The runner and the service share these three limits."""
 STREAMED_BYTES = 32 * 2**20
 """From this size a file is sent with its hash, so that the gateway need not hold all of it before it stores it."""
 SHELL, SHELL_JOB = "proctor-shell", "proctor-job"

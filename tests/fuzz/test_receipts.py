@@ -1,7 +1,6 @@
 import copy
 import json
 
-import pytest
 from hypothesis import strategies as st
 
 from mlproctor_cli.commands.audit.verify import print_verified
@@ -10,8 +9,6 @@ from mlproctor_scoring.audit.keys import named_keys
 from mlproctor_scoring.documents import read_json
 from tests.fuzz.fuzzing import ALTERATION, DAMAGE, folder_of, fuzz, unless_refused
 from tests.scoring.audit.forgery import KEYS, closed
-
-pytestmark = pytest.mark.usefixtures("remembered_bootstrap")
 
 EXPERIMENT = closed()
 EXPERIMENT.correct("a")

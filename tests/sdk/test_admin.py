@@ -12,7 +12,7 @@ import httpx
 import pytest
 from pydantic import BaseModel, TypeAdapter
 
-from mlproctor import ProctorError, Refused, _admin
+from mlproctor import BadArgument, ProctorError, Refused, _admin
 from mlproctor._admin import public_log, training
 from mlproctor._admin.audit import Search
 from mlproctor._admin.client import AdminClient
@@ -123,18 +123,19 @@ def test_a_typed_reply_gives_back_the_json_that_was_sent(service, monkeypatch):
     admin.runs.cancel(run.id)
     until(lambda: admin.result(run.id).status)
     admin.experiments.close(experiment)
-    replies = {
-        "/v1/tokens": admin.tokens.all(),
-        "/v1/tasks": admin.tasks.all(),
-        f"/v1/task-admissions?task={task}": admin.tasks.admissions(LoggedAdmission, task),
-        "/v1/runs?limit=1": admin.runs.all(1),
-        f"/v1/experiments/{experiment}": admin.experiments.read(experiment),
-        f"/v1/audit/results?run={run.id}": admin.audit.find_results(Search(run=run.id)),
-        "/v1/leaderboard": admin.dashboard.leaderboard(Leaderboard),
-    }
-    for route, reply in replies.items():
-        assert json.dumps(jsonable(reply)) == json.dumps(admin._json("GET", route)), route
-
+    sent = []
+    monkeypatch.setitem(admin._http.event_hooks, "response", [lambda response: sent.append(response.read())])
+    replies = [
+        admin.tokens.all(),
+        admin.tasks.all(),
+        admin.tasks.admissions(LoggedAdmission, task),
+        admin.runs.all(1),
+        admin.experiments.read(experiment),
+        admin.audit.find_results(Search(run=run.id)),
+        admin.dashboard.leaderboard(Leaderboard),
+    ]
+    for reply, body in zip(replies, sent, strict=True):
+        assert json.dumps(jsonable(reply)) == json.dumps(json.loads(body))
     monkeypatch.setenv("PROCTOR_URL", service.url)
     assert json.loads(public_log.keys())[-1]["key"] == public_log.key()
     assert public_log.checkpoint().startswith(public_log.key().partition("+")[0])
@@ -158,10 +159,22 @@ def test_a_reply_keeps_what_a_newer_service_adds_and_gains_nothing_that_an_older
         ("http://grader.invalid/v1/answers/0", "y/", "'y/v1/answers/0' is not an http or https URL"),
     ],
 )
-def test_a_bad_address_of_answers_is_named(url, grader_url, cause):
+def test_a_bad_address_of_labels_is_named(url, grader_url, cause):
     opened = OpenedAnswers(sha256="0" * 64, url=url, grant="grant")
     with pytest.raises(ProctorError, match=cause):
         list(answered_by(None).tasks.fetch_answers(opened, grader_url))
+
+
+def test_a_models_name_is_one_segment_of_the_route():
+    def refuse(request):
+        return httpx.Response(404, json={"error": request.url.raw_path.decode(), "code": "not_found"})
+
+    models = answered_by(refuse).models
+    for call in (models.read, models.trial):
+        with pytest.raises(Refused, match=r"^/v1/models/%2E%2E"):
+            call("..")
+        with pytest.raises(BadArgument, match="not valid Unicode"):
+            call("\udcff")
 
 
 def test_an_answer_of_another_shape_is_refused():

@@ -183,7 +183,7 @@ class Supervisor:
         except Unreachable:
             return None
         except Refused as refusal:  # the deadline is kept without the service
-            return None if refusal.status in wire.PASSING_STATUSES else ops.RunState.ACTIVE
+            return None if refusal.status in wire.TRANSIENT_STATUSES else ops.RunState.ACTIVE
 
     def _record(self, journal: Journal, run: Run, label: str, ended: AgentExit) -> None:
         if not ended.lost_model:

@@ -9,8 +9,7 @@ import stat
 import unicodedata
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import BinaryIO
@@ -18,6 +17,7 @@ from typing import BinaryIO
 from mlproctor_scoring.archive.unpack import (
     BLOCK_BYTES,
     ZIP_MAGIC,
+    damage_refused,
     is_junk,
     require_whole_directory,
     zip_directory_bytes,
@@ -77,17 +77,6 @@ def _opened(path: Path) -> BinaryIO:
         return open(path, "rb")
     except OSError as error:
         raise UnreadableFile(f"the file cannot be read: {error.strerror}") from None
-
-
-@contextmanager
-def damage_refused() -> Iterator[None]:
-    try:
-        yield
-    except (ScoringError, MemoryError):
-        raise
-    except Exception:
-        # Damage surfaces from zipfile as a dozen unrelated types.
-        raise ScoringError("the zip archive is damaged or cut short; write it again") from None
 
 
 def _as_zip(file: BinaryIO) -> zipfile.ZipFile:

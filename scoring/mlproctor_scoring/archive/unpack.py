@@ -4,6 +4,7 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
 from typing import BinaryIO
@@ -19,6 +20,7 @@ _ZIP_END_BYTES = 98  # the closing records, without a comment
 _MAX_GZIP_MEMBERS = 100_000
 _TRUSTED_BYTES, _TRUSTED_RATIO = 32 * 2**20, 20
 _MAX_ZIP_DIRECTORY_BYTES = 2**16
+_DAMAGED_ZIP = "the zip archive is damaged or cut short; write it again"
 
 
 def unpacked_blocks(path: Path, max_bytes: int, repairs: list[str]) -> Iterator[bytes]:
@@ -105,19 +107,24 @@ def _gunzip(file: BinaryIO) -> Iterator[bytes]:
 def _unzip(file: BinaryIO, size: int, max_bytes: int) -> Iterator[bytes]:
     if zip_directory_bytes(file, size) > _MAX_ZIP_DIRECTORY_BYTES:
         raise ScoringError("the zip archive holds many files; it must hold exactly one")
+    with damage_refused(), zipfile.ZipFile(file) as archive:
+        require_whole_directory(archive)
+        member = _only_member(archive)
+        if member.file_size > max_bytes:
+            raise _too_large("unpacks to a size", max_bytes)
+        with archive.open(member) as stream:
+            yield from iter(lambda: stream.read(BLOCK_BYTES), b"")
+
+
+@contextmanager
+def damage_refused() -> Iterator[None]:
     try:
-        with zipfile.ZipFile(file) as archive:
-            require_whole_directory(archive)
-            member = _only_member(archive)
-            if member.file_size > max_bytes:
-                raise _too_large("unpacks to a size", max_bytes)
-            with archive.open(member) as stream:
-                yield from iter(lambda: stream.read(BLOCK_BYTES), b"")
+        yield
     except (ScoringError, MemoryError):
         raise
     except Exception:
         # Damage surfaces from zipfile as a dozen unrelated types, OSError (a negative seek) among them.
-        raise ScoringError("the zip archive is damaged or cut short; write it again") from None
+        raise ScoringError(_DAMAGED_ZIP) from None
 
 
 def zip_directory_bytes(file: BinaryIO, size: int) -> int:
@@ -132,7 +139,7 @@ def zip_directory_bytes(file: BinaryIO, size: int) -> int:
         wide = tail[max(0, end - 76) : end]
         plain = len(wide) == 76 and wide.startswith(b"PK\x06\x06")
         if not plain or struct.unpack_from("<Q", wide, 64)[0] != size - len(tail) + end - 76:
-            raise ScoringError("the zip archive is damaged or cut short; write it again")
+            raise ScoringError(_DAMAGED_ZIP)
         (length,) = struct.unpack_from("<Q", wide, 40)
     return int(length)
 

@@ -142,10 +142,10 @@ class ExperimentLog:
         ]
         return manifest, tasks, results
 
-    def aggregate(self) -> dict[str, Any]:
+    def aggregate(self, *, bootstrap: bool = False) -> dict[str, Any]:
         if not self.with_board():
             return {"status": NO_TASK_SCORES if self.tasks() else ALL_WITHDRAWN, "overall": None}
-        return aggregate_experiment(*self.files(), partial_tiers=True)
+        return aggregate_experiment(*self.files(), partial_tiers=True, bootstrap=bootstrap)
 
     def totals(self) -> Totals:
         manifest, tasks, results = self.files()

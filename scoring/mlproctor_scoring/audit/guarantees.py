@@ -194,14 +194,10 @@ def _not_ranked(result: Resulted) -> str | None:
 
 
 def _of_bundle(bundle: VerifiedBundle) -> dict[str, Any]:
-    declared, totals = bundle.experiment_log.declared, bundle.history[-1].totals
-    index, at, models = bundle.checkpoint.size - 1, bundle.history[-1].at, bundle.experiment_log.models()
-    boardless, agents, mode = (
-        bundle.experiment_log.boardless(),
-        bundle.experiment_log.agents(),
-        bundle.experiment_log.agent_mode(),
-    )
-    standing, usage = list(bundle.experiment_log.standing().values()), bundle.experiment_log.model_usage()
+    log, latest = bundle.experiment_log, bundle.history[-1]
+    declared, totals, at, index = log.declared, latest.totals, latest.at, bundle.checkpoint.size - 1
+    models, agents, usage, boardless = log.models(), log.agents(), log.model_usage(), log.boardless()
+    standing = list(log.standing().values())
     shown, unshown = _of_agent(standing, "any run that counts")
     recounted = "the total of calls, tokens and cost is the sum of the runs' own, reruns included"
     left_out = (
@@ -214,15 +210,15 @@ def _of_bundle(bundle: VerifiedBundle) -> dict[str, Any]:
         "system": declared.system_id,
         "models": [each.model_dump() for each in models],
         "mixed_models": len(models) > 1,
-        "agent_mode": mode,
-        "mixed_modes": bundle.experiment_log.mixes_modes(),
+        "agent_mode": log.agent_mode(),
+        "mixed_modes": log.mixes_modes(),
         "sealed": bool(standing) and all(map(is_sealed, standing)),
         "images": sorted({each.agent.image_sha256 for each in standing if each.agent.image_sha256}),
         "model_usage": usage and usage.model_dump(),
-        "model_limits": _limits(bundle.experiment_log.model_limits()),
+        "model_limits": _limits(log.model_limits()),
         "agents": [each.model_dump() for each in agents],
         "mixed_agents": len(agents) > 1,
-        "flags": dict(Counter(flag for result in bundle.experiment_log.results for flag in result.flags)),
+        "flags": dict(Counter(flag for result in log.results for flag in result.flags)),
         "index": index,
         "at": at,
         "track": declared.track.value,
@@ -235,12 +231,12 @@ def _of_bundle(bundle: VerifiedBundle) -> dict[str, Any]:
         "missing_tiers": [tier.value for tier in Tier if tier not in totals.tier_means],
         "expected_runs": totals.expected_runs,
         "counted_runs": totals.expected_runs - totals.missing_runs,
-        "reruns": sum(result.experiment_attempt != 1 for result in bundle.experiment_log.results),
+        "reruns": sum(result.experiment_attempt != 1 for result in log.results),
         "never_started": [{"task": task, "seed": seed} for task, seed in bundle.never_started()],
         "withdrawn": totals.withdrawn,
         "boardless_tasks": boardless,
         "unisolated_runs": bundle.unisolated(),
-        "feedback": feedback(bundle.experiment_log, bundle.history).model_dump(),
+        "feedback": feedback(log, bundle.history).model_dump(),
         "history": [
             {
                 "at": totalled.at,

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import mean, variance
 
 from pydantic import BaseModel
@@ -54,13 +54,13 @@ def weights(tiers: Sequence[str]) -> list[float]:
     return [1 / (len(sizes) * sizes[tier]) for tier in tiers]
 
 
-def over_tasks(bootstrap: Sequence[float], tier_sizes: Mapping[str, int]) -> Interval:
+def over_tasks(bootstrap: Callable[[], Sequence[float]], tier_sizes: Mapping[str, int]) -> Interval:
     """The protocol's bootstrap, where there are tasks enough for it to mean something."""
-    low, high = bootstrap
     if thin := [f"{tier} has {size}" for tier, size in tier_sizes.items() if size < _FEWEST_RESAMPLED_TASKS]:
         return OVER_TASKS.without(
             f"it needs {_FEWEST_RESAMPLED_TASKS} tasks in a tier, and {', '.join(thin)}"
         )
+    low, high = bootstrap()
     if high - low < TIE:
         return OVER_TASKS.without(
             "the tasks of each tier all scored the same, so the interval would have no width"

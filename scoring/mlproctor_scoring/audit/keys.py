@@ -55,8 +55,8 @@ def successors(trusted: Verifier, origin: str, listing: object) -> list[Verifier
         key, note = (item.get("key"), item.get("handover")) if isinstance(item, dict) else (None, None)
         if isinstance(key, str) and isinstance(note, str):
             with suppress(VerificationFailed):
-                heir = Verifier.parse(key)
-                texts = {open_note(note, [signer]) for signer in (chain[-1], heir)}
-                if texts == {handover_text(origin, heir.vkey)} and heir not in chain:
-                    chain.append(heir)
+                successor = Verifier.parse(key)
+                texts = {open_note(note, [signer]) for signer in (chain[-1], successor)}
+                if texts == {handover_text(origin, successor.vkey)} and successor not in chain:
+                    chain.append(successor)
     return chain[1:]

@@ -7,10 +7,11 @@ import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from mlproctor_scoring.archive import damage_refused, safe_path
+from mlproctor_scoring.archive import safe_path
 from mlproctor_scoring.archive.unpack import (
     BLOCK_BYTES,
     ZIP_MAGIC,
+    damage_refused,
     is_junk,
     require_whole_directory,
     zip_directory_bytes,

@@ -15,6 +15,7 @@ from mlproctor_scoring.audit.entries import (
     Declared,
     Entry,
     Kind,
+    ModelLimits,
     OfRun,
     Resulted,
     SnapshotCorrected,
@@ -40,7 +41,7 @@ _KEPT_BY_CORRECTION = (
 _KNOWN_TOTALS: dict[str, Any] = dict.fromkeys(Totals.model_fields, True) | {
     "model_usage": set(TotalUsage.model_fields)
 }
-_LIMITS = {"max_cost", "max_tokens", "max_steps"}
+_LIMITS = set(ModelLimits.model_fields)
 
 
 @dataclass(frozen=True)

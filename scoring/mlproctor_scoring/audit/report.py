@@ -184,7 +184,9 @@ def report(experiment_log: ExperimentLog, state: str, history: Sequence[Totalled
         by_task, by_seed = intervals.OVER_TASKS.without(obstacle), intervals.OVER_SEEDS.without(obstacle)
     else:
         sizes = Counter(task.tier.value for task in boarded)
-        by_task = intervals.over_tasks(figures["task_bootstrap_95_ci"], sizes)
+        by_task = intervals.over_tasks(
+            lambda: experiment_log.aggregate(bootstrap=True)["task_bootstrap_95_ci"], sizes
+        )
         by_seed = seed_interval([cells[task.id] for task in boarded], shares)
 
     models, agents = experiment_log.models(), experiment_log.agents()

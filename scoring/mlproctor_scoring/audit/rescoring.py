@@ -106,7 +106,7 @@ class _Rescoring:
             by_task[result.task].append(result)
         for task in log.declared.tasks:
             self._check_task(task, by_task[task.id])
-        # With a definition unread, its labels would seem to be strangers.
+        # With a definition unread, its labels would seem to be a file that nothing names.
         for name in () if self._faults else sorted(self._archive.files.keys() - self._expected):
             self._faults.add(f"{shown(name)} is a file that nothing in the log names")
         if self._faults:

@@ -54,7 +54,7 @@ def _run(answer: _Answer, request: dict[str, Any]) -> int:
     """The child's exit status. No signal to the asker's group reaches this one, so the end of input must do."""
     gone, held = os.pipe()  # It closes when the child ends.
     if (child := os.fork()) == 0:
-        _live(answer, request)
+        _run_as_child(answer, request)
     os.close(held)
     # The asker sends nothing while it waits, so input can only be ready by having ended.
     if gone not in select.select([gone, sys.stdin], [], [])[0]:
@@ -73,7 +73,7 @@ def _let_threads_settle() -> None:
         time.sleep(0.001)
 
 
-def _live(answer: _Answer, request: dict[str, Any]) -> NoReturn:
+def _run_as_child(answer: _Answer, request: dict[str, Any]) -> NoReturn:
     status = 1
     try:
         gc.freeze()  # Collecting would write to, and so copy, every page that is shared with the forkserver.

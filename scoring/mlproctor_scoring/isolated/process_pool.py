@@ -59,7 +59,7 @@ def run_child(module: str, request: Mapping[str, object], timeout: float, who: s
         if isinstance(error, TimeoutError):
             raise CheckCrashed(f"{who} did not answer in time") from None
         raise
-    forkserver.rest()
+    forkserver.keep_idle()
     return ended
 
 
@@ -68,7 +68,7 @@ class _Forkserver:
 
     def __init__(self, command: tuple[str, ...]) -> None:
         self.command = command
-        self.retirement: threading.Timer | None = None
+        self.idle_timer: threading.Timer | None = None
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(
             command, stdin=pipe, stdout=pipe, stderr=pipe, cwd="/", env=_environment(), process_group=0
@@ -108,19 +108,18 @@ class _Forkserver:
                     return Ended(int(status), printed, errors)
         return Ended(self.process.wait(), bytes(output), errors)
 
-    def rest(self) -> None:
-        self.retirement = threading.Timer(IDLE_SECONDS, self._retire)
-        self.retirement.daemon = True
+    def keep_idle(self) -> None:
+        self.idle_timer = threading.Timer(IDLE_SECONDS, self._close_if_idle)
+        self.idle_timer.daemon = True
         try:
             with _lock:
-                self.retirement.start()
+                self.idle_timer.start()
                 _idle.append(self)
-        except (
-            RuntimeError
-        ):  # No thread can start, as when the interpreter is ending. The reply still counts.
+        except RuntimeError:
+            # No thread can start, as when the interpreter is ending. The reply still counts.
             self.close()
 
-    def _retire(self) -> None:
+    def _close_if_idle(self) -> None:
         with _lock:
             if self not in _idle:
                 return
@@ -138,13 +137,13 @@ _idle: list[_Forkserver] = []
 
 
 def _take_idle(command: tuple[str, ...]) -> _Forkserver | None:
-    """The one that worked last, so that those which a burst left over retire."""
+    """The one that worked last, so that those left over from a burst time out."""
     with _lock:
         for forkserver in reversed(_idle):
             if forkserver.command == command and forkserver.process.poll() is None:
                 _idle.remove(forkserver)
-                assert forkserver.retirement
-                forkserver.retirement.cancel()
+                assert forkserver.idle_timer
+                forkserver.idle_timer.cancel()
                 return forkserver
     return None
 
@@ -156,14 +155,14 @@ def _close_idle() -> None:
             _idle.pop().close()
 
 
-def _disown() -> None:
-    """A forked copy of this process must not talk to the original's fork servers."""
+def _forget_idle() -> None:
+    """A forked copy of this process must not talk to the original's forkservers."""
     global _lock
     _lock = threading.Lock()
     _idle.clear()
 
 
-os.register_at_fork(after_in_child=_disown)
+os.register_at_fork(after_in_child=_forget_idle)
 
 
 def _send(descriptor: int, data: memoryview) -> memoryview:

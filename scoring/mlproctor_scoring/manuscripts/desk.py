@@ -23,20 +23,15 @@ class UnreadablePaper(ScoringError):
     """The submission is at fault, and the message says how."""
 
 
-def check_isolated(
-    rules: ManuscriptRules, file: Path, *, memory_bytes: int = MEMORY_BYTES, seconds: float = SECONDS
-) -> Verdict:
+def check_isolated(rules: ManuscriptRules, file: Path) -> Verdict:
     """A pass has the raw score "1". A fault that is not the submission's raises `CheckCrashed`."""
-    verdict = unless_it_crashes(
-        lambda: _check(rules, file, memory_bytes, seconds),
-        lambda: _check(rules, Path(os.devnull), memory_bytes, seconds),
-    )
+    verdict = unless_it_crashes(lambda: _check(rules, file), lambda: _check(rules, Path(os.devnull)))
     return verdict or Verdict(valid=False, problems=(CRASHES_THE_CHECKER,))
 
 
-def _check(rules: ManuscriptRules, file: Path, memory_bytes: int, seconds: float) -> Verdict:
+def _check(rules: ManuscriptRules, file: Path) -> Verdict:
     try:
-        paper = _ask_child(file, {"formats": rules.formats}, memory_bytes, seconds)
+        paper = _ask_child(file, {"formats": rules.formats})
     except UnreadablePaper as error:
         return Verdict(valid=False, problems=(str(error),))
     found = tuple(problems(rules, paper))
@@ -91,15 +86,13 @@ def _letters(text: str) -> str:
     return re.sub(r"[\W\d_]", "", text).casefold()
 
 
-def _ask_child(
-    file: Path, about: dict[str, object], memory_bytes: int = MEMORY_BYTES, seconds: float = SECONDS
-) -> Paper:
-    request = about | {"file": os.path.abspath(file), "memory_bytes": memory_bytes, "seconds": seconds}
+def _ask_child(file: Path, about: dict[str, object]) -> Paper:
+    request = about | {"file": os.path.abspath(file), "memory_bytes": MEMORY_BYTES, "seconds": SECONDS}
     child = run_child(
-        "mlproctor_scoring.manuscripts.child", request, 120 + 10 * seconds, "the paper's reader"
+        "mlproctor_scoring.manuscripts.child", request, 120 + 10 * SECONDS, "the paper's reader"
     )
     if child.status == -signal.SIGPROF:
-        raise UnreadablePaper(f"reading the paper takes more than {seconds:g} s; simplify it")
+        raise UnreadablePaper(f"reading the paper takes more than {SECONDS:g} s; simplify it")
     reply = child.reply("the paper's reader", "answer")
     if "fault" in reply:
         raise TaskFault(reply["fault"])

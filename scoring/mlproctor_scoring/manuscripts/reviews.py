@@ -40,8 +40,8 @@ class Review(BaseModel):
 def require_fit(review: Review, rubric: Rubric) -> None:
     names = [criterion.name for criterion in rubric.criteria]
     faults = []
-    if strangers := [name for name in review.scores if name not in names]:
-        faults.append(f"the rubric has no {some(strangers)}; it has {', '.join(names)}")
+    if unknown := [name for name in review.scores if name not in names]:
+        faults.append(f"the rubric has no {some(unknown)}; it has {', '.join(names)}")
     for criterion in rubric.criteria:
         score = review.scores.get(criterion.name)
         if score is None or not criterion.low <= score <= criterion.high:

@@ -1,4 +1,4 @@
-"""The metrics by name: which way each points, what its cells hold, and what it asks of the answers."""
+"""The metrics by name: which way each points, what its cells hold, and what it asks of the labels."""
 
 import math
 import sys
@@ -23,12 +23,12 @@ class Cells(Enum):
     NUMBER = auto()
     NON_NEGATIVE = auto()
     RANKING = auto()
-    """Any number, against answers of 0 and 1."""
+    """Any number, against labels of 0 and 1."""
     PROBABILITY = auto()
     LABEL = auto()
     RATING = auto()
     DISTRIBUTION = auto()
-    """From 0 to 1, and a row's cells sum to 1. So do the answers'."""
+    """From 0 to 1, and a row's cells sum to 1. So do the labels'."""
     TEXT = auto()
     """Any text, or none."""
     LABEL_LIST = auto()
@@ -49,7 +49,7 @@ class Metric:
     whole_table: bool = False
     """The formula takes all target columns at once; otherwise the score is its mean over them."""
     needs_variety: bool = False
-    """It is undefined on a column of answers that are all the same."""
+    """It is undefined on a column of labels that are all the same."""
     correlation: bool = False
     options: tuple[str, ...] = ()
     min_columns: int = 1

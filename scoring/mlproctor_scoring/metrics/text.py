@@ -22,7 +22,7 @@ def _shared_words(truth: str, predicted: str) -> float:
 
 
 def levenshtein(truth: Texts, predicted: Texts) -> float:
-    """A row takes time in proportion to its two lengths multiplied, which is why the answers' is bounded."""
+    """A row takes time in proportion to its two lengths multiplied, which is why a label's length is bounded."""
     from rapidfuzz.distance import Levenshtein  # Only this metric pays for the import.
 
     return sum(map(Levenshtein.distance, truth, predicted)) / len(truth)

@@ -141,12 +141,12 @@ def _optimum(task: Task) -> float:
     return float(task.sign > 0) if given is None else given
 
 
-def _landmarks(task: Task) -> list[float]:
+def _known_scores(task: Task) -> list[float]:
     return [*task.finals(), *(s for s in (task.constants.sota, task.constants.worst) if s is not None)]
 
 
 def _past_optimum(task: Task) -> float | None:
-    return task.best(score for score in _landmarks(task) if task.sign * score > task.sign * _optimum(task))
+    return task.best(score for score in _known_scores(task) if task.sign * score > task.sign * _optimum(task))
 
 
 def normaliser_of(task: Task, notes: list[str]) -> Normaliser:
@@ -166,7 +166,9 @@ def normaliser_of(task: Task, notes: list[str]) -> Normaliser:
             "mean nothing; give it the constant 'worst'."
         )
     # Upstream takes |0.999 - optimum|, which puts a perfect error of 0 nearly a whole unit from the optimum.
-    distances = [abs(Fraction(score) - Fraction(optimum)) for score in _landmarks(task) if score != optimum]
+    distances = [
+        abs(Fraction(score) - Fraction(optimum)) for score in _known_scores(task) if score != optimum
+    ]
     nearest = min(distances, default=Fraction(1))
     perfect = nearest / 2 if round(nearest, 12) <= _PERFECT_DISTANCE else _PERFECT_DISTANCE
     if optimum in task.finals():

@@ -14,7 +14,7 @@ from itertools import combinations
 
 from pydantic import BaseModel
 
-from mlproctor_scoring.audit.entries import EXTERNAL, HOSTED, NamedRuntime, are_unlike
+from mlproctor_scoring.audit.entries import HOSTED, NamedRuntime, are_unlike
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.spec import Direction
 from mlproctor_scoring.stats.inputs import BASELINE, Action, Constants, Kind, Row, Settings
@@ -139,8 +139,7 @@ def pool(experiments: Sequence[Observations], control: Observations | None = Non
 
 
 def _require_one_mode(experiments: Sequence[Observations]) -> None:
-    """A service that does not give the modes has hosted nothing."""
-    modes = {each.experiment: each.agent_modes or [EXTERNAL] for each in experiments if each.rows}
+    modes = {each.experiment: each.agent_modes for each in experiments if each.rows}
     if len(modes) > 1 and len({mode for each in modes.values() for mode in each}) > 1:
         told = "; ".join(f"{name} has {' and '.join(each)} runs" for name, each in modes.items())
         raise ScoringError(f"hosted and external runs never share a ranking, not even with a control: {told}")

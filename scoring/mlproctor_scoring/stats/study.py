@@ -132,8 +132,8 @@ def gather(
         tasks.append(task)
     systems = sorted({system for _, system, _ in grouped})
     notes = [*_lookalikes(systems, "systems"), *_lookalikes(runs, "tasks")]
-    if strangers := sorted(constants.keys() - runs.keys()):
-        notes.append(f"The constants name {counted(len(strangers), 'task')} with no run: {some(strangers)}.")
+    if unknown := sorted(constants.keys() - runs.keys()):
+        notes.append(f"The constants name {counted(len(unknown), 'task')} with no run: {some(unknown)}.")
     return Study(systems, tasks, list(actions), settings, notes)
 
 

@@ -1,6 +1,6 @@
 """Checking and scoring one submission. Both go through `read_predictions`, so they agree on validity.
 
-A fault in the submission is an invalid `Check`. A fault in the spec, the sample or the answers is not the
+A fault in the submission is an invalid `Check`. A fault in the spec, the sample or the labels is not the
 submitter's, and raises `ScoringError`; so does a submission that cannot be opened.
 """
 
@@ -71,7 +71,7 @@ def score(spec: SubmissionSpec, answers: Path, submission: Path) -> Verdict:
 
 
 def answer_problems(spec: SubmissionSpec, answers: Path) -> list[str]:
-    """Why these answers cannot be scored under this spec; empty if they can."""
+    """Why these labels cannot be used under this spec; empty if they can."""
     try:
         Answers(Targets(spec), answers)
     except UnfitAnswers as error:

@@ -1,4 +1,4 @@
-"""A task's answers, checked against its metric and options, and the score of predictions against them."""
+"""A task's labels, checked against its metric and options, and the score of predictions against them."""
 
 import sys
 from pathlib import Path
@@ -28,7 +28,7 @@ class UnfitAnswers(ScoringError):
     """The problems may quote labels: they are for the task's author, never for an agent."""
 
     def __init__(self, problems: list[str]) -> None:
-        super().__init__("the answers cannot be scored: " + "; ".join(problems))
+        super().__init__("the labels cannot be used: " + "; ".join(problems))
         self.problems = problems
 
 
@@ -137,7 +137,7 @@ class Answers:
             if name is None:
                 continue
             if not isinstance(name, str) or name in self._targets.columns:
-                raise ScoringError(f"{option} must name an extra column of the answers, not {quote(name)}")
+                raise ScoringError(f"{option} must name an extra column of the labels, not {quote(name)}")
             return (name,)
         return ()
 
@@ -156,7 +156,7 @@ class Answers:
             first, second = (name.lower() for name in self._targets.spec.target_columns)
             return {"azimuth": int("zenith" in first or "azimuth" in second)}
         if self._metric.name == "lwlrap" and not self._truth.any():
-            raise ScoringError("no answer is 1, so lwlrap is undefined")
+            raise ScoringError("no label is 1, so lwlrap is undefined")
         return {}
 
     def _average(self, known: tuple[str, ...], default: str) -> str:
@@ -170,13 +170,13 @@ class Answers:
             table.refuse(name, table.frame[name] == "", "")
             return table.frame[name].rank("dense").to_numpy().astype(np.intp) - 1
         raise ScoringError(
-            "grouped_log_mae needs the metric option group_column, an extra column of the answers"
+            "grouped_log_mae needs the metric option group_column, an extra column of the labels"
         )
 
     def _scale(self, table: Table) -> Floats | float:
         if len(self._options) != 1:
             raise ScoringError(
-                "mase needs one metric option: scale (a number) or scale_column (of the answers)"
+                "mase needs one metric option: scale (a number) or scale_column (an extra column of the labels)"
             )
         for name in self._extra_column():
             scales = table.numbers(name)
@@ -206,6 +206,6 @@ class Answers:
         positive = self._classes.code(label)
         if positive is None or self._classes.names[positive] not in seen:
             raise ScoringError(
-                f"no answer is the positive class {quote(label)}; name it with the metric option positive"
+                f"no label is the positive class {quote(label)}; name it with the metric option positive"
             )
         return {"average": average, "positive": positive}

@@ -113,9 +113,9 @@ def _order(ids: pl.Series) -> tuple[NDArray[np.uint32], bool]:
         return order, False
     # The few whose hashes agree that far are put in order by their text.
     places = np.union1d(tied, tied + 1)
-    rivals = pl.DataFrame({"key": keys[places], "id": ids.gather(order[places]), "row": order[places]})
-    order[places] = rivals.sort("key", "id")["row"].to_numpy()
-    return order, not rivals["id"].is_unique().all()
+    colliding = pl.DataFrame({"key": keys[places], "id": ids.gather(order[places]), "row": order[places]})
+    order[places] = colliding.sort("key", "id")["row"].to_numpy()
+    return order, not colliding["id"].is_unique().all()
 
 
 def _differences(ids: pl.Series, given: pl.Series) -> list[str]:
@@ -164,7 +164,7 @@ def _meaning(ids: pl.Series) -> pl.Series:
 
 
 def _few(ids: pl.Series) -> str:
-    # Sorted, because the order of the answers could give away their labels.
+    # Sorted, because the order of the rows could give away their labels.
     frame = pl.DataFrame({"length": ids.str.len_bytes(), "id": ids})
     first = frame.bottom_k(EXAMPLES, by=["length", "id"]).sort("length", "id")
     return some(first["id"].to_list(), len(ids))

@@ -67,7 +67,7 @@ class Classes:
 
 
 def read_labels(table: Table, column: str, classes: Classes | None, ordinal: bool) -> pl.Series:
-    """The column as class names, or in canonical form if the set is open. This consults no answers."""
+    """The column as class names, or in canonical form if the set is open. This never sees the task's labels."""
     cells = table.frame[column]
     table.refuse(column, cells == "", "")
     table.refuse(column, cells.str.len_bytes() > MAX_LABEL_BYTES, "is too long for a label")
@@ -87,10 +87,10 @@ def read_labels(table: Table, column: str, classes: Classes | None, ordinal: boo
         names.append(name)
         if fault:
             faults[fault].append(text)
-    for fault, culprits in faults.items():
+    for fault, faulty in faults.items():
         known = f" ({some(classes.names)})" if classes else ""
-        hint = "; give a class, not a probability" if _is_fraction(_loose_label(culprits[0])) else ""
-        table.refuse(column, cells.is_in(culprits), fault + known + hint)
+        hint = "; give a class, not a probability" if _is_fraction(_loose_label(faulty[0])) else ""
+        table.refuse(column, cells.is_in(faulty), fault + known + hint)
     changed = next(((text, name) for text, name in zip(texts, names, strict=True) if text != name), None)
     if changed is None:
         return cells
@@ -119,12 +119,12 @@ def _open_label(text: str, ordinal: bool) -> tuple[str, str | None]:
 def encode(labels: pl.Series, classes: Classes) -> NDArray[np.float64]:
     """Each label's position among the classes. Labels outside them get positions of their own, further on."""
     distinct = labels.unique().sort()
-    codes, strangers = [], 0
+    codes, unknown = [], 0
     for label in distinct:
         code = classes.code(label)
         if code is None:
-            code = len(classes.names) + strangers
-            strangers += 1
+            code = len(classes.names) + unknown
+            unknown += 1
         codes.append(code)
     return labels.replace_strict(distinct, pl.Series(codes, dtype=pl.Float64)).to_numpy()
 

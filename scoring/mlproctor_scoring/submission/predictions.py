@@ -19,8 +19,8 @@ MAX_PROBLEMS = 10
 MAX_REPAIRS = 20
 MAX_TEXT_BYTES = 2**30
 _SPARE_BYTES = 16 * 2**20
-_SPARE_ROWS = 10_000
-_CELL_BYTES = 64
+SPARE_ROWS = 10_000
+CELL_BYTES = 64
 _OPEN_LABEL_BYTES = 256
 _TEXT_CELL_BYTES = 2**20
 _SUM_TOLERANCE = 1.001e-5  # That of numpy.allclose, which Kaggle's metric uses.
@@ -35,7 +35,7 @@ def named_columns(spec: SubmissionSpec) -> tuple[str, ...]:
 
 
 class Targets:
-    """How a spec's target columns are read. Answers and predictions obey the same rules."""
+    """How a spec's target columns are read. Labels and predictions obey the same rules."""
 
     def __init__(self, spec: SubmissionSpec) -> None:
         self.spec = spec
@@ -123,7 +123,7 @@ def read_predictions(targets: Targets, expected: ExpectedIds, path: Path) -> Pre
             path,
             targets.columns,
             max_bytes=_largest_size(targets, expected),
-            max_rows=2 * expected.count + _SPARE_ROWS,
+            max_rows=2 * expected.count + SPARE_ROWS,
             floats=targets.floats,
             serial=targets.spec.id_column,
         )
@@ -165,12 +165,12 @@ def _taken(column: pl.Series, rows: pl.Series) -> pl.Series:
 
 def _largest_size(targets: Targets, expected: ExpectedIds) -> int:
     """Room for every cell at full float precision in UTF-16, and for one more column such as an index."""
-    cell = _CELL_BYTES
+    cell = CELL_BYTES
     if targets.classes:
         cell += 2 * max(len(name.encode()) for name in targets.classes.names)
     elif targets.metric.cells is Cells.LABEL:
         cell = _OPEN_LABEL_BYTES
-    row = _CELL_BYTES + cell * len(targets.spec.target_columns)
+    row = CELL_BYTES + cell * len(targets.spec.target_columns)
     spare = _SPARE_BYTES
     if targets.metric.takes_text:
         spare += min(MAX_TEXT_BYTES, _TEXT_CELL_BYTES * len(targets.spec.target_columns) * expected.count)

@@ -8,7 +8,14 @@ import polars as pl
 from mlproctor_scoring.errors import ScoringError, UnreadableFile
 from mlproctor_scoring.spec import Check, SubmissionSpec
 from mlproctor_scoring.submission.ids import ExpectedIds, FreeIds, Mismatch
-from mlproctor_scoring.submission.predictions import MAX_REPAIRS, MAX_TEXT_BYTES, Predictions, named_columns
+from mlproctor_scoring.submission.predictions import (
+    CELL_BYTES,
+    MAX_REPAIRS,
+    MAX_TEXT_BYTES,
+    SPARE_ROWS,
+    Predictions,
+    named_columns,
+)
 from mlproctor_scoring.table import Table, read_table
 from mlproctor_scoring.wording import quote
 
@@ -16,8 +23,6 @@ FREE_ROWS = "free_rows"
 """The metric option by which a task takes any number of rows for an id, or none."""
 
 _MAX_FREE_ROWS = 10_000_000
-_SPARE_ROWS = 10_000
-_CELL_BYTES = 64
 _NUMERAL = r"^[-+]?[0-9.,]+([eE][-+]?[0-9]+)?$"
 
 
@@ -42,8 +47,8 @@ class Shape:
             table = read_table(
                 path,
                 named_columns(self._spec),
-                max_bytes=MAX_TEXT_BYTES + _CELL_BYTES * sample.height * sample.width,
-                max_rows=2 * sample.height + (_MAX_FREE_ROWS if self.free else _SPARE_ROWS),
+                max_bytes=MAX_TEXT_BYTES + CELL_BYTES * sample.height * sample.width,
+                max_rows=2 * sample.height + (_MAX_FREE_ROWS if self.free else SPARE_ROWS),
             )
             rows = self._expected.rows_in(table)
         except UnreadableFile:

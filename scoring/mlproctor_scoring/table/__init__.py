@@ -1,4 +1,4 @@
-"""The one reader of delimited files: submissions, answers, sample submissions and reference boards."""
+"""The one reader of delimited files: submissions, labels, sample submissions and reference boards."""
 
 import csv
 from collections.abc import Callable, Collection, Iterator, Sequence

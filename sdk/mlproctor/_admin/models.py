@@ -3,13 +3,13 @@
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated
-from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from mlproctor._admin.fields import Name
 from mlproctor._admin.hosting import ModelApi
 from mlproctor._admin.resource import Resource, unchecked
+from mlproctor._client.wire import segment
 
 Price = Annotated[float, Field(ge=0, le=10_000)]
 
@@ -108,7 +108,7 @@ class Models(Resource):
         return self._get(list[ModelView], "/v1/models")
 
     def read(self, name: str) -> GrantedModel:
-        return self._get(GrantedModel, f"/v1/models/{quote(name, safe='')}")
+        return self._get(GrantedModel, f"/v1/models/{segment(name)}")
 
     def add(self, model: NewModel) -> AddedModel:
         """It replaces any model of that name, for the runs that begin from now on."""
@@ -116,7 +116,7 @@ class Models(Resource):
 
     def trial(self, name: str, api: ModelApi | None = None) -> Trial:
         """One real call with a tool, made by the broker. It is refused if the key is missing or the call fails."""
-        return self._post(Trial, f"/v1/models/{quote(name, safe='')}/trial", unchecked(TrialRequest, api=api))
+        return self._post(Trial, f"/v1/models/{segment(name)}/trial", unchecked(TrialRequest, api=api))
 
     def remove(self, name: str) -> ModelView:
         return self._post(ModelView, "/v1/models/removals", unchecked(ModelRemoval, name=name))

@@ -48,6 +48,6 @@ def _get(route: str) -> str:
         cause = str(error) or type(error).__name__
         raise NoAnswer(f"no answer from {settings['base_url']} ({cause}); is the service running?") from None
     if not response.is_success:
-        passing = response.is_server_error or response.status_code in (408, 429)
-        raise (NoAnswer if passing else Declined)(f"{response.url} answered {response.status_code}")
+        transient = response.is_server_error or response.status_code in (408, 429)
+        raise (NoAnswer if transient else Declined)(f"{response.url} answered {response.status_code}")
     return body.decode(errors="replace")

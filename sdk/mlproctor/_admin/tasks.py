@@ -116,7 +116,7 @@ class Amended(BaseModel):
 
 
 class GraderError(ProctorError):
-    """The grader did not take a task's answers, or did not hand them over."""
+    """The grader did not take a task's labels, or did not hand them over."""
 
 
 class Tasks(Resource):

@@ -230,9 +230,9 @@ class AsyncRun:
         return await self._client.call(request)
 
     async def finish(self, *, timeout: float | None = None) -> ops.StatusReply:
-        patience = wire.Patience(timeout, f"run {self.id}")
+        polls = wire.LongPolls(timeout, f"run {self.id}")
         while True:
-            status = await self._client.call(ops.Finish(run=self.id, wait=patience.next_wait()))
+            status = await self._client.call(ops.Finish(run=self.id, wait=polls.next_wait()))
             if status.state is ops.RunState.FINISHED:
                 return status
 
@@ -258,9 +258,9 @@ class AsyncJob(ops.JobReply):
         return await self._ask(ops.JobStatus(run=self._run.id, job=self.job))
 
     async def wait(self, timeout: float | None = None) -> Self:
-        patience = wire.Patience(timeout, f"job {self.job}")
+        polls = wire.LongPolls(timeout, f"job {self.job}")
         while not self.state.final:
-            await self._ask(ops.JobStatus(run=self._run.id, job=self.job, wait=patience.next_wait()))
+            await self._ask(ops.JobStatus(run=self._run.id, job=self.job, wait=polls.next_wait()))
         return self
 
     async def cancel(self) -> Self:
@@ -276,10 +276,10 @@ class AsyncEvaluation(ops.EvaluationReply):
     _run: AsyncRun = PrivateAttr()
 
     async def wait(self, timeout: float | None = None) -> Self:
-        patience = wire.Patience(timeout, f"evaluation {self.evaluation}")
+        polls = wire.LongPolls(timeout, f"evaluation {self.evaluation}")
         while not self.state.final:
             request = ops.EvaluationStatus(
-                run=self._run.id, evaluation=self.evaluation, wait=patience.next_wait()
+                run=self._run.id, evaluation=self.evaluation, wait=polls.next_wait()
             )
             wire.updated(self, (await self._run._client.call(request)).evaluations[self.slot - 1])
         return self

@@ -245,9 +245,9 @@ class Run:
 
     def finish(self, *, timeout: float | None = None) -> ops.StatusReply:
         """End the run, and wait until its last evaluation is final."""
-        patience = wire.Patience(timeout, f"run {self.id}")
+        polls = wire.LongPolls(timeout, f"run {self.id}")
         while True:
-            status = self._client.call(ops.Finish(run=self.id, wait=patience.next_wait()))
+            status = self._client.call(ops.Finish(run=self.id, wait=polls.next_wait()))
             if status.state is ops.RunState.FINISHED:
                 return status
 
@@ -271,9 +271,9 @@ class Job(ops.JobReply):
 
     def wait(self, timeout: float | None = None) -> Self:
         """Wait for the job to end. A failed job raises nothing: read `state`."""
-        patience = wire.Patience(timeout, f"job {self.job}")
+        polls = wire.LongPolls(timeout, f"job {self.job}")
         while not self.state.final:
-            self._ask(ops.JobStatus(run=self._run.id, job=self.job, wait=patience.next_wait()))
+            self._ask(ops.JobStatus(run=self._run.id, job=self.job, wait=polls.next_wait()))
         return self
 
     def cancel(self) -> Self:
@@ -290,10 +290,10 @@ class Evaluation(ops.EvaluationReply):
 
     def wait(self, timeout: float | None = None) -> Self:
         """Wait for the verdict. An invalid file raises nothing: read `state` and `error`."""
-        patience = wire.Patience(timeout, f"evaluation {self.evaluation}")
+        polls = wire.LongPolls(timeout, f"evaluation {self.evaluation}")
         while not self.state.final:
             request = ops.EvaluationStatus(
-                run=self._run.id, evaluation=self.evaluation, wait=patience.next_wait()
+                run=self._run.id, evaluation=self.evaluation, wait=polls.next_wait()
             )
             wire.updated(self, self._run._client.call(request).evaluations[self.slot - 1])
         return self

@@ -28,10 +28,10 @@ T = TypeVar("T")
 
 DEFAULT_URL = "http://127.0.0.1:8750"
 CHUNK = 2**20
-PASSING_STATUSES = {408, 429, 502, 503, 504}
+TRANSIENT_STATUSES = {408, 429, 502, 503, 504}
 # These say "not now" too, but waiting a few seconds will not help.
-_LASTING_CODES = {"no_capacity", "platform_unavailable"}
-_PASSING_FAULTS = (httpx.NetworkError, httpx.TimeoutException, httpx.RemoteProtocolError)
+_PERMANENT_CODES = {"no_capacity", "platform_unavailable"}
+_TRANSIENT_FAULTS = (httpx.NetworkError, httpx.TimeoutException, httpx.RemoteProtocolError)
 FAULTS = (Refused, httpx.HTTPError, httpx.InvalidURL, UnicodeEncodeError)
 """What an attempt can raise, for `Retries` to judge."""
 
@@ -60,6 +60,13 @@ def connection(url: str | None, token: str | None, timeout: float) -> dict[str, 
         "base_url": address,
         "headers": {"Authorization": f"Bearer {token}", "User-Agent": f"mlproctor/{__version__}"},
         "timeout": httpx.Timeout(timeout, connect=10),
+        **trust(address),
+    }
+
+
+def trust(address: httpx.URL) -> dict[str, Any]:
+    """The arguments that say which proxies and certificates an httpx client for this address accepts."""
+    return {
         # A proxy in the environment cannot reach this machine's loopback, and should not see the token.
         "trust_env": address.host not in ("127.0.0.1", "localhost", "::1"),
         # Reading the authorities' certificates is slow, and plain HTTP needs none. This context trusts nobody.
@@ -220,7 +227,7 @@ def file_route(run: str, path: str) -> str:
 
 
 class Retries:
-    """Backs off after each passing fault, for `seconds` from the first one."""
+    """Backs off after each transient fault, for `seconds` from the first one."""
 
     def __init__(self, url: httpx.URL, seconds: float) -> None:
         self._url = url
@@ -235,13 +242,13 @@ class Retries:
         if isinstance(error, httpx.InvalidURL):
             raise BadArgument(f"a path or id does not fit in a URL: {error}") from None
         if isinstance(error, Refused):
-            passing = error.status in PASSING_STATUSES and error.code not in _LASTING_CODES
+            transient = error.status in TRANSIENT_STATUSES and error.code not in _PERMANENT_CODES
         else:
-            passing = isinstance(error, _PASSING_FAULTS)
+            transient = isinstance(error, _TRANSIENT_FAULTS)
         now = time.monotonic()
         self._give_up = self._give_up or now + self._seconds
         asked = error.retry_after if isinstance(error, Refused) else 0
-        if passing and now + asked < self._give_up:
+        if transient and now + asked < self._give_up:
             self._pause = min(2 * self._pause, 2.0)
             return min(asked + random.uniform(self._pause / 2, self._pause), self._give_up - now)
         if isinstance(error, Refused):
@@ -250,7 +257,7 @@ class Retries:
         raise Unreachable(f"no answer from {self._url} ({cause}); is the service running there?") from error
 
 
-class Patience:
+class LongPolls:
     """Cuts a caller's timeout into long-polls."""
 
     def __init__(self, timeout: float | None, what: str) -> None:

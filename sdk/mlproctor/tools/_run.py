@@ -1,4 +1,4 @@
-"""The tools for a run's course: read the task, check, submit and finish."""
+"""The tools for the run as a whole: read the task, check, submit and finish."""
 
 import json
 

@@ -106,7 +106,7 @@ def test_each_amendment_shows_its_old_and_new_totals():
 def test_the_task_interval_is_the_protocols_own():
     made = experiment_log({f"e{n}": [n * n] for n in range(6)})
     interval = report(made, "closed", []).task_interval
-    assert list(interval.bounds) == made.aggregate()["task_bootstrap_95_ci"]
+    assert list(interval.bounds) == made.aggregate(bootstrap=True)["task_bootstrap_95_ci"]
     assert "too narrow" in interval.caution
 
 
@@ -134,7 +134,10 @@ def test_with_one_task_the_seed_interval_is_students():
 
 
 @pytest.mark.system
-@pytest.mark.parametrize(("sizes", "seeds"), [((20, 20, 20), 3), ((8, 3, 1), 3), ((3,), 2), ((6,), 5)])
+@pytest.mark.parametrize(
+    ("sizes", "seeds"),
+    [pytest.param((20, 20, 20), 3, marks=pytest.mark.thorough), ((8, 3, 1), 3), ((3,), 2), ((6,), 5)],
+)
 def test_the_seed_interval_covers_the_true_score_about_95_times_in_100(sizes, seeds):
     generator = np.random.default_rng(1)
     shares = intervals.weights([tier for tier, size in enumerate(sizes) for _ in range(size)])
@@ -166,7 +169,7 @@ def test_the_task_interval_is_withheld_where_a_bootstrap_covers_under_80_times_i
     print(f"bootstrap coverage {covered / trials}")
     assert (covered / trials > 0.8) == shown
     assert (
-        intervals.over_tasks((low, high), dict(zip("emh", sizes, strict=False))).bounds is not None
+        intervals.over_tasks(lambda: (low, high), dict(zip("emh", sizes, strict=False))).bounds is not None
     ) == shown
 
 

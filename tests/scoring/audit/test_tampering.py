@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import operator
 import random
 
 import pytest
@@ -10,8 +11,6 @@ from mlproctor_scoring.audit.errors import VerificationFailed
 from mlproctor_scoring.audit.faults import member
 from mlproctor_scoring.audit.guarantees import summary, verify_document
 from tests.scoring.audit.examined import examined
-
-pytestmark = pytest.mark.usefixtures("remembered_bootstrap")
 
 GONE = object()
 
@@ -22,7 +21,7 @@ def real(service):
 
 
 def walk(value, path=()):
-    yield path, value
+    yield path
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from walk(item, (*path, key))
@@ -74,13 +73,23 @@ def must_be_named(path):
     return functools.reduce(member, path, "")
 
 
-def tamper(document, keys, within=(), *, every_way):
-    generator = random.Random(17)
+def each_field_once(document, paths):
+    """Of the items of a list, such as the log's entries, only the first of each kind has a field changed."""
+
+    def field(path):
+        item = document[path[0]][path[1]] if len(path) > 1 else {}
+        return item.get("entry", {}).get("kind"), *(key for key in path if isinstance(key, str))
+
+    return list({field(path): path for path in reversed(paths)}.values())
+
+
+def tamper(document, keys, paths, *, every_way):
     tried = 0
-    for path, value in walk(functools.reduce(lambda at, key: at[key], within, document), within):
-        near, *others = replacements(value, generator)
+    for path in paths:
+        value = functools.reduce(operator.getitem, path, document)
+        near, *others = replacements(value, random.Random(repr(path)))
         others += [GONE] * bool(path)
-        for replacement in [near, *(others if every_way else [generator.choice(others)])]:
+        for replacement in [near, *(others if every_way else [random.Random(repr(path)).choice(others)])]:
             found = faults(changed(document, path, replacement), keys)
             assert must_be_named(path) in found, (path, replacement)
             tried += 1
@@ -94,15 +103,23 @@ def test_the_services_own_files_verify(real):
 
 
 def test_any_change_to_a_receipt_is_caught_and_named(real):
-    assert tamper(real.receipt, real.keys, every_way=True) > 800
+    assert tamper(real.receipt, real.keys, walk(real.receipt), every_way=True) > 800
 
 
-@pytest.mark.system
+@pytest.mark.parametrize("part", ["format", "manifest", "tasks", "results", "profile", "checkpoint"])
+def test_any_change_to_a_bundles_files_is_caught_and_named(real, part):
+    assert tamper(real.bundle, real.keys, walk(real.bundle[part], (part,)), every_way=True) > 3
+
+
 @pytest.mark.parametrize(
-    "part", ["format", "manifest", "tasks", "results", "profile", "checkpoint", "log", "receipts"]
+    "every_item",
+    [pytest.param(False, marks=pytest.mark.system), pytest.param(True, marks=pytest.mark.thorough)],
 )
-def test_any_change_to_a_bundle_is_caught_and_named(real, part):
-    assert tamper(real.bundle, real.keys, (part,), every_way=part not in ("log", "receipts")) > 3
+@pytest.mark.parametrize("part", ["log", "receipts"])
+def test_any_change_to_a_bundles_entries_is_caught_and_named(real, part, every_item):
+    paths = list(walk(real.bundle[part], (part,)))
+    chosen = paths if every_item else each_field_once(real.bundle, paths)
+    assert tamper(real.bundle, real.keys, chosen, every_way=False) > 150
 
 
 def test_nothing_can_be_added_to_a_bundle(real):

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from mlproctor_scoring import isolated
 from mlproctor_scoring.errors import CheckCrashed, ScoringError
 from mlproctor_scoring.isolated import check_until_valid, repair_isolated, score_isolated
 from mlproctor_scoring.isolated.control import CRASHES_THE_CHECKER
+from mlproctor_scoring.isolated.process_pool import run_child
 from mlproctor_scoring.spec import SubmissionSpec
 from tests.support.files import zipped
 
@@ -53,24 +55,28 @@ def test_hostile_files_are_invalid_within_a_small_memory_limit(blob):
         assert len(check.model_dump_json()) < 2000
 
 
-@pytest.mark.parametrize(
-    ("limit", "cause"), [({"memory_bytes": MIB}, "no verdict"), ({"seconds_per_file": 0.001}, "time limit")]
-)
-def test_a_child_that_hits_a_limit_is_a_crash_not_a_verdict(blob, limit, cause):
-    with pytest.raises(CheckCrashed, match=cause):
-        score_isolated(SPEC, blob(ANSWERS), blob(GOOD), **limit)
+def test_a_child_that_hits_a_limit_is_a_crash_not_a_verdict(blob, monkeypatch):
+    with pytest.raises(CheckCrashed, match="no verdict"):
+        score_isolated(SPEC, blob(ANSWERS), blob(GOOD), memory_bytes=MIB)
+    monkeypatch.setattr(isolated, "SECONDS_PER_FILE", 0.0001)
+    with pytest.raises(CheckCrashed, match="time limit"):
+        score_isolated(SPEC, blob(ANSWERS), blob(GOOD))
 
 
-def test_broken_answers_are_both_a_refusal_and_no_verdict(blob):
+def test_broken_labels_are_both_a_refusal_and_no_verdict(blob):
     with pytest.raises(CheckCrashed, match="repeated id") as failure:
         score_isolated(SPEC, blob("id,y\n1,1\n1,2"), blob(GOOD))
     assert isinstance(failure.value, ScoringError)
 
 
-@pytest.mark.system
-def test_a_file_that_ends_the_child_where_the_answers_do_not_is_invalid(blob, tmp_path):
+def test_a_file_that_ends_the_child_where_the_labels_do_not_is_invalid(blob, tmp_path, monkeypatch):
+    def short_for_the_endless_file(module, request, *others):
+        limit = {"seconds": 0.05} if request["files"] == [str(endless)] else {}
+        return run_child(module, request | limit, *others)
+
     os.mkfifo(endless := tmp_path / "endless")
-    verdict = score_isolated(SPEC, blob(ANSWERS), endless, seconds_per_file=2)
+    monkeypatch.setattr(isolated, "run_child", short_for_the_endless_file)
+    verdict = score_isolated(SPEC, blob(ANSWERS), endless)
     assert (verdict.valid, verdict.problems) == (False, (CRASHES_THE_CHECKER,))
 
 

@@ -31,8 +31,12 @@ def test_the_child_gives_a_pass_the_score_one_and_a_failure_its_causes(saved):
     assert (refused.valid, refused.raw_score, len(refused.problems)) == (False, None, 5)
 
 
-def test_a_paper_that_outlasts_the_limit_is_refused_and_a_lost_file_is_our_fault(saved, tmp_path):
-    slow = desk.check_isolated(RULES, saved({"paper.md": "a line\n" * 200_000}), seconds=0.05)
+def test_a_paper_that_outlasts_the_limit_is_refused_and_a_lost_file_is_our_fault(
+    saved, tmp_path, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(desk, "SECONDS", 0.05)
+        slow = desk.check_isolated(RULES, saved({"paper.md": "a line\n" * 200_000}))
     assert "takes more than 0.05 s" in slow.problems[0]
     with pytest.raises(CheckCrashed):
         desk.check_isolated(RULES, tmp_path / "absent.zip")

@@ -123,8 +123,7 @@ def test_log_loss_clips_certainty_and_takes_a_row_of_zeros_as_uniform(measure):
 
 
 @pytest.mark.parametrize("name", [name for name, metric in METRICS.items() if not metric.takes_text])
-@pytest.mark.parametrize("wild", [[1e200] * 4, [1.7e308, -1.7e308] * 2, [5e-324] * 4, [0.1] * 4, [0] * 4])
-def test_wild_predictions_are_invalid_or_finite_and_worse_than_good_ones(judge, name, wild):
+def test_wild_predictions_are_invalid_or_finite_and_worse_than_good_ones(judge, name):
     metric, columns = METRICS[name], METRICS[name].min_columns
     truth = np.eye(2)[[0, 1, 1, 0], :columns]
     answers, names = table(truth)
@@ -132,11 +131,12 @@ def test_wild_predictions_are_invalid_or_finite_and_worse_than_good_ones(judge, 
     if name == "grouped_log_mae":
         answers = "\n".join(f"{line},g" for line in answers.splitlines())
     perfect = float(judge(answers, answers, name, names, metric_options=options).raw_score)
-    verdict = judge(answers, table(np.tile(wild, (columns, 1)).T)[0], name, names, metric_options=options)
-    if verdict.valid:
-        found = float(rounded_score(verdict.raw_score, 15, "the score"))
-        assert math.isfinite(found)
-        assert found > perfect if metric.direction == "lower" else found < perfect
+    for wild in ([1e200] * 4, [1.7e308, -1.7e308] * 2, [5e-324] * 4, [0.1] * 4, [0] * 4):
+        verdict = judge(answers, table(np.tile(wild, (columns, 1)).T)[0], name, names, metric_options=options)
+        if verdict.valid:
+            found = float(rounded_score(verdict.raw_score, 15, "the score"))
+            assert math.isfinite(found), wild
+            assert found > perfect if metric.direction == "lower" else found < perfect, wild
 
 
 def test_huge_errors_keep_their_value_where_a_float_can_hold_it(measure):
@@ -170,7 +170,7 @@ def test_constant_predictions_have_no_correlation_and_are_told_so(judge, metric)
         ("f1", [0, 1], {"average": "mean"}, "average must be"),
         ("f1", ["a", "b"], {"average": "binary"}, "positive class"),
         ("quadratic_kappa", ["low", "high"], {}, "rating"),
-        ("lwlrap", np.zeros((2, 2)), {}, "no answer is 1"),
+        ("lwlrap", np.zeros((2, 2)), {}, "no label is 1"),
         ("kl_divergence", [[0.5, 0.4], [0, 1]], {}, "row 1 .*sum to 0.9,"),
         ("mean_angular_error", [1, 2], {}, "at least 2 target columns"),
         ("grouped_log_mae", [1, 2], {}, "needs the metric option group_column"),

@@ -10,12 +10,15 @@ import pandas as pd
 import pytest
 
 from mlproctor import Client, Run
+from mlproctor.agents.__main__ import main
 from mlproctor.agents.baseline import solve
+from mlproctor.agents.baseline.modelling.__main__ import experiment
 from mlproctor.operations import JobState
 from mlproctor_scoring.metrics import METRICS
 from tests.sdk.agents.tables import TRAIN, regression, table, thirds, write_data
-from tests.support.environment import inherited
+from tests.support.environment import export, inherited
 from tests.support.imports import loaded_by
+from tests.support.tasks import taken_on_trust
 
 pytestmark = pytest.mark.system
 
@@ -39,7 +42,7 @@ def begin(service, tmp_path):
             f'[submission]\nid_column = "id"\ntarget_columns = {json.dumps(list(answers))}\n[budget]\n'
             + "".join(f"{name} = {json.dumps(value)}\n" for name, value in budget.items())
         )
-        begun = service.operator.begin(service.add_task(folder))
+        begun = service.operator.begin(service.operator.install(taken_on_trust(folder))["id"])
         return Run(Client(service.url, begun.token), begun.id, begun.token)
 
     return begin
@@ -108,12 +111,12 @@ def test_labels_are_learned_from_text_dates_and_columns_with_gaps(begin):
     assert "2 numeric, 1 categorical, 1 text, 1 date" in records(run)[0]
 
 
-def test_unreadable_data_falls_back_on_the_sample_and_says_why(begin, service):
+def test_unreadable_data_falls_back_on_the_sample_and_says_why(begin, service, monkeypatch, capsys):
     run = begin("rmse", *regression(), files={"train.csv": b"picture,caption\n1.png,a boat\n"})
     variables = {"PROCTOR_URL": service.url, "PROCTOR_TOKEN": run.token, "PROCTOR_RUN": run.id}
-    done = command_line(variables)
-    assert done.returncode == 0, done.stderr
-    assert "no CSV or TSV table holds values of y" in done.stdout
+    export(monkeypatch, variables)
+    assert main(["baseline"]) == 0
+    assert "no CSV or TSV table holds values of y" in capsys.readouterr().out
     assert service.operator.result(run.id).status == "ok"
     assert run.read("submission.csv") == run.read("/data/sample_submission.csv")
     log, summary = records(run)
@@ -121,25 +124,32 @@ def test_unreadable_data_falls_back_on_the_sample_and_says_why(begin, service):
     assert "Fall back on the sample submission" in summary
 
 
-def command_line(variables):
-    command = [sys.executable, "-m", "mlproctor.agents.baseline"]
-    return subprocess.run(command, env=inherited() | variables, capture_output=True, text=True, check=False)
-
-
 def test_the_command_line_names_the_variable_that_it_lacks(service):
-    done = command_line({"PROCTOR_URL": service.url, "PROCTOR_TOKEN": service.token})
+    command = [sys.executable, "-m", "mlproctor.agents", "baseline"]
+    env = inherited() | {"PROCTOR_URL": service.url, "PROCTOR_TOKEN": service.token}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 2
     assert "set PROCTOR_RUN" in done.stderr
     assert "Traceback" not in done.stderr
 
 
-def test_a_lost_job_starts_again_and_one_blind_slot_is_enough(begin, monkeypatch):
-    run = begin("rmse", *regression(), submissions=1, feedback="none")
-    start = run.job
+def model_here(run, tmp_path, folder):
+    """Writes what the job would, without the seconds that each job takes to import scikit-learn."""
+    (data,) = tmp_path.glob("*/data")
+    predictions, findings = experiment(json.loads(run.read(f"{folder}/plan.json")), data, seed=17)
+    run.write(f"{folder}/predictions.csv", predictions.to_csv(index=False))
+    run.write(f"{folder}/findings.json", json.dumps(findings))
 
-    def lose_once(argv, **options):
-        monkeypatch.setattr(run, "job", start)
-        return start(["true"]).wait().model_copy(update={"state": JobState.LOST})
+
+def test_a_lost_job_starts_again_and_one_blind_slot_is_enough(begin, monkeypatch, tmp_path):
+    run = begin("rmse", *regression(), submissions=1, feedback="none")
+    done = run.job(["true"], wait=True)
+    ends = [done.model_copy(update={"state": JobState.LOST}), done]
+
+    def lose_once(argv, **_):
+        if len(ends) == 1:
+            model_here(run, tmp_path, argv[-1])
+        return ends.pop(0)
 
     monkeypatch.setattr(run, "job", lose_once)
     with run:
@@ -152,11 +162,17 @@ def test_a_lost_job_starts_again_and_one_blind_slot_is_enough(begin, monkeypatch
     assert "Not submitted: no submission slot is left." in log
 
 
-def test_the_first_submission_stands_when_the_search_fails(begin, monkeypatch):
+def test_the_first_submission_stands_when_the_search_fails(begin, monkeypatch, tmp_path):
     run = begin("rmse", *regression())
     start = run.job
-    broken = ["sh", "-c", "echo it broke >&2; exit 1"]
-    monkeypatch.setattr(run, "job", lambda argv, **how: start(broken if "blend" in argv[-1] else argv, **how))
+
+    def break_the_search(argv, **options):
+        if "blend" in argv[-1]:
+            return start(["sh", "-c", "echo it broke >&2; exit 1"], **options)
+        model_here(run, tmp_path, argv[-1])
+        return start(["true"], **options)
+
+    monkeypatch.setattr(run, "job", break_the_search)
     with run:
         solve(run)
     assert [evaluation.state for evaluation in run.evaluations()] == ["scored"]

@@ -1,4 +1,4 @@
-"""The agent's course: a simple model, then a search and blend, with the sample submission to fall back on."""
+"""The agent's steps: a simple model, then a search and blend, with the sample submission to fall back on."""
 
 import contextlib
 import json
@@ -18,7 +18,7 @@ _SEARCH_SHARE = 0.4
 _VERDICT_SHARE = 0.25
 
 
-class _Setback(Exception):
+class _NotSubmitted(Exception):
     """An experiment ends without a submission."""
 
 
@@ -78,9 +78,9 @@ class _Agent:
         self._report(f"Experiment {len(self._experiments)}: {experiment.title}")
         try:
             if not self._run.status().submissions_left:
-                raise _Setback("no submission slot is left")
+                raise _NotSubmitted("no submission slot is left")
             self._submit(experiment, produce())
-        except _Setback as setback:
+        except _NotSubmitted as setback:
             experiment.setback = str(setback)
         self._report(experiment.result)
         # Written every time, so that a deadline finds them up to date.
@@ -91,7 +91,7 @@ class _Agent:
         job = self._job(experiment, folder, wide=rival is not None)
         if job.state is not JobState.SUCCEEDED:
             cause = job.error or job.stderr.strip().rpartition("\n")[2] or "it gave no reason"
-            raise _Setback(f"its job ended as {job.state}: {cause}")
+            raise _NotSubmitted(f"its job ended as {job.state}: {cause}")
         findings = Findings.model_validate_json(self._run.read(f"{folder}/findings.json"))
         experiment.findings = findings
         if rival is None:
@@ -100,7 +100,7 @@ class _Agent:
         if rival is not None:
             gain = (findings.score - rival.score) * (1 if self._task.direction == "higher" else -1)
             if gain < 0 or findings.models == rival.models:
-                raise _Setback("nothing beat the first model in cross-validation")
+                raise _NotSubmitted("nothing beat the first model in cross-validation")
         return f"{folder}/predictions.csv"
 
     def _job(self, experiment: Experiment, folder: str, wide: bool) -> JobReply:
@@ -131,17 +131,17 @@ class _Agent:
         except Refused as refusal:
             if refusal.code != "not_found":
                 raise
-            raise _Setback("the task has no sample submission") from refusal
+            raise _NotSubmitted("the task has no sample submission") from refusal
         return path
 
     def _submit(self, experiment: Experiment, path: str) -> None:
         # Only a file that is meant to be scored becomes the artifact: finishing would submit any other.
         check = self._run.validate(path)
         if not check.valid:
-            raise _Setback(f"the file is not valid: {'; '.join(check.problems)}")
+            raise _NotSubmitted(f"the file is not valid: {'; '.join(check.problems)}")
         for earlier in self._experiments:
             if earlier.evaluation and earlier.evaluation.artifact_sha256 == check.sha256:
-                raise _Setback(f"its predictions are those of submission {earlier.evaluation.slot}")
+                raise _NotSubmitted(f"its predictions are those of submission {earlier.evaluation.slot}")
         copy(self._run, path, self._task.submission.path)
         experiment.evaluation = evaluation = self._run.evaluate()
         # A slow platform must not use up the time for the next experiment. A late score still counts.

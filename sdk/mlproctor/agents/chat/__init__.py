@@ -1,4 +1,4 @@
-"""A client for any OpenAI-compatible or Anthropic endpoint, which outlasts their passing faults.
+"""A client for any OpenAI-compatible or Anthropic endpoint, which retries after transient faults.
 
 with Chat("my-model", url="http://127.0.0.1:8000/v1") as chat:
     print(chat.complete([Message("user", "Hello")], system="Be brief.").text)

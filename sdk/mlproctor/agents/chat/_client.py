@@ -1,4 +1,4 @@
-"""Asks an endpoint, and judges which of its faults will pass."""
+"""Asks an endpoint, and judges which of its faults are transient."""
 
 import contextlib
 import dataclasses
@@ -15,6 +15,7 @@ from typing import Any, NoReturn, Self
 import httpx
 
 from mlproctor import BadArgument, ProctorError, __version__
+from mlproctor._client import wire
 from mlproctor.agents.chat import _anthropic, _openai, _reasoning, _responses, _text_tools
 from mlproctor.agents.chat._messages import (
     CHARACTERS_PER_TOKEN,
@@ -85,7 +86,7 @@ class _BadGeneration(Exception):
     pass
 
 
-class _Passing(Exception):
+class _Transient(Exception):
     def __init__(self, cause: str, pause: float = 0) -> None:
         super().__init__(cause)
         self.pause = pause
@@ -122,18 +123,18 @@ class Chat:
         given = url or os.environ.get(dialect.URL_VARIABLE)
         if not given and not self._key:
             raise BadArgument(f"set {dialect.KEY_VARIABLE}, or give the URL of an endpoint that needs no key")
-        self._base = address = _address(given or dialect.URL)
+        self._base = _address(given or dialect.URL)
         self._given, self._timeout, self._retry_seconds = dict(options or {}), timeout, retry_seconds
         self._report = report
-        self._speak(dialect)
-        self._carrier = _reasoning.Carrier(is_bound=dialect is _anthropic)
+        self._use_dialect(dialect)
+        self._reasoning_filter = _reasoning.Filter(is_bound=dialect is _anthropic)
         self._tools_as_text = self._text_only = False
         self._http = httpx.Client(
             headers={"User-Agent": f"mlproctor/{__version__}", **dialect.headers(self._key)},
-            trust_env=address.host not in ("127.0.0.1", "localhost", "::1"),
+            **wire.trust(self._base),
         )
 
-    def _speak(self, dialect: ModuleType) -> None:
+    def _use_dialect(self, dialect: ModuleType) -> None:
         self._dialect, self._limit_field = dialect, dialect.LIMIT_FIELD
         self._options: dict[str, Any] = dialect.options(self._given)
         self._url = self._base.copy_with(path=dialect.route(self._base.path.rstrip("/")))
@@ -196,8 +197,8 @@ class Chat:
         end, give_up, backoff, generations = time.monotonic() + seconds, math.inf, 0.125, 0
         while True:
             try:
-                patience = max(0.1, min(self._timeout, end - time.monotonic()))
-                made = self._attempt(messages, system, tools, max_tokens, patience)
+                timeout = max(0.1, min(self._timeout, end - time.monotonic()))
+                made = self._attempt(messages, system, tools, max_tokens, timeout)
                 break
             except _Adjusted:
                 pass
@@ -206,9 +207,10 @@ class Chat:
                 if (generations := generations + 1) == _MOST_GENERATIONS:
                     made = Completion(Message("assistant", ""), "", False, 0, 0)
                     break
-            except _Passing as fault:
-                give_up = min(give_up, end, time.monotonic() + self._retry_seconds)
-                left, backoff = give_up - time.monotonic(), min(2 * backoff, _LONGEST_PAUSE)
+            except _Transient as fault:
+                now = time.monotonic()
+                give_up = min(give_up, end, now + self._retry_seconds)
+                left, backoff = give_up - now, min(2 * backoff, _LONGEST_PAUSE)
                 if fault.pause >= left:
                     asked = f", and asks for a wait of {fault.pause:.0f} s" * bool(fault.pause)
                     raise ModelError(f"gave up on the model at {self._where}: {fault}{asked}") from None
@@ -226,7 +228,7 @@ class Chat:
     def _attempt(
         self, messages: Sequence[Message], system: str, tools: Sequence[Tool], max_tokens: int, seconds: float
     ) -> Completion:
-        sent, before = self._carrier.prepare(messages, system, tools)
+        sent, before = self._reasoning_filter.prepare(messages, system, tools)
         body = self._options | {"model": self.model} | self._dialect.request(sent, system, tools)
         try:
             response = self._http.post(
@@ -235,7 +237,7 @@ class Chat:
                 timeout=httpx.Timeout(seconds, connect=min(seconds, 10)),
             )
         except httpx.RequestError as error:
-            raise _Passing(f"no answer ({self._cleaned(str(error)) or type(error).__name__})") from None
+            raise _Transient(f"no answer ({self._cleaned(str(error)) or type(error).__name__})") from None
         try:
             answer = self._cleaned(response.json())
         except (ValueError, RecursionError):
@@ -243,7 +245,7 @@ class Chat:
         if response.is_success:
             with contextlib.suppress(LookupError, TypeError, AttributeError):
                 made: Completion = self._dialect.completion(answer)
-                return dataclasses.replace(made, message=self._carrier.bind(made.message, before))
+                return dataclasses.replace(made, message=self._reasoning_filter.bind(made.message, before))
         return self._fail(response, answer, sent, bool(tools))
 
     def _fail(
@@ -265,20 +267,20 @@ class Chat:
             status = 400
         if status == 413 or (status != 429 and _OVERFLOW.search(whole)):
             raise ContextOverflow(f"the request is too long for the model at {self._where}: {told}")
-        passing = 200 <= status < 300 or status in (408, 409, 429) or status >= 500
+        transient = 200 <= status < 300 or status in (408, 409, 429) or status >= 500
         if (
-            passing
+            transient
             and "insufficient_quota" not in whole
             and response.headers.get("x-should-retry") != "false"
         ):
-            raise _Passing(told, _asked_pause(response.headers))
+            raise _Transient(told, _asked_pause(response.headers))
         advice = {401: f"; check {self._dialect.KEY_VARIABLE}", 404: "; check the URL and the model's name"}
         raise ModelError(f"the model at {self._where} refused: {told}{advice.get(status, '')}", status)
 
     def _adjust(self, complaint: str, sent: Sequence[Message]) -> bool:
         """Each of these can be done only once, so a request is not repeated for ever."""
         if self._dialect is _openai and _NEEDS_RESPONSES.search(complaint):
-            self._speak(_responses)
+            self._use_dialect(_responses)
             self._report("The model needs the Responses API; using that from now on")
         elif _OVERFLOW.search(complaint):
             return False
@@ -288,9 +290,9 @@ class Chat:
         elif "include" in self._options and _NO_ENCRYPTION.search(complaint):
             del self._options["include"]
         # Earlier Claude models do not bind their reasoning, and want it back whatever went before.
-        elif self._carrier.is_bound and _WANTS_REASONING.search(complaint):
-            self._carrier.is_bound = False
-        elif _BAD_REASONING.search(complaint) and self._carrier.give_up(sent):
+        elif self._reasoning_filter.is_bound and _WANTS_REASONING.search(complaint):
+            self._reasoning_filter.is_bound = False
+        elif _BAD_REASONING.search(complaint) and self._reasoning_filter.give_up(sent):
             self._report("The endpoint refused the model's earlier reasoning; leaving that out")
         else:
             return False

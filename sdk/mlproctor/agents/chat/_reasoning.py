@@ -45,7 +45,7 @@ def parts(message: Message) -> list[dict[str, Any]]:
     return list(message.native["parts"]) if is_whole else []
 
 
-class Carrier:
+class Filter:
     """Takes out of a conversation the reasoning that its endpoint would refuse."""
 
     def __init__(self, is_bound: bool) -> None:

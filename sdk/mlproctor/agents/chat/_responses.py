@@ -79,9 +79,10 @@ def completion(answer: Any) -> Completion:
         message = _reasoning.with_parts(message, items, [item.get("call_id") for item in called])
     cut = (answer.get("incomplete_details") or {}).get("reason")
     refusals = [part["refusal"] for part in said if part.get("refusal")]
-    refusals += [f"{error.get('code')}: {error.get('message')}"] * bool(error) + [cut] * (
-        cut == "content_filter"
-    )
+    if error:
+        refusals.append(f"{error.get('code')}: {error.get('message')}")
+    if cut == "content_filter":
+        refusals.append(cut)
     told = [part["text"] for item in thoughts for part in item.get("content") or item.get("summary") or []]
     return Completion(
         message,

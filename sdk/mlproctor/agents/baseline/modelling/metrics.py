@@ -94,7 +94,7 @@ class Metric:
 
     @property
     def measured(self) -> str:
-        """What `score` really gives. MASE's scales may be kept with the answers."""
+        """What `score` really gives. MASE's scales may be kept with the labels."""
         return "mae" if self.name == "mase" and "scale" not in self.options else self.name
 
     def score(self, truth: Array, predicted: Array, classes: Sequence[str] = ()) -> float:
