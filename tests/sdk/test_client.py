@@ -6,14 +6,18 @@ import sys
 import uuid
 from pathlib import Path
 
+import httpx
 import pytest
 
 import mlproctor
 from mlproctor import AsyncClient, BadArgument, Client, ProctorError, Refused, WaitTimeout
 from mlproctor._client import transfers
 from mlproctor.agents.chat import ModelError
+from mlproctor.operations import JobStatus
 from tests.support.repository import ROOT
 from tests.support.tasks import submission
+
+TEN_LINES = ROOT / "examples/ten_lines.py"
 
 
 class Blocking:
@@ -53,9 +57,14 @@ def connect(request, service):
             client.close()
 
 
+@pytest.fixture(scope="module")
+def task(service):
+    return service.new_task()
+
+
 @pytest.fixture
-def run(service, connect):
-    return connect().begin(service.new_task())
+def run(connect, task):
+    return connect().begin(task)
 
 
 @pytest.mark.parametrize("name", ["Client", "Run", "Job", "Evaluation"])
@@ -70,10 +79,10 @@ def test_both_clients_have_the_same_names_and_signatures(name):
     assert surface(getattr(mlproctor, name)) == surface(getattr(mlproctor, f"Async{name}")) != {}
 
 
-def test_a_client_carries_a_run_to_its_result(service, connect):
+def test_a_client_carries_a_run_to_its_result(service, connect, task):
     team = connect(token=service.new_token("team"))
     assert team.ping().protocol == "mleb-ssh-v1"
-    begun = team.begin(service.new_task(), model="m", effort="high", seed=3)
+    begun = team.begin(task, model="m", effort="high", seed=3)
     with connect(token=begun.token).run(begun.id) as run:
         assert run.task().submission.target_columns == ["y"]
         assert "train.csv" in [entry.name for entry in run.list("/data")]
@@ -105,8 +114,9 @@ def test_a_wait_that_runs_out_leaves_the_job_going(run):
 
 
 def test_a_long_poll_may_outlast_the_clients_timeout(run, connect):
-    impatient = connect(timeout=2, retry_seconds=0).run(run.id)
-    assert impatient.job(["sleep", "2.5"]).wait().state == "succeeded"
+    job, impatient = run.job(["sleep", "0.3"]), connect(retry_seconds=0)
+    impatient._http.timeout = httpx.Timeout(60, read=0.01)
+    assert impatient.call(JobStatus(run=run.id, job=job.job, wait=20)).state == "succeeded"
 
 
 @pytest.mark.parametrize("size", [0, 2**20, 3 * 2**20 + 1])
@@ -232,8 +242,7 @@ print(*{name.partition(".")[0] for name in sys.modules} - before - sys.stdlib_mo
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["mlproctor"]
 
 
-def test_a_job_can_be_started_and_awaited_in_one_call(connect, service):
-    run = connect().begin(service.new_task())
+def test_a_job_can_be_started_and_awaited_in_one_call(run, service):
     job = run.job(["echo", "done"], wait=True)
     assert (job.state, job.stdout) == ("succeeded", "done\n")
     assert '"job-status"' not in service.request("GET", f"/v1/runs/{run.id}/trajectory").text
@@ -246,15 +255,20 @@ def test_every_export_is_listed_and_no_other_name_is_made_up():
     assert not hasattr(mlproctor, "AsyncNothing")
 
 
+def test_the_ten_line_agent_is_the_one_that_the_manual_shows_and_runs():
+    assert len(TEN_LINES.read_text().splitlines()) == 10
+    assert TEN_LINES.read_text() in (ROOT / "docs/agents.md").read_text()
+
+
+@pytest.mark.thorough
 def test_the_ten_line_agent_beats_most_references(service):
-    example = ROOT / "examples/ten_lines.py"
-    assert len(example.read_text().splitlines()) == 10
-    assert example.read_text() in (ROOT / "docs/agents.md").read_text()
     env = os.environ | {
         "PROCTOR_URL": service.url,
         "PROCTOR_TOKEN": service.new_token("team", uuid.uuid4().hex),
     }
-    state, run_id, raw_score = subprocess.check_output([sys.executable, example], env=env, text=True).split()
+    state, run_id, raw_score = subprocess.check_output(
+        [sys.executable, TEN_LINES], env=env, text=True
+    ).split()
     result = service.operator.result(run_id)
     assert (state, result.status, result.raw_score) == ("succeeded", "ok", raw_score)
     assert result.rank.percentile > 0.5

@@ -5,11 +5,13 @@ import json
 import os
 import socket
 import threading
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
 from mlproctor import AsyncClient, Client, Refused, Unreachable
+from mlproctor._client import wire
 from tests.support.tasks import submission
 
 
@@ -41,6 +43,21 @@ class Relay(http.server.BaseHTTPRequestHandler):
         self.send_header("Connection", "close")
         self.end_headers()
         self.wfile.write(content)
+
+
+@pytest.fixture(autouse=True)
+def _short_pauses(monkeypatch):
+    monkeypatch.setattr(wire, "random", SimpleNamespace(uniform=lambda low, high: low / 10))
+
+
+@pytest.fixture(scope="module")
+def task(service):
+    return service.new_task()
+
+
+@pytest.fixture
+def run(service, task):
+    return service.operator.begin(task)
 
 
 @pytest.fixture
@@ -82,21 +99,19 @@ def test_lost_replies_never_begin_a_second_run(service, proxy, call):
     assert service.op("status", run.token, run=run.id).status_code == 200
 
 
-def test_lost_replies_never_start_a_second_job(service, proxy, call):
-    run = service.begin()
+def test_lost_replies_never_start_a_second_job(run, proxy, call):
     call(lambda client: client.run(run.id).job(["sh", "-c", "echo once >> tally"]), *SPOILED)
     assert proxy.requests == 4
     assert run.job(["cat", "tally"]).wait().stdout == "once\n"
 
 
-def test_a_job_that_is_waited_for_runs_once_though_replies_are_lost(service, call):
-    run, argv = service.begin(), ["sh", "-c", "echo once >> tally; cat tally"]
+def test_a_job_that_is_waited_for_runs_once_though_replies_are_lost(run, call):
+    argv = ["sh", "-c", "echo once >> tally; cat tally"]
     job = call(lambda client: client.run(run.id).job(argv, wait=True), *SPOILED)
     assert (job.state, job.stdout, run.read("tally")) == ("succeeded", "once\n", b"once\n")
 
 
-def test_lost_replies_never_spend_a_second_slot_though_the_artifact_changes(service, proxy, call):
-    run = service.begin()
+def test_lost_replies_never_spend_a_second_slot_though_the_artifact_changes(run, proxy, call):
     first = run.write("submission.csv", submission())
     proxy.after_each = lambda: run.write("submission.csv", submission(proxy.requests))
     evaluation = call(lambda client: client.run(run.id).evaluate(), *SPOILED)
@@ -104,8 +119,8 @@ def test_lost_replies_never_spend_a_second_slot_though_the_artifact_changes(serv
     assert run.status().submissions_left == 1
 
 
-def test_a_transfer_starts_again_after_a_lost_or_damaged_reply(service, call, tmp_path):
-    run, content = service.begin(), os.urandom(2**21)
+def test_a_transfer_starts_again_after_a_lost_or_damaged_reply(run, call, tmp_path):
+    content = os.urandom(2**21)
     (tmp_path / "up").write_bytes(content)
     call(lambda client: client.run(run.id).upload("file", tmp_path / "up"), *SPOILED)
     call(lambda client: client.run(run.id).download("file", tmp_path / "down"), "cut", "flip")
@@ -130,7 +145,7 @@ def test_a_refusal_is_not_retried(proxy, call):
         (408, "request_timeout", 2),
     ],
 )
-def test_only_a_passing_trouble_is_waited_out(proxy, call, status, code, requests):
+def test_only_a_transient_fault_is_waited_out(proxy, call, status, code, requests):
     busy = (status, json.dumps({"ok": False, "error": "not now", "code": code}).encode())
     with pytest.raises(Refused):
         call(lambda client: client.begin("no-such-task"), busy)

@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 import sys
 
@@ -8,7 +9,6 @@ import pytest
 from mlproctor import _remote
 from mlproctor._client import relay
 from mlproctor.operations import OPERATIONS
-from tests.support.services import free_port
 
 
 @pytest.fixture
@@ -71,7 +71,10 @@ def test_a_call_loads_none_of_the_libraries_that_are_slow_to_start(service, tmp_
 
 def test_a_service_that_stays_away_is_reported(remote, monkeypatch):
     monkeypatch.setattr(relay, "_RETRY_SECONDS", 0.2)
-    status, reply = remote('{"op": "ping"}', {"url": f"http://127.0.0.1:{free_port()}", "token": "t"})
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        status, reply = remote('{"op": "ping"}', {"url": url, "token": "t"})
     assert (status, reply["code"]) == (2, "unavailable")
 
 

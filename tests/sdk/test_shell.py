@@ -1,5 +1,7 @@
 """The `shell` tool, against a real service. Each call has a dispatcher of its own, as each request over MCP has."""
 
+import re
+
 import pytest
 
 from mlproctor.tools import Dispatcher
@@ -75,16 +77,16 @@ def test_a_folder_that_is_gone_is_told_and_left(run, shell):
 @pytest.mark.parametrize(
     "command",
     [
-        "nohup sleep 77 &",
+        """nohup sleep 71 & (setsid env -i sleep 72 &>/dev/null &)
+        python3 -c 'import subprocess; subprocess.Popen(["sleep", "73"])'""",
         "nohup sleep 77 > log 2>&1 & disown; exit",
-        "(setsid env -i sleep 77 &>/dev/null &)",
         "(sleep 77; echo late) & exec true",
-        """python3 -c 'import subprocess; subprocess.Popen(["sleep", "77"])'""",
     ],
+    ids=["at its end", "at exit", "at exec"],
 )
 def test_what_is_left_running_is_named_with_what_to_use(shell, command):
-    text = shell(command).text
-    assert all(words in text for words in ("were killed", "sleep 77", "start_job")), text
+    text, left = shell(command).text, [f"sleep {seconds}" for seconds in re.findall(r"7\d", command)]
+    assert all(words in text for words in ("were killed", *left, "start_job")), text
 
 
 def test_processes_that_end_in_time_are_not_remarked_on(shell):

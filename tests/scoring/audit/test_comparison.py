@@ -71,7 +71,10 @@ def test_the_p_value_is_scipys_and_the_interval_is_what_it_does_not_reject(seed)
 
 
 @pytest.mark.system
-@pytest.mark.parametrize(("sizes", "trials"), [((6,), 2000), ((8, 3, 1), 2000), ((20, 20, 20), 500)])
+@pytest.mark.parametrize(
+    ("sizes", "trials"),
+    [((6,), 2000), ((8, 3, 1), 2000), pytest.param((20, 20, 20), 500, marks=pytest.mark.thorough)],
+)
 def test_equal_systems_are_told_apart_about_5_times_in_100_at_most(sizes, trials):
     generator = np.random.default_rng(2)
     shares = intervals.weights([tier for tier, size in enumerate(sizes) for _ in range(size)])

@@ -3,9 +3,11 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -35,8 +37,8 @@ def ask(tmp_path, monkeypatch):
     (tmp_path / f"{name}.py").write_text(MODULE)
     monkeypatch.syspath_prepend(tmp_path)
 
-    def run(timeout=120, **request):
-        ended = process_pool.run_child(name, {"memory_bytes": 2**30} | request, timeout, "the child")
+    def run(**request):
+        ended = process_pool.run_child(name, {"memory_bytes": 2**30} | request, 120, "the child")
         return ended.reply("the child", "answer")
 
     return run
@@ -62,10 +64,14 @@ def test_a_crash_is_one_requests_alone_and_its_output_stays_out_of_the_message(a
     assert ask(word="c")["seen"] == ["c"]
 
 
-def test_a_child_that_hangs_is_killed(ask, tmp_path):
-    ask()
+def test_a_child_that_hangs_is_killed(ask, tmp_path, monkeypatch):
+    def clock():
+        """Once the child has started, little of its two minutes is left."""
+        return time.monotonic() + 119.8 * any(tmp_path.glob("pid-*"))
+
+    monkeypatch.setattr(process_pool, "time", SimpleNamespace(monotonic=clock))
     with pytest.raises(CheckCrashed, match="did not answer in time"):
-        ask(2, code=f"os.mkdir('{tmp_path}/pid-%d' % os.getpid()); time.sleep(600)")
+        ask(code=f"os.mkdir('{tmp_path}/pid-%d' % os.getpid()); os.write(2, b'started'); time.sleep(600)")
     (marker,) = tmp_path.glob("pid-*")
     until(lambda: not is_alive(marker.name.removeprefix("pid-")))
 
@@ -105,7 +111,7 @@ def test_a_reply_counts_even_if_no_thread_can_start(ask, monkeypatch):
     assert not is_alive(reply["forkserver"])
 
 
-def test_a_forkserver_that_died_is_replaced_and_an_idle_one_retires(ask, monkeypatch):
+def test_a_forkserver_that_died_is_replaced_and_an_idle_one_is_closed(ask, monkeypatch):
     killed = ask()["forkserver"]
     os.kill(killed, signal.SIGKILL)
     until(lambda: not is_alive(killed))

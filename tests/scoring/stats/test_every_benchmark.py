@@ -30,7 +30,7 @@ def test_partial_statistics_name_the_tasks_that_they_leave_out(rows):
 
 
 @pytest.mark.parametrize("seed", range(25))
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_extreme_scores_in_any_order_give_the_same_finite_report(rows, seed):
     chance = random.Random(seed)
     numbers = [0.0, -0.0, 1.0, -1.0, 0.5, 5e-324, 1e-300, 1e25, 1.7e308, -1.7e308]

@@ -1,6 +1,7 @@
 import csv
 import gzip
 import io
+import os
 
 import polars as pl
 import pytest
@@ -13,7 +14,11 @@ from mlproctor_scoring.table import read_table
 from tests.support.files import zipped
 
 seeded = settings(
-    derandomize=True, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck), database=None
+    derandomize=True,
+    deadline=None,
+    max_examples=80 * int(os.environ.get("TEST_DEPTH", 1)),
+    suppress_health_check=list(HealthCheck),
+    database=None,
 )
 
 

@@ -54,9 +54,9 @@ def examine(service, name, settings, run=None):
     return run, result, "\n".join(lines)
 
 
-def test_one_shot_runs_one_script_whatever_the_endpoint_does(service, api):
+def test_one_shot_runs_one_script_whatever_the_endpoint_does(service):
     cut_off = Say("A plan.\n```python\nimport pan", truncated=True)
-    with ScriptedModel(api, RATE_LIMIT, Say(), Fail(503), cut_off, script(writing(10.5, 9))) as model:
+    with ScriptedModel("openai", RATE_LIMIT, Say(), Fail(503), cut_off, script(writing(10.5, 9))) as model:
         run, result, _ = examine(service, "one-shot", model.settings(input_price=2, output_price=10))
     assert (result.status, result.score, result.resources.jobs) == ("ok", 25, 1)
     assert "id,x,y\nt0,0,0" in model.shown(0)

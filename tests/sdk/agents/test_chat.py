@@ -136,7 +136,7 @@ def test_both_dialects_give_the_same_completion(api):
         Fail(0),
     ],
 )
-def test_a_passing_fault_is_outlasted(api, fault, monkeypatch):
+def test_a_transient_fault_is_retried(api, fault, monkeypatch):
     monkeypatch.setattr("mlproctor.agents.chat._client._LONGEST_PAUSE", 0.01)
     with ScriptedModel(api, fault, Say("Hi")) as model:
         assert ask(model).text == "Hi"
@@ -161,7 +161,7 @@ def test_a_rate_limit_is_waited_out_for_as_long_as_it_asks(headers):
         (Fail(307, headers={"Location": "/elsewhere"}), "answered 307"),
     ],
 )
-def test_a_lasting_fault_is_told_at_once(fault, says):
+def test_a_permanent_fault_is_told_at_once(fault, says):
     with ScriptedModel("openai", fault) as model, pytest.raises(ModelError, match=says):
         ask(model)
     assert len(model.requests) == 1

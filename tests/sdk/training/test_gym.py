@@ -11,9 +11,11 @@ from gymnasium.utils.env_checker import check_env
 
 from mlproctor import BadArgument
 from mlproctor.gym import ProctorEnv, tool_call
+from tests.support.distinct_tasks import write_distinct
 from tests.support.refusals import refused
 from tests.support.repository import ROOT
 from tests.support.service import Service
+from tests.support.tasks import taken_on_trust
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.system
@@ -81,8 +83,26 @@ def test_an_infrastructure_fault_truncates_and_masks_and_is_not_zero(team, serve
         assert live(team) == []
 
 
-@pytest.mark.system
-def test_an_episode_goes_on_after_a_lost_job_and_its_result_decides_the_mask(tmp_path):
+def lose_the_job(response):
+    if "argv" in (reply := json.loads(response.read()).get("result", {})):
+        response._content = json.dumps({"result": reply | {"state": "lost"}}).encode()
+
+
+def test_an_episode_goes_on_after_a_lost_job_and_its_result_decides_the_mask(service, team):
+    task = service.operator.install(taken_on_trust(write_distinct(service.folder)))["id"]
+    with ProctorEnv(task) as env:
+        env.reset()
+        env._client._http.event_hooks["response"] = [lose_the_job]
+        text, *rest, _ = env.step(tool_call("shell", command="true"))
+        assert (": lost" in text, rest) == (True, [0, False, False])
+        service.operator.post(f"/v1/tasks/{task}/withdrawal", {"reason": "it leaked"})
+        _, reward, _, truncated, info = env.step(tool_call("finish"))
+    assert (math.isnan(reward), truncated, info["masked"]) == (True, True, True)
+    assert "task_withdrawn" in info["result"].flags
+
+
+@pytest.mark.thorough
+def test_an_episode_outlasts_a_crash_of_the_service_and_is_masked(tmp_path):
     with Service(tmp_path, starter_tasks=False) as service:
         with ProctorEnv(service.new_task(), url=service.url, token=service.token) as env:
             run = service.operator.run(env.reset()[1]["run"])
@@ -130,6 +150,7 @@ def test_vectorised_episodes_end_and_begin_apart(team, served):
     until(lambda: not live(team))
 
 
+@pytest.mark.thorough
 def test_a_policy_that_chooses_among_scripts_improves_its_reward(team, served):
     train = runpy.run_path(EXAMPLE)["train"]
     means, policy = train(
