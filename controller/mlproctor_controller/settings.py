@@ -42,7 +42,7 @@ class Settings(BaseSettings):
     grader_url: str = ""
     """Where an operator's `task add` reaches the grader."""
     grant_key: SecretStr = SecretStr("")
-    """Shared with the grader; signs the grants to upload answers."""
+    """Shared with the grader; signs the grants to upload labels."""
     log_secret: SecretStr = SecretStr("")
     """The log's signing keys are derived from it."""
     previous_log_secret: SecretStr | None = None
@@ -83,9 +83,8 @@ class Settings(BaseSettings):
         if given.lstrip().startswith("{"):
             return json.loads(given)
         pairs = [[part.strip() for part in each.split("=")] for each in given.split(",")]
-        if any(len(pair) != 2 or pair[0] not in tuple(Tier) for pair in pairs) or len(dict(pairs)) < len(
-            pairs
-        ):
+        is_malformed = any(len(pair) != 2 or pair[0] not in tuple(Tier) for pair in pairs)
+        if is_malformed or len(dict(pairs)) < len(pairs):
             raise ValueError("must be like medium=python-ml,hard=python-ml, with each tier at most once")
         return dict(pairs)
 

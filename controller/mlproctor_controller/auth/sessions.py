@@ -77,6 +77,4 @@ def _holder(tx: Transaction, secret: str, *, is_link: bool) -> Caller | None:
         .where(SignIn.secret_sha256 == hashed(secret), SignIn.is_link == is_link, SignIn.expires_at > tx.now)
         .where(Token.revoked_at.is_(None), sa.or_(Token.expires_at.is_(None), Token.expires_at > tx.now))
     )
-    if token is None:
-        return None
-    return Caller(token.id, token.role, token.name, None if token.scope is None else tuple(token.scope))
+    return Caller.of(token) if token else None

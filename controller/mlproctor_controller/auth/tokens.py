@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import sqlalchemy as sa
 
@@ -58,6 +58,11 @@ class Caller:
     parent_id: str | None = None
     is_lease: bool = False
     """A pod's. `token_id` is then its job's id, and each route checks the lease itself."""
+
+    @classmethod
+    def of(cls, token: Token | Credential) -> Self:
+        scope = None if token.scope is None else tuple(token.scope)
+        return cls(token.id, token.role, token.name, scope, token.parent_id)
 
     @property
     def root_id(self) -> str:
@@ -173,8 +178,7 @@ def _caller(token: Credential | None, now: Callable[[], datetime]) -> Caller:
     if token is None:
         raise _unknown()
     _require_live(token.expires_at, token.revoked_at, token.expires_at and now())
-    scope = None if token.scope is None else tuple(token.scope)
-    return Caller(token.id, token.role, token.name, scope, token.parent_id)
+    return Caller.of(token)
 
 
 def require_good(caller: Caller, tx: Transaction, now: datetime) -> None:
@@ -234,7 +238,7 @@ def acting_later(tx: Transaction, token_id: str) -> Caller:
     token = tx.session.get_one(Token, token_id)
     if not token.name.startswith("("):
         _require_live(token.expires_at, token.revoked_at, tx.now)
-    return Caller(token.id, token.role, token.name, None if token.scope is None else tuple(token.scope))
+    return Caller.of(token)
 
 
 def replace(tx: Transaction, role: Role, name: str) -> str:

@@ -109,6 +109,7 @@ def cancel(tx: Transaction, run: Run, job_id: str) -> Job:
 
 def view(tx: Transaction, job: Job) -> ops.JobReply:
     output = OUTPUTS(tx.session, job.id) if job.started_at else None
+    gpu_seconds = job.wall_seconds - job.shared_gpu_seconds + job.gpu_transfer_seconds
     return ops.JobReply(
         job=job.id,
         state=job.state,
@@ -123,9 +124,7 @@ def view(tx: Transaction, job: Job) -> ops.JobReply:
         usage=ops.Usage(
             wall_seconds=job.wall_seconds,
             cpu_seconds=job.cpu_seconds,
-            gpu_seconds=job.wall_seconds - job.shared_gpu_seconds + job.gpu_transfer_seconds
-            if job.gpu
-            else 0,
+            gpu_seconds=gpu_seconds if job.gpu else 0,
             peak_memory_bytes=job.peak_memory_bytes,
             hardware=job.conditions["hardware"] if job.conditions else None,
         ),

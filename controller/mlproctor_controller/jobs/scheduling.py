@@ -141,10 +141,8 @@ class _Claims:
         }
 
         # The first statement says whether the next three would find anything, which they seldom do.
-        asked_with, token_ids = (
-            [ask.request.lease for ask in asks],
-            list({ask.caller.token_id for ask in asks}),
-        )
+        asked_with = [ask.request.lease for ask in asks]
+        token_ids = list({ask.caller.token_id for ask in asks})
         runs, any_is_spent, any_is_running = [run.id for run, _ in jobs], False, False
         about = {
             "names": list(self._workers),

@@ -67,8 +67,13 @@ def name_taken(name: str) -> Refusal:
 
 
 def serving(tx: Transaction) -> list[NodeReport]:
+    return [node for node in _heard(tx) if node.takes_runs]
+
+
+def _heard(tx: Transaction) -> list[NodeReport]:
+    """Those that have reported lately, and are not drained."""
     heard = sa.select(Node.report).where(Node.seen_at > tx.after(-SILENCE_SECONDS), ~Node.draining)
-    return [node for node in map(NodeReport.model_validate, tx.session.scalars(heard)) if node.takes_runs]
+    return list(map(NodeReport.model_validate, tx.session.scalars(heard)))
 
 
 class NoWorker(Refusal):
@@ -84,8 +89,7 @@ class NoWorker(Refusal):
 
 def require_worker(tx: Transaction, pool: str, workers: list[NodeReport]) -> None:
     if not (tx.settings.begin_without_workers or any(pool in node.pools for node in workers)):
-        heard = sa.select(Node.report).where(Node.seen_at > tx.after(-SILENCE_SECONDS), ~Node.draining)
-        raise NoWorker(pool, may_return=any(pool in node["pools"] for node in tx.session.scalars(heard)))
+        raise NoWorker(pool, may_return=any(pool in node.pools for node in _heard(tx)))
 
 
 def runtime_fault(tx: Transaction, task: Task, workers: Callable[[], list[NodeReport]]) -> str | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 
 from mlproctor._admin.experiments import CellState
-from mlproctor._admin.launches import LaunchRequest, LaunchState
+from mlproctor._admin.launches import LaunchRequest
 from mlproctor._terms import MOST_CRASHES, MOST_RERUNS, QUICK_SECONDS
 from mlproctor.operations import JobState, RunState
 from mlproctor_controller.auth.tokens import Caller
@@ -81,10 +81,13 @@ class Progress:
 
     @property
     def stuck(self) -> str | None:
+        """Why it cannot go on, once it has nothing more to do."""
+        if not self.is_idle:
+            return None
         reasons = [f"{task} seed {seed}: {why}" for (task, seed), why in self.given_up.items()]
         if len(reasons) > _MOST_REASONS:
             reasons[_MOST_REASONS:] = [f"and {len(reasons) - _MOST_REASONS} more"]
-        return "; ".join(filter(None, [*reasons, self.halted])) or None if self.is_idle else None
+        return "; ".join(filter(None, [*reasons, self.halted])) or None
 
 
 def progress(tx: Transaction, experiment: Experiment, row: HostedExperiment) -> Progress:
@@ -163,9 +166,7 @@ def resume(tx: Transaction, caller: Caller, experiment: Experiment, parallel: in
 
 
 def _waiting(tx: Transaction, experiment: Experiment) -> list[Launch]:
-    waiting = sa.select(Launch).where(
-        Launch.experiment_id == experiment.id, Launch.state == LaunchState.WAITING
-    )
+    waiting = sa.select(Launch).where(Launch.experiment_id == experiment.id, launches.IS_WAITING)
     return list(tx.session.scalars(waiting))
 
 

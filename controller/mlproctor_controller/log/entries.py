@@ -1,7 +1,7 @@
 """The append-only log and its Merkle tree. What counts is logged by the transaction that does it."""
 
 import json
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -58,6 +58,16 @@ def documents(tx: Transaction, indexes: Iterable[int]) -> dict[int, Any]:
     return {index: found[index] for index in wanted}
 
 
+def of_kind(tx: Transaction, *kinds: Kind) -> Iterator[tuple[int, Any]]:
+    """Each with its index, in the log's order."""
+    return _parsed(tx, LogEntry.kind.in_(kinds))
+
+
+def interventions(tx: Transaction, run_id: str | None) -> Iterator[tuple[int, Any]]:
+    """The same for one run's interventions, or for those that concern no run."""
+    return _parsed(tx, LogEntry.kind == Kind.INTERVENTION, LogEntry.run_id == run_id)
+
+
 def page(tx: Transaction, start: int, most: int, kind: str | None, run_id: str | None) -> list[int]:
     query = sa.select(LogEntry.position).where(LogEntry.position >= start)
     if kind:
@@ -81,6 +91,11 @@ def nodes(tx: Transaction) -> merkle.Fetch:
         return {places[identifier]: digest for identifier, digest in rows}
 
     return fetch
+
+
+def _parsed(tx: Transaction, *which: sa.ColumnElement[bool]) -> Iterator[tuple[int, Any]]:
+    query = sa.select(LogEntry.position, LogEntry.entry).where(*which).order_by(LogEntry.position)
+    return ((index, json.loads(entry)) for index, entry in tx.session.execute(query))
 
 
 def _append(tx: Transaction, entry: dict[str, Any]) -> int:

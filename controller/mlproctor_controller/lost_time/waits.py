@@ -18,15 +18,15 @@ from mlproctor_controller.storage.transaction import Transaction
 USUAL = timedelta(seconds=2)
 """A shorter wait is the ordinary cost of a job. If it counted, a stream of trivial jobs would earn a rerun."""
 _IS_HOSTED = sa.exists().where(Run.id == Job.run_id, Run.hosted)
-_ALIKE = (
-    sa.select(Job.started_at, Node.report["pools"])
+_SAME_QUEUE = (
+    sa.select(Job.started_at, Job.gpu_uuid, Node.report["pools"], Node.report["gpus"])
     .join(Node, Node.name == Job.node)
     .where(Job.team == sa.bindparam("team"), Job.queue == sa.bindparam("queue"))
     .where(~sa.and_(Job.run_id == sa.bindparam("run"), Job.agent), Job.started_at < sa.bindparam("before"))
     .limit(1)
 )
-_STILL_RUNNING = _ALIKE.where(Job.state == JobState.RUNNING)
-_ENDED = _ALIKE.where(Job.ended_at >= sa.bindparam("since"), Job.ended_at > Job.started_at).order_by(
+_STILL_RUNNING = _SAME_QUEUE.where(Job.state == JobState.RUNNING)
+_ENDED = _SAME_QUEUE.where(Job.ended_at >= sa.bindparam("since"), Job.ended_at > Job.started_at).order_by(
     Job.ended_at
 )
 
@@ -41,14 +41,14 @@ def for_a_worker(tx: Transaction, run: Run, job: Job, since: datetime) -> bool:
 
 def our_part(tx: Transaction, run: Run, job: Job, since: datetime) -> list[Span]:
     wait = (since, min(tx.now, run.closed_at or run.deadline))
-    if wait[1] - since <= USUAL or _behind_its_like_throughout(tx, run, job, wait):
+    if wait[1] - since <= USUAL or _is_plainly_its_own(tx, run, job, wait):
         return []
     rest = spans.without([wait], _behind_its_team(tx, run, job, wait))
     return [(start, end) for start, end in rest if end - start > USUAL]
 
 
 def for_its_data(tx: Transaction, run: Run, job: Job, seconds: float) -> None:
-    """`/work` does not count, since a running agent decides how long it takes. So it could by cancelling each fetch."""
+    """Only what the agent cannot make longer counts: not the wait for `/work`, nor a fetch that it cancelled."""
     waited = timedelta(seconds=min(seconds, (run.deadline - run.begun_at).total_seconds()))
     if waited > USUAL and job.started_at and not job.cancel_requested:
         record.add(
@@ -56,18 +56,22 @@ def for_its_data(tx: Transaction, run: Run, job: Job, seconds: float) -> None:
         )
 
 
-def _behind_its_like_throughout(tx: Transaction, run: Run, job: Job, wait: Span) -> bool:
+def _is_plainly_its_own(tx: Transaction, run: Run, job: Job, wait: Span) -> bool:
     """A quick look that settles most waits of a busy team, for which `_behind_its_team` would read thousands of jobs.
 
-    It goes back from the wait's end along the team's jobs of the same pool, and stops at a gap that could count.
+    It goes back from the wait's end along the team's jobs of the same queue, and stops at a gap that could count.
     """
-    if job.gpu or job.agent:
+    if job.agent:
         return False
 
     def start_of_one(query: sa.Select[*tuple[Any, ...]], **times: datetime) -> datetime | None:
-        alike = {"team": job.team, "queue": job.queue, "run": run.id}
-        found = tx.session.connection().execute(query, alike | times).first()
-        return found[0] if found and run.pool in found[1] else None
+        same = {"team": job.team, "queue": job.queue, "run": run.id}
+        if (found := tx.session.connection().execute(query, same | times).first()) is None:
+            return None
+        started_at: datetime
+        started_at, gpu_uuid, pools, gpus = found
+        was_in_the_way = run.pool in pools and (not job.gpu or gpu_uuid in _fitting(job, gpus))
+        return started_at if was_in_the_way else None
 
     since, reached = wait
     if start_of_one(_STILL_RUNNING, before=since + USUAL):
@@ -91,7 +95,7 @@ def _behind_its_team(tx: Transaction, run: Run, job: Job, wait: Span) -> list[Sp
     if not job.gpu:
         nodes = nodes.where(Node.name.in_({each.node for each in own}))
     fitting = {
-        name: {gpu["uuid"] for gpu in report["gpus"] if gpu["memory_mib"] >= job.gpu_memory_mib}
+        name: _fitting(job, report["gpus"])
         for name, report in tx.session.execute(nodes)
         if run.pool in report["pools"]
         and (not job.agent or hosted.suits(tx, run, NodeReport.model_validate(report)))
@@ -113,6 +117,10 @@ def _behind_its_team(tx: Transaction, run: Run, job: Job, wait: Span) -> list[Sp
         all_held = _when_as_many(len(devices), others)
         in_the_way = spans.without(in_the_way, all_held)
     return [*(each.span for each in own if each.run == run.id), *at_quota, *in_the_way]
+
+
+def _fitting(job: Job, gpus: list[dict[str, Any]]) -> set[str]:
+    return {gpu["uuid"] for gpu in gpus if gpu["memory_mib"] >= job.gpu_memory_mib}
 
 
 def _when_as_many(runs: int, jobs: list["_Ran"]) -> list[Span]:

@@ -1,7 +1,7 @@
 """Garbage collection.
 
 An upload is stored before the transaction that refers to it, and takes no lock. So an orphan is first set aside,
-where any use brings it back, and is removed only by a collection that reads the references again, HELD later.
+where any use brings it back. It is removed only by a later collection, which reads the references again.
 """
 
 import functools
@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from mlproctor.operations import RunState
 from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.log import signing
 from mlproctor_controller.maintenance import gc_roots, retention
 from mlproctor_controller.storage.blobs import Blobs, Listed, concurrently
 from mlproctor_controller.storage.context import Controller
@@ -29,7 +30,7 @@ from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_scoring.audit.entries import Entry
 
 ORPHAN_AGE = timedelta(hours=24)
-HELD = timedelta(hours=1)
+HELD = timedelta(hours=1)  # between setting a blob aside and removing it
 UPLOAD_AGE = timedelta(hours=24)
 EXPIRED_TOKEN_AGE = timedelta(days=30)
 PERIOD = timedelta(hours=6)
@@ -82,8 +83,7 @@ def collect(
 def collect_if_due(controller: Controller) -> Collected | None:
     """To be called every few minutes, by any number of processes. One of them collects in each PERIOD."""
     with controller.write() as tx:
-        # The log's row only makes them take turns, since ours may not exist yet.
-        tx.session.get_one(Counter, "log", with_for_update=True)
+        signing.hold_log(tx)  # only so that they take turns, since our own row may not exist yet
         last = tx.session.get(Counter, _LAST)
         if last and tx.now.timestamp() < last.value + PERIOD.total_seconds():
             return None

@@ -75,11 +75,8 @@ def require(controller: Controller, run_id: str, size: int, more: int, *, artifa
 
 def cause(tx: Transaction, run: Run, job: Job, code: JobCode | None, room: DiskRoom | None) -> JobCode | None:
     """Whose fault it is that a job ran short of disk. To be asked before the job's changes are merged."""
-    if (
-        job.pod
-        and code is JobCode.DISK_LIMIT
-        and 0 < run.disk_room < tx.task(run).budget.disk_mib * limits.MIB
-    ):
+    quota = tx.task(run).budget.disk_mib * limits.MIB
+    if job.pod and code is JobCode.DISK_LIMIT and 0 < run.disk_room < quota:
         run.short_of_disk = True  # Its pod's disk stood for the quota.
     if room is None or code not in (JobCode.DISK_LIMIT, JobCode.NODE_DISK_FULL):
         return code

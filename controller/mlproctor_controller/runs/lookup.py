@@ -66,9 +66,13 @@ def hold_beginnings(tx: Transaction) -> None:
     tx.session.get_one(Counter, "begin", with_for_update=True)
 
 
+def count_live(tx: Transaction, which: sa.ColumnElement[bool]) -> int:
+    live = (Run.state == RunState.ACTIVE, Run.deadline > tx.now)
+    return tx.session.scalars(sa.select(sa.func.count()).where(*live, which)).one()
+
+
 def live_in(tx: Transaction, pool: Tier) -> int:
-    live = (Run.state == RunState.ACTIVE, Run.deadline > tx.now, Run.pool == pool)
-    return tx.session.scalars(sa.select(sa.func.count()).where(*live)).one()
+    return count_live(tx, Run.pool == pool)
 
 
 def revised(tx: Transaction, seen: Mapping[str, int]) -> dict[str, int]:

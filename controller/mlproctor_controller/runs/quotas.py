@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from mlproctor._admin.pools import Quota, TeamStatus
-from mlproctor.operations import JobState, RunState
+from mlproctor.operations import JobState
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.log import entries as log_entries
@@ -46,16 +46,11 @@ def listing(tx: Transaction) -> list[TeamStatus]:
 def require_room(tx: Transaction, name: str) -> None:
     enrol(tx, name)
     most = quota(tx, name).live_runs
-    if most is not None and _live_runs(tx, name) >= most:
+    if most is not None and run_lookup.count_live(tx, Run.team == name) >= most:
         raise Refusal(
             Code.NO_CAPACITY,
             f"the team is at its quota of {most} live runs, so no clock was started; finish one first",
         )
-
-
-def _live_runs(tx: Transaction, name: str) -> int:
-    live = (Run.state == RunState.ACTIVE, Run.deadline > tx.now, Run.team == name)
-    return tx.session.scalars(sa.select(sa.func.count()).where(*live)).one()
 
 
 def _status(tx: Transaction, name: str) -> TeamStatus:
@@ -64,6 +59,6 @@ def _status(tx: Transaction, name: str) -> TeamStatus:
     return TeamStatus(
         team=name,
         quota=quota(tx, name),
-        live_runs=_live_runs(tx, name),
+        live_runs=run_lookup.count_live(tx, Run.team == name),
         running_jobs=tx.session.scalars(running).one(),
     )

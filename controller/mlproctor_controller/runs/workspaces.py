@@ -109,22 +109,20 @@ def room_for(tx: Transaction, run: Run, area: Area | None, text: str, size: int)
             f"{_shown(area, path)} is a read-only file of the task; write your own version under another name",
         )
     budget = tx.task(run).budget
-    room = max(0, budget.disk_mib * limits.MIB - run.workspace_bytes) + (
-        present[path].size if path in present else 0
-    )
+    replaced = present[path].size if path in present else 0
+    room = max(0, budget.disk_mib * limits.MIB - run.workspace_bytes) + replaced
     if size > room:
         raise Refusal(
             Code.TOO_LARGE,
             f"/work has room for {room} more bytes of its {budget.disk_mib} MiB; delete files with a job first",
         )
-    if path not in present and run.workspace_files + len(above) + 1 - len(present) > budget.files:
+    versions = 1 + len(set(above) - present.keys())  # the file's, and those of the folders that it makes
+    if path not in present and run.workspace_files + versions > budget.files:
         raise Refusal(
             Code.TOO_LARGE, f"/work is at its limit of {budget.files} files; delete some with a job first"
         )
     is_artifact = path == tx.task(run).artifact_path
-    if storable_files(tx, run) + is_artifact * limits.ARTIFACT_VERSIONS < 1 + len(
-        set(above) - present.keys()
-    ):
+    if storable_files(tx, run) + is_artifact * limits.ARTIFACT_VERSIONS < versions:
         raise Refusal(
             Code.TOO_LARGE,
             f"every version of a file is kept, and the run has reached its limit with {run.stored_files} of "
@@ -142,9 +140,8 @@ def room_for(tx: Transaction, run: Run, area: Area | None, text: str, size: int)
 
 def storable_bytes(tx: Transaction, run: Run) -> int:
     """What is left of the limit on all versions together. The artifact may pass it by one workspace's worth."""
-    return limits.HISTORY_FACTOR * tx.task(run).budget.disk_mib * limits.MIB - (
-        run.stored_bytes - run.autosaved_bytes
-    )
+    most = limits.HISTORY_FACTOR * tx.task(run).budget.disk_mib * limits.MIB
+    return most - (run.stored_bytes - run.autosaved_bytes)
 
 
 def storable_files(tx: Transaction, run: Run) -> int:
@@ -160,9 +157,8 @@ def write(
     if if_sha256:
         require_unchanged(tx, run, path, if_sha256, content.sha256)
     before = manifests.entry(tx, run.id, path)
-    if content.size > limits.LARGE_FILE_BYTES and not freed.stored_sizes(
-        tx, [(content.sha256, content.size)]
-    ):
+    is_large = content.size > limits.LARGE_FILE_BYTES
+    if is_large and not freed.stored_sizes(tx, [(content.sha256, content.size)]):
         raise Refusal(
             Code.UNAVAILABLE, "the service could not keep the file, so nothing was written; try again"
         )

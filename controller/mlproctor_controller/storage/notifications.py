@@ -40,9 +40,8 @@ def share(controller: Controller, queues: Queues) -> Callable[[], None]:
         return cipher_for(time.monotonic() // _KEY_SECONDS)
 
     def tell(change: Change) -> None:
-        with contextlib.suppress(
-            SQLAlchemyError
-        ):  # the change is committed, and must not seem to have failed
+        # The change is committed, and must not seem to have failed.
+        with contextlib.suppress(SQLAlchemyError):
             queues.broadcast(cipher().encrypt(_NEWS.dump_json((me, change))))
 
     def hear(text: bytes) -> None:

@@ -1,16 +1,12 @@
 """Admission reports. Each lives only in its entry of the log, which operators and auditors alone can read."""
 
-import json
-
-import sqlalchemy as sa
-
 from mlproctor._admin.tasks import LoggedRefusal
 from mlproctor_catalog.format.admission_report import Admission, LoggedAdmission
 from mlproctor_catalog.format.task import Task
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.log import entries as log_entries
-from mlproctor_controller.storage.tables import LogEntry, TaskVersion
+from mlproctor_controller.storage.tables import TaskVersion
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_scoring.audit.entries import Kind
 
@@ -50,13 +46,9 @@ def record_refusal(tx: Transaction, caller: Caller, admission: Admission) -> Log
 
 def history(tx: Transaction, task_id: str | None = None) -> list[LoggedAdmission]:
     """Passes and refusals, oldest first."""
-    query = sa.select(LogEntry.position, LogEntry.entry).where(
-        LogEntry.kind.in_((Kind.TASK_ADMITTED, Kind.TASK_REFUSED))
-    )
-    entries = ((at, json.loads(entry)) for at, entry in tx.session.execute(query.order_by(LogEntry.position)))
     return [
         LoggedAdmission(log_index=index, at=entry["at"], by=entry["by"], admission=entry["admission"])
-        for index, entry in entries
+        for index, entry in log_entries.of_kind(tx, Kind.TASK_ADMITTED, Kind.TASK_REFUSED)
         if task_id in (None, entry["task"])
     ]
 

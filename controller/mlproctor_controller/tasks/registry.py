@@ -154,7 +154,7 @@ def granted_teams(tx: Transaction, task_id: str) -> list[str]:
 
 
 def answer_hashes(tx: Transaction) -> set[str | None]:
-    """Of every version's answers, which nothing that reaches a sandbox may hold."""
+    """Of every version's labels, which nothing that reaches a sandbox may hold."""
     return {tx.definition(each).answers_sha256 for each in tx.session.scalars(sa.select(TaskVersion)).all()}
 
 

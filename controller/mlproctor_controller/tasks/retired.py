@@ -27,7 +27,7 @@ def since(tx: Transaction, version: TaskVersion, *, by_name: bool = False) -> in
 
 
 def is_wholly_retired(tx: Transaction, version: TaskVersion) -> bool:
-    """Every mark, under its own id. Otherwise its answers could be opened, and then be ranked with other data."""
+    """Every mark, under its own id. Otherwise its labels could be opened, and then be ranked with other data."""
     named = sa.select(RetiredLabels.mark).where(RetiredLabels.task_id == version.task_id)
     return set(marks(tx, version)) <= set(tx.session.scalars(named))
 

@@ -87,9 +87,8 @@ def lacking(tx: Transaction, task: Task, wanted: Iterable[str]) -> str | None:
 def _how_to_use_standard(task: Task, name: str) -> str:
     choice = f'put `runtime = "{STANDARD}"` in task.toml'
     if not (task.runtime or _is_run_by_its_judge(task)):
-        choice = f"set PROCTOR_TIER_RUNTIMES={task.tier}={STANDARD}" + f" or {choice}" * (
-            task.track == "offline"
-        )
+        setting = f"set PROCTOR_TIER_RUNTIMES={task.tier}={STANDARD}"
+        choice = f"{setting} or {choice}" if task.track == "offline" else setting
     return how_to_provide(STANDARD) + f" and {choice}" * (name != STANDARD)
 
 

@@ -1,26 +1,19 @@
 """Stored agents: the additions against the log, and each version against its hash."""
 
-import json
-
 import sqlalchemy as sa
 
 from mlproctor_controller.agents import contents, registry
 from mlproctor_controller.audit.integrity.findings import Findings
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.storage import manifests
-from mlproctor_controller.storage.tables import AgentAddition, AgentVersion, LogEntry
+from mlproctor_controller.storage.tables import AgentAddition, AgentVersion
 from mlproctor_controller.storage.transaction import Transaction
-from mlproctor_scoring.audit.entries import Kind
 
 
 def check(tx: Transaction, findings: Findings, blobs: dict[str, str]) -> None:
-    interventions = sa.select(LogEntry.position, LogEntry.entry).where(
-        LogEntry.kind == Kind.INTERVENTION, LogEntry.run_id.is_(None)
-    )
-    entries = ((position, json.loads(entry)) for position, entry in tx.session.execute(interventions))
     logged = {
         (position, entry["team"], entry["agent"], entry["agent_sha256"], entry["at"])
-        for position, entry in entries
+        for position, entry in log_entries.interventions(tx, None)
         if entry["action"] == registry.ADD
     }
     stored = {

@@ -1,7 +1,5 @@
 """Hosted runs and experiments: their agents, limits and launches, against what the log says of them."""
 
-import json
-
 import sqlalchemy as sa
 
 from mlproctor._admin.launches import LaunchState
@@ -9,22 +7,14 @@ from mlproctor_controller.agents import registry as agent_registry
 from mlproctor_controller.audit.integrity.findings import Findings
 from mlproctor_controller.experiments import declarations
 from mlproctor_controller.jobs import agent_jobs
+from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.models import prices
 from mlproctor_controller.models import registry as model_registry
 from mlproctor_controller.results import compute
 from mlproctor_controller.schemas.worker import HostedAgent
-from mlproctor_controller.storage.tables import (
-    AgentVersion,
-    Experiment,
-    HostedRun,
-    Launch,
-    LogEntry,
-    Run,
-    TaskVersion,
-)
+from mlproctor_controller.storage.tables import AgentVersion, Experiment, HostedRun, Launch, Run, TaskVersion
 from mlproctor_controller.storage.tables.models import Meter, Model
 from mlproctor_controller.storage.transaction import Transaction
-from mlproctor_scoring.audit.entries import Kind
 
 _ENDINGS = ("cancel_run", "finish_run")
 
@@ -43,10 +33,7 @@ def check(tx: Transaction, findings: Findings) -> None:
     for row in tx.session.scalars(sa.select(HostedRun)).all():
         with findings.about(subject := f"run {row.run_id}"):
             run, agent = tx.session.get_one(Run, row.run_id), HostedAgent.model_validate(row.agent)
-            logged = sa.select(LogEntry.entry).where(
-                LogEntry.run_id == run.id, LogEntry.kind == Kind.INTERVENTION
-            )
-            ended = any(json.loads(entry)["action"] in _ENDINGS for entry in tx.session.scalars(logged))
+            ended = any(entry["action"] in _ENDINGS for _, entry in log_entries.interventions(tx, run.id))
             findings.compare(
                 subject,
                 {"agent": agent.sha256, "model": agent.model, "ended from outside": row.touched_from_outside},
@@ -84,12 +71,13 @@ def _check_launch(tx: Transaction, findings: Findings, subject: str, run: Run, a
         findings.add(subject, "it is hosted, and has no launch")
         return
     same = ("team", "task_id", "seed", "experiment_id", "purpose", "suite_id")
+    # In an experiment, a launch with no effort of its own gets the profile's.
+    effort = run.effort if run.experiment_id and not launch.effort else launch.effort
     findings.compare(
         f"{subject}, launch",
         {name: getattr(launch, name) for name in (*same, "state", "refusal")}
         | {
-            "effort": launch.effort
-            or (run.effort if run.experiment_id else launch.effort),  # it may be the profile's
+            "effort": effort,
             "task": tx.session.get_one(TaskVersion, launch.task_sha256).task_id,
             "agent": HostedAgent.model_validate(launch.agent),
         },

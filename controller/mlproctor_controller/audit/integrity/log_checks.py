@@ -20,18 +20,11 @@ _BATCH = 2000
 
 def check(tx: Transaction, findings: Findings) -> None:
     keys = signing.keys(tx)
-    added = log_entries.documents(
-        tx, tx.session.scalars(sa.select(LogEntry.position).where(LogEntry.kind == Kind.KEY_ADDED))
-    )
+    added = log_entries.of_kind(tx, Kind.KEY_ADDED)
     findings.compare(
         "the keys",
         {"keys": [(key.position, key.vkey, key.handover, key.origin) for key in keys]},
-        {
-            "keys": [
-                (at, each["key"], each["handover"], each["key"].partition("+")[0])
-                for at, each in added.items()
-            ]
-        },
+        {"keys": [(at, each["key"], each["handover"], each["key"].partition("+")[0]) for at, each in added]},
     )
     if not signing.can_sign(tx):
         findings.add("the keys", "the current key does not come from the service's secret")
@@ -42,14 +35,9 @@ def check(tx: Transaction, findings: Findings) -> None:
             f"checkpoint {size}", f"it was signed, and the log now has only {findings.entries} entries"
         )
     nodes = tx.session.scalars(sa.select(sa.func.count()).select_from(LogNode)).one()
-    if (log_entries.size(tx), nodes) != (
-        findings.entries,
-        2 * findings.entries - findings.entries.bit_count(),
-    ):
-        findings.add(
-            "the log",
-            f"it has {findings.entries} entries, but counts {log_entries.size(tx)} and has {nodes} nodes",
-        )
+    found, counted = findings.entries, log_entries.size(tx)
+    if (counted, nodes) != (found, 2 * found - found.bit_count()):
+        findings.add("the log", f"it has {found} entries, but counts {counted} and has {nodes} nodes")
 
 
 def _signed_roots(tx: Transaction, findings: Findings, verifiers: list[Verifier]) -> dict[int, bytes]:
@@ -88,9 +76,8 @@ def _rebuild(tx: Transaction, findings: Findings, roots: dict[int, bytes]) -> No
             edge.update((level, digest) for (level, _), digest in nodes.items())
             grown |= nodes
             findings.entries += 1
-            if (signed := roots.pop(findings.entries, None)) and signed != merkle.root(
-                findings.entries, fetch
-            ):
+            signed = roots.pop(findings.entries, None)
+            if signed and signed != merkle.root(findings.entries, fetch):
                 findings.add(
                     f"checkpoint {findings.entries}", "the entries no longer give the root that was signed"
                 )

@@ -13,10 +13,9 @@ from mlproctor_controller.experiments import declarations
 from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.models import budgets, calls, prices, registry
 from mlproctor_controller.models.outcomes import Ending
-from mlproctor_controller.storage.tables import Experiment, HostedExperiment, LogEntry, Run
+from mlproctor_controller.storage.tables import Experiment, HostedExperiment, Run
 from mlproctor_controller.storage.tables.models import CallInFlight, Meter, Model
 from mlproctor_controller.storage.transaction import Transaction
-from mlproctor_scoring.audit.entries import Kind
 
 _TOTALS = ("calls", "input_tokens", "output_tokens", "cached_tokens", "cost", "entries")
 
@@ -91,12 +90,8 @@ def _check_calls(tx: Transaction, findings: Findings, subject: str, meter: Meter
 
 def _logged(tx: Transaction) -> tuple[dict[str, dict[str, Any]], dict[str, list[tuple[int, str | None]]]]:
     """Each model that there has been by its id, and the id that each name had from each index of the log on."""
-    interventions = sa.select(LogEntry.position, LogEntry.entry).where(
-        LogEntry.kind == Kind.INTERVENTION, LogEntry.run_id.is_(None)
-    )
     found, changes = {}, defaultdict(list)
-    for position, text in tx.session.execute(interventions.order_by(LogEntry.position)):
-        entry = json.loads(text)
+    for position, entry in log_entries.interventions(tx, None):
         if entry["action"] == registry.ADD:
             found[entry["model"]["id"]] = entry["model"] | {"added_at": entry["at"]}
             changes[entry["model"]["name"]].append((position, entry["model"]["id"]))

@@ -84,11 +84,7 @@ class _Logged:
                 start = {"declaration": index, "roster": roster, "state": "open", "released": False}
                 self.experiments[entry["experiment"]] = entry | start
             case Kind.EXPERIMENT_CLOSED | Kind.EXPERIMENT_AMENDED, _:
-                end = {
-                    "state": "closed",
-                    "totals_index": index,
-                    "counted": entry,
-                }
+                end = {"state": "closed", "totals_index": index, "counted": entry}
                 self.experiments[entry["experiment"]] |= end
             case Kind.EXPERIMENT_ABANDONED, _:
                 self.experiments[entry["experiment"]] |= {"state": "abandoned", "reason": entry["reason"]}
@@ -164,10 +160,9 @@ def check(tx: Transaction, findings: Findings, blobs: dict[str, str]) -> None:
         ("amendments", (Amendment.task_sha256, Amendment.position), logged.amendments),
         ("retirements", (RetiredLabels.mark, RetiredLabels.task_id, RetiredLabels.position), logged.retired),
     ):
-        if unlike := {tuple(row) for row in tx.session.execute(sa.select(*columns))} ^ expected:
-            findings.add(
-                f"the {what}", f"the database and the log disagree on {sorted(map(str, unlike))[:5]}"
-            )
+        findings.compare_rows(
+            f"the {what}", {tuple(row) for row in tx.session.execute(sa.select(*columns))}, expected
+        )
 
 
 def _check_quotas(tx: Transaction, findings: Findings, logged: _Logged) -> None:
@@ -183,12 +178,11 @@ def _task(tx: Transaction, version: TaskVersion, blobs: dict[str, str]) -> dict[
     task = tx.definition(version)
     blobs.update((file.sha256, f"{file.path} of the task {task.id}") for file in (*task.data, *task.starter))
     served = manifests.manifest_sha256(manifests.manifest(tx, version.data_sha256, registry.DATA_VERSION))
+    latest = manifests.manifest_sha256(manifests.manifest(tx, version.data_sha256))
     return {
         "task": version.task_id,
         "task_sha256": task.sha256(),
-        "data_sha256": served
-        if served == manifests.manifest_sha256(manifests.manifest(tx, version.data_sha256))
-        else None,
+        "data_sha256": served if served == latest else None,
         "snapshot_sha256": version.snapshot_sha256 and snapshots.parsed(tx, version.snapshot_sha256).sha256,
         "added_at": log_entries.timestamp(version.added_at),
         "current": version.current,

@@ -1,12 +1,10 @@
-"""For `audit check`: the rows of manuscripts, reviews, decisions and interventions against the log."""
-
-import json
-from typing import TYPE_CHECKING
+"""The rows of manuscripts, reviews, decisions and interventions against the log."""
 
 import sqlalchemy as sa
 
+from mlproctor_controller.audit.integrity.findings import Findings
+from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.reviews import enrolment, records
-from mlproctor_controller.storage.tables import LogEntry
 from mlproctor_controller.storage.tables.reviews import (
     HumanIntervention,
     Manuscript,
@@ -16,20 +14,14 @@ from mlproctor_controller.storage.tables.reviews import (
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_scoring.audit.entries import Kind
 
-if TYPE_CHECKING:
-    from mlproctor_controller.audit.integrity.findings import Findings
-
 _LOGGED_AS = {"number": "manuscript", "run_id": "run", "kind": "review_kind"}
 
 
-def check(tx: Transaction, findings: "Findings") -> None:
+def check(tx: Transaction, findings: Findings) -> None:
     """Every column is compared. What a review says has no copy outside the log."""
-    interventions = sa.select(LogEntry.position, LogEntry.entry).where(LogEntry.kind == Kind.INTERVENTION)
     entries = []
     with findings.about("the manuscripts"):
-        entries = [
-            json.loads(entry) | {"position": index} for index, entry in tx.session.execute(interventions)
-        ]
+        entries = [entry | {"position": index} for index, entry in log_entries.of_kind(tx, Kind.INTERVENTION)]
     for subject, action, table in (
         ("the manuscripts", enrolment.ENROLLED, Manuscript),
         ("the reviews", records.REVIEWED, ManuscriptReview),

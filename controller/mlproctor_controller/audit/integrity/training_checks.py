@@ -1,14 +1,12 @@
 """Suites, kits and promotions: the rows against the log, and each decision against its rule."""
 
 import hashlib
-import json
 from typing import Any
 
 import sqlalchemy as sa
 
 from mlproctor_controller.audit.integrity.findings import Findings, as_far_as
 from mlproctor_controller.log import entries as log_entries
-from mlproctor_controller.storage.tables import LogEntry
 from mlproctor_controller.storage.tables.training import Promotion, StoredKit, Suite, SuiteTask
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.training import promotions
@@ -61,30 +59,33 @@ def _check_decision(
             )
 
 
-def _entries(tx: Transaction, kind: Kind) -> list[tuple[int, Any]]:
-    rows = tx.session.execute(sa.select(LogEntry.position, LogEntry.entry).where(LogEntry.kind == kind))
-    return [(index, json.loads(entry)) for index, entry in rows]
-
-
 def _suites(tx: Transaction) -> _Rows:
-    return {(entry["suite"], entry["team"], index) for index, entry in _entries(tx, Kind.SUITE_DECLARED)}
+    return {
+        (entry["suite"], entry["team"], index)
+        for index, entry in log_entries.of_kind(tx, Kind.SUITE_DECLARED)
+    }
 
 
 def _suite_tasks(tx: Transaction) -> _Rows:
-    declared = _entries(tx, Kind.SUITE_DECLARED)
+    declared = log_entries.of_kind(tx, Kind.SUITE_DECLARED)
     return {
         (entry["suite"], task, split) for _, entry in declared for split in Split for task in entry[split]
     }
 
 
 def _kits(tx: Transaction) -> _Rows:
-    return {(entry["team"], entry["kit_sha256"], index) for index, entry in _entries(tx, Kind.KIT_STORED)}
+    return {
+        (entry["team"], entry["kit_sha256"], index)
+        for index, entry in log_entries.of_kind(tx, Kind.KIT_STORED)
+    }
 
 
 def _promotions(tx: Transaction) -> _Rows:
-    decisions = {entry["promotion"]: index for index, entry in _entries(tx, Kind.PROMOTION_DECIDED)}
+    decisions = {
+        entry["promotion"]: index for index, entry in log_entries.of_kind(tx, Kind.PROMOTION_DECIDED)
+    }
     names = ("promotion", "team", "suite", "champion", "challenger")
     return {
         (*(entry[name] for name in names), index, decisions.get(entry["promotion"]))
-        for index, entry in _entries(tx, Kind.PROMOTION_DECLARED)
+        for index, entry in log_entries.of_kind(tx, Kind.PROMOTION_DECLARED)
     }

@@ -1,17 +1,16 @@
 """The sets of pretrained weights: the rows against what the log's additions and removals add up to."""
 
-import json
 from typing import Any
 
 import sqlalchemy as sa
 
 from mlproctor_controller.audit.integrity.findings import Findings
+from mlproctor_controller.log import entries as log_entries
 from mlproctor_controller.schemas.trajectory import contents
 from mlproctor_controller.storage import manifests
-from mlproctor_controller.storage.tables import LogEntry, WeightSet
+from mlproctor_controller.storage.tables import WeightSet
 from mlproctor_controller.storage.transaction import Transaction
 from mlproctor_controller.weights import sets
-from mlproctor_scoring.audit.entries import Kind
 
 
 def check(tx: Transaction, findings: Findings, blobs: dict[str, str]) -> None:
@@ -28,22 +27,18 @@ def check(tx: Transaction, findings: Findings, blobs: dict[str, str]) -> None:
         )
         blobs[sha256] = f"the manifest of the {subject}"
         served = sets.contents(tx, sha256)
-        if (row.kept or served or sha256 in needed) and not (
-            row.kept and manifests.manifest_sha256(served) == sha256
-        ):
+        is_whole = row.kept and manifests.manifest_sha256(served) == sha256
+        if (row.kept or served or sha256 in needed) and not is_whole:
             findings.add(subject, "its files are not those that have this hash")
         blobs.update((file, f"a file of the {subject}") for file, _ in contents(served))
 
 
 def _logged(tx: Transaction) -> tuple[dict[str, dict[str, Any]], str | None]:
     """The models of each set that there has been, and the latest set."""
-    interventions = sa.select(LogEntry.entry).where(
-        LogEntry.kind == Kind.INTERVENTION, LogEntry.run_id.is_(None)
-    )
     found: dict[str, dict[str, Any]] = {}
     models: dict[str, Any] = {}
     current = None
-    for entry in map(json.loads, tx.session.scalars(interventions.order_by(LogEntry.position))):
+    for _, entry in log_entries.interventions(tx, None):
         if entry["action"] == sets.ADD:
             models[entry["weights"]["name"]] = entry["weights"]
         elif entry["action"] == sets.REMOVE:

@@ -79,7 +79,7 @@ def make(controller: Controller, folder: Path, extras: Mapping[str, Path]) -> Ma
         for name, source in extras.items():
             names += _take(source, draft, name)
         if is_update:
-            _require_answers_kept(folder, names)
+            _require_labels_kept(folder, names)
         manifest = Manifest(
             release=__version__,
             revision=view.revision,
@@ -116,8 +116,8 @@ def _require_continued(controller: Controller, folder: Path, extras: list[str]) 
             )
 
 
-def _require_answers_kept(folder: Path, names: list[str]) -> None:
-    """A grader never deletes answers, so one that lacks some has lost them, and the backup may be the only copy."""
+def _require_labels_kept(folder: Path, names: list[str]) -> None:
+    """A grader never deletes labels, so one that lacks some has lost them, and the backup may be the only copy."""
     if lost := [name for name in read_manifest(folder).files.keys() - names if "/answers/" in name]:
         raise BackupError(
             f"the backup in {folder} has labels that the grader now lacks, such as {min(lost)}; restore them, "
