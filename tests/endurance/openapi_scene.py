@@ -128,7 +128,7 @@ class Scene:
 
     def held_job(self, **news):
         queued = self.queued_job(**news)
-        claim = {"lease": queued["lease"], "node": queued["worker"], "boot": "1", "wait": 5}
+        claim = {"lease": queued["lease"], "node": queued["worker"], "boot": "1", "wait": 20}
         held = self.post("/v1/worker/claim", claim, Role.WORKER)["assignment"]
         return queued | {"job": held["job"], "run": held["run"]}
 

@@ -5,12 +5,11 @@ import itertools
 import re
 import shutil
 import sqlite3
-import subprocess
 
 import pytest
 
 from mlproctor import Client
-from tests.support.needs import missing
+from tests.support.disks import small_disk
 from tests.support.refusals import refused
 from tests.support.service import Service, proctor
 from tests.support.tasks import submission
@@ -41,11 +40,8 @@ class Disk:
 
 @pytest.fixture
 def disk(tmp_path):
-    (path := tmp_path / "disk").mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=96m", "tmpfs", path], check=False).returncode:
-        missing("the right to mount a small file system")
-    yield Disk(path)
-    subprocess.run(["umount", "--lazy", path], check=True)
+    with small_disk(tmp_path / "disk", "size=96m") as path:
+        yield Disk(path)
 
 
 @pytest.fixture
@@ -144,7 +140,7 @@ def test_a_database_that_stays_full_past_the_deadline_gives_no_zero(small, disk)
     assert [outcome(small, run) for run in runs] == [("infra_failure", "service", None)] * 3
 
 
-@pytest.mark.parametrize("ending", ["stop", "kill", None])
+@pytest.mark.parametrize("ending", [pytest.param("stop", marks=pytest.mark.thorough), "kill", None])
 def test_a_full_disk_can_be_pruned_even_after_a_restart(small, disk, ending):
     with small.begin() as run:
         run.job(["sh", "-c", "yes | head -c 17000000 > model.pt"]).wait()

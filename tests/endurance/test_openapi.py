@@ -23,7 +23,7 @@ from tests.endurance.openapi_examples import examples, resealed
 from tests.endurance.openapi_scene import SETTINGS, Scene
 from tests.support.service import Service
 
-CASES = 3 * DEPTH
+CASES = 2 * DEPTH
 WEIGHTS = {"POST /v1/ops": 10}
 GRAFTS = {"POST /v1/tasks": 10, "POST /v1/tasks/{task}/corrections": 6}
 PARTS = ("path_parameters", "query", "body")

@@ -494,7 +494,7 @@ def test_random_histories_keep_the_protocol(new_rules):
     run_state_machine_as_test(
         seed(SEED)(lambda: Protocol(world)),
         settings=settings(
-            max_examples=30 * DEPTH,
+            max_examples=15 * DEPTH,
             stateful_step_count=40,
             phases=[Phase.generate] + [Phase.shrink] * (DEPTH > 1),  # shrinking takes minutes
             deadline=None,

@@ -10,6 +10,7 @@ from mlproctor_controller.experiments import attempts
 from mlproctor_controller.storage.tables import Table
 from mlproctor_migrations import HEAD, UnknownSchema, configuration
 from mlproctor_scoring.spec import Verdict
+from tests.support.databases import on_both
 
 ADDED = {
     "0003": {"runs": "stored_files"},
@@ -73,7 +74,7 @@ def go_back(rules, revision):
     rules.controller.database.close()  # PostgreSQL's connections remember the shapes of their statements
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+@on_both
 def test_the_revisions_build_exactly_the_declared_tables(rules):
     with rules.controller.read() as tx:
         assert compare_metadata(MigrationContext.configure(tx.session.connection()), Table.metadata) == []
@@ -89,7 +90,7 @@ def test_upgrading_again_keeps_what_is_stored(rules):
     assert rules.result(run).state == "active"
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+@on_both
 def test_the_versions_that_older_runs_stored_are_counted_by_the_upgrade(rules):
     run, untouched = rules.begin(), rules.begin()
     for text in "ab":
@@ -99,7 +100,7 @@ def test_the_versions_that_older_runs_stored_are_counted_by_the_upgrade(rules):
     assert [rules.on(each, lambda _, row: row.stored_files) for each in (run, untouched)] == [3, 0]
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+@on_both
 def test_an_attempt_that_was_on_its_way_at_the_upgrade_is_scored_under_the_tag_that_it_had(rules):
     run = rules.begin()
     for text in ("draft", "final"):
@@ -131,7 +132,7 @@ def test_sqlite_is_durable(rules):
     assert pragmas == ["wal", 2]
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+@on_both
 def test_older_runs_are_given_their_results_status_by_the_upgrade(rules):
     task = rules.new_task()
     runs = [rules.scored(task, "5"), rules.begin(task), rules.begin(task)]

@@ -13,11 +13,10 @@ from mlproctor_controller.schemas.agents import AgentFetchRequest
 from mlproctor_controller.schemas.worker import Leased
 from mlproctor_controller.storage.tables import AgentAddition, AgentVersion, Role, TreeEntry
 from tests.support.agents import SPEC, send, store
+from tests.support.databases import on_both
 from tests.support.files import sha256
 from tests.support.refusals import refused
 from tests.support.rules import LEASE
-
-BOTH = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 def main(text):
@@ -37,7 +36,7 @@ def naming(rules, caller, *files):
     return rules.do(registry.add, caller, NewAgent(spec=AgentSpec(**SPEC), files=list(files)))
 
 
-@BOTH
+@on_both
 def test_each_change_is_a_logged_version_and_the_same_agent_again_is_none(rules):
     first = store(rules)
     assert (first.changed, store(rules).changed) == (True, False)
@@ -58,7 +57,7 @@ def test_each_change_is_a_logged_version_and_the_same_agent_again_is_none(rules)
     assert check(rules.controller).problems == []
 
 
-@BOTH
+@on_both
 def test_a_team_has_its_own_agents_and_then_the_operators(rules):
     red, blue = (rules.caller(Role.TEAM, name) for name in ("red", "blue"))
     own = store(rules, main("red's"), red).sha256
@@ -106,7 +105,7 @@ def test_a_manifest_that_a_worker_could_not_lay_out_is_refused(rules):
         naming(rules, rules.operator, AgentFile(path="agent/x", sha256="0" * 64, size=limits.AGENT_BYTES + 1))
 
 
-@BOTH
+@on_both
 def test_a_teams_total_counts_a_file_once_and_uploads_until_they_are_collected(rules, monkeypatch):
     monkeypatch.setattr(limits, "TEAM_AGENT_BYTES", 250_000)
     red = rules.caller(Role.TEAM, "red")

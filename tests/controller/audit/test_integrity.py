@@ -6,6 +6,7 @@ import json
 import shutil
 import sqlite3
 import zlib
+from unittest import mock
 
 import pytest
 
@@ -16,7 +17,7 @@ from mlproctor.operations import Report
 from mlproctor_controller.agents import registry as agent_registry
 from mlproctor_controller.agents import uploads
 from mlproctor_controller.audit import amendments, opening, visibility
-from mlproctor_controller.audit.integrity import check
+from mlproctor_controller.audit.integrity import Findings, check
 from mlproctor_controller.auth import tokens
 from mlproctor_controller.experiments import attempts, declarations, totals
 from mlproctor_controller.log import entries as log_entries
@@ -113,7 +114,7 @@ def add_hosted_experiment(rules):
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     """Every table but the transient ones has a row, and every run is finished."""
-    rules = Rules(tmp_path_factory.mktemp("world"))
+    rules = Rules(tmp_path_factory.mktemp("world"), lease_seconds=3600)
     rules.report_node()
     rules.do(quotas.set_quota, rules.operator, "red", Quota(live_runs=3))
     task, leaking = rules.new_task(starter={"lib/a.py": "pass"}), rules.new_task()
@@ -171,6 +172,20 @@ def checked_after(world, folder, edit, blobs=None):
         return check(controller)
 
 
+class Found(BaseException):
+    """The check takes an ordinary exception for one more finding."""
+
+
+def is_caught(world, folder, edit):
+    """The rest of the check is not needed after its first finding."""
+    try:
+        with mock.patch.object(Findings, "add", side_effect=Found):
+            checked_after(world, folder, edit)
+    except Found:
+        return True
+    return False
+
+
 def another(column, value):
     """A different value that the column could well hold."""
     kind = type(column.type).__name__
@@ -214,9 +229,8 @@ def test_an_edit_of_any_logged_column_is_caught(world, tmp_path, table):
                 f'UPDATE {table} SET "{column.name}" = ? WHERE rowid = ?', (another(column, value), rowid)
             )
 
-        if (
-            column.name not in UNLOGGED.get(table, "").split()
-            and checked_after(world, tmp_path / column.name, edit).ok
+        if column.name not in UNLOGGED.get(table, "").split() and not is_caught(
+            world, tmp_path / column.name, edit
         ):
             unseen.append(column.name)
     assert unseen == []
@@ -233,7 +247,7 @@ def test_an_edit_of_any_logged_column_is_caught(world, tmp_path, table):
 )
 def test_a_deleted_row_is_caught(world, tmp_path, table):
     deletion = f"DELETE FROM {table} WHERE rowid = (SELECT min(rowid) FROM {table})"
-    assert not checked_after(world, tmp_path, lambda database: database.execute(deletion)).ok
+    assert is_caught(world, tmp_path, lambda database: database.execute(deletion))
 
 
 @pytest.mark.parametrize(
@@ -283,6 +297,7 @@ def test_an_edited_score_is_named(world, tmp_path):
     findings = checked_after(
         world, tmp_path, lambda database: database.execute("UPDATE evaluations SET raw_score = '0.1'")
     )
+    assert not findings.ok
     assert "submission 1: raw_score is '0.1' by the database, and '3.0' in the log" in findings.problems[0]
 
 

@@ -9,8 +9,11 @@ from mlproctor_controller.errors import Refusal
 from mlproctor_controller.experiments import declarations, totals
 from mlproctor_controller.lifecycle import begin, launches
 from mlproctor_controller.tasks import registry
+from tests.support.databases import on_both
 from tests.support.distinct_tasks import write_distinct
 from tests.support.tasks import submission, write_task
+
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 
 def retire(rules, task, only=None):
@@ -85,6 +88,7 @@ def test_fresh_labels_under_a_retired_id_count_and_are_not_opened_with_the_old(r
         opened(rules, later)
 
 
+@on_both
 def test_corrected_answers_are_opened_only_once_they_are_retired_themselves(rules, tmp_path):
     def corrected(name, data=None):
         folder = write_task(tmp_path / name, name, data=data)
@@ -102,6 +106,7 @@ def test_corrected_answers_are_opened_only_once_they_are_retired_themselves(rule
         rules.declare(corrected("another", {"more.txt": "x"}))
 
 
+@on_both
 def test_labels_stay_closed_while_anything_uses_them_and_each_cause_is_named(rules, tmp_path):
     task, twin, other = rules.new_task(), rules.new_task(), rules.install(write_distinct(tmp_path))
     experiment, _ = closed(rules, task)
@@ -131,6 +136,7 @@ def test_labels_stay_closed_while_anything_uses_them_and_each_cause_is_named(rul
     assert (entry["experiment"], entry["answers_sha256s"]) == (experiment, [answers.sha256])
 
 
+@on_both
 def test_a_launch_that_waited_in_an_experiment_does_not_begin_after_the_retirement(rules):
     task, agent = rules.new_task(), rules.new_agent()
     experiment = rules.declare(task, hosting={"agent": agent})

@@ -5,8 +5,11 @@ from mlproctor_controller import limits
 from mlproctor_controller.evaluations import deliveries, submissions
 from mlproctor_controller.runs import descriptions, workspaces
 from mlproctor_controller.schemas.worker import DIRECTORY, FileEntry
+from tests.support.databases import on_both
 from tests.support.refusals import refused
 from tests.support.tasks import submission
+
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 
 def left(rules, run):
@@ -82,6 +85,7 @@ def test_an_offline_task_may_change_its_slots_feedback_and_artifact(rules):
     assert rules.finish(run).raw_score == "1"
 
 
+@on_both
 def test_a_change_that_would_commit_after_the_deadline_is_undone(rules):
     run = rules.begin(wall_seconds=100)
     rules.write(run, submission())
@@ -98,6 +102,7 @@ def test_a_change_that_would_commit_after_the_deadline_is_undone(rules):
         rules.on(run, workspaces.file, None, "late.txt")
 
 
+@on_both
 def test_only_one_broker_holds_an_evaluation_and_a_replaced_one_cannot_record(rules):
     run = rules.begin()
     rules.write(run, submission())

@@ -13,14 +13,12 @@ from mlproctor_controller.schemas.live import Save
 from mlproctor_controller.schemas.worker import Changes
 from mlproctor_controller.storage.tables import Role
 from mlproctor_controller.storage.tables.models import Meter, Model
+from tests.support.databases import on_both
 from tests.support.refusals import refused
 from tests.support.rules import LEASE
 from tests.support.tasks import submission
 
-
-@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.thorough)])
-def database(request):
-    return request.param
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 
 @pytest.fixture
@@ -100,6 +98,7 @@ def test_however_the_agent_ends_its_run_is_finished_on_what_it_has(rules, ending
     assert rules.on(run, hosted.mode) == "hosted"
 
 
+@on_both
 def test_after_its_worker_dies_it_starts_again_on_the_saved_files_and_the_time_is_lost(rules):
     run, given = started(rules)
     wait(rules, 100)
@@ -166,6 +165,7 @@ def test_an_agent_that_came_through_an_outage_is_not_restarted(rules, exit_code,
     assert rules.result(run).resources.jobs == 1
 
 
+@on_both
 def test_a_wait_for_another_teams_gpu_is_lost_unless_a_job_of_the_run_goes_on(rules):
     task = rules.new_task(tier="medium")
     run, given = started(rules, task)
@@ -212,6 +212,7 @@ def test_an_agents_own_image_is_recorded_by_its_digest(rules):
     assert rules.on(run, hosted.of).image_sha256 == "d" * 64
 
 
+@on_both
 def test_an_agent_that_exits_while_its_endpoint_fails_starts_again_when_it_recovers(rules):
     run, given = started(rules, model=rules.new_model())
     rules.do(outages.begin, run)
@@ -250,6 +251,7 @@ def test_a_team_that_fills_the_slots_during_an_outage_earns_no_rerun(rules):
     rules.commit(given.job, exit_code=1)
     rules.sweep()
     fillers = {lease: rules.start_job(rules.begin(), lease) for lease in "abcd"}
+    wait(rules, 10)
     rules.do(outages.end, rules.on(run, model_of).id)
     wait(rules, 1)
     wait(rules, 3000)
@@ -261,6 +263,7 @@ def test_a_team_that_fills_the_slots_during_an_outage_earns_no_rerun(rules):
     assert (result.status, set(result.lost_to)) == ("agent_failure", {"model_outage"})
 
 
+@on_both
 def test_an_agent_that_lost_its_worker_is_not_blamed_for_its_teams_other_agents(rules):
     rules.report_node(name="other", slots=1)
     (run, _), beside = started(rules), rules.begin_hosted()
@@ -281,6 +284,7 @@ def test_an_endpoint_that_never_recovers_is_not_the_agents_zero(rules):
     assert rules.result(run).status == "infra_failure"
 
 
+@on_both
 def test_once_its_budget_is_spent_an_agent_is_stopped_unless_it_is_working(rules):
     run, given = started(rules, model=rules.new_model(), limits={"max_steps": 1})
 

@@ -9,7 +9,10 @@ from mlproctor_controller.errors import Refusal
 from mlproctor_controller.experiments import declarations, plans
 from mlproctor_controller.lifecycle import hosted_experiments, launches
 from mlproctor_controller.storage.tables import Experiment, HostedExperiment, Role
+from tests.support.databases import on_both
 from tests.support.refusals import refused
+
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 
 @pytest.fixture
@@ -89,6 +92,7 @@ def test_no_more_runs_begin_after_three_crashes_and_none_is_rerun(rules, hosting
     assert [rules.result(run).seed for run in live(rules, experiment)] == [4]
 
 
+@on_both
 def test_an_experiment_whose_token_is_revoked_says_so_and_goes_on_with_another(rules, hosting):
     red = rules.caller(Role.TEAM, "red")
     experiment = rules.declare(rules.new_task(), caller=red, hosting=hosting)
@@ -100,6 +104,7 @@ def test_an_experiment_whose_token_is_revoked_says_so_and_goes_on_with_another(r
     assert [rules.result(run).team for run in live(rules, experiment)] == ["red"]
 
 
+@on_both
 def test_its_model_cannot_become_another_while_it_is_open(rules):
     model = rules.new_model()
     experiment = rules.declare(rules.new_task(), hosting={"agent": rules.new_agent(), "model": model})
@@ -111,6 +116,7 @@ def test_its_model_cannot_become_another_while_it_is_open(rules):
     rules.new_model(name=model, upstream="other")
 
 
+@on_both
 def test_abandoning_it_stops_its_agents_and_its_launches(rules, hosting):
     rules.report_node(slots=1)
     experiment = rules.declare(rules.new_task(), seeds=[1, 2, 3], hosting=hosting, parallel=2)

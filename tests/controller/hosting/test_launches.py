@@ -10,7 +10,10 @@ from mlproctor_controller.jobs import workers
 from mlproctor_controller.lifecycle import launches, sweeper
 from mlproctor_controller.runs import quotas
 from mlproctor_controller.storage.tables import Role
+from tests.support.databases import on_both
 from tests.support.refusals import refused
+
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 
 def states(rules, made):
@@ -35,6 +38,7 @@ def test_a_launch_waits_with_no_clock_and_begins_when_a_slot_is_free(rules):
     assert check(rules.controller).problems == []
 
 
+@on_both
 def test_what_cannot_work_is_refused_before_it_waits(rules):
     on_gpu, anthropic = rules.new_task(tier="medium"), rules.new_model(api="anthropic")
     with refused("not_found", "no task 'absent'"):
@@ -70,6 +74,7 @@ def test_an_agent_that_no_worker_could_start_is_refused_with_the_remedy(rules, w
         rules.launch(agent=rules.new_agent(**spec))
 
 
+@on_both
 def test_a_request_id_gives_the_same_launch_and_a_launch_keeps_its_version_of_the_agent(rules):
     task, agent = rules.new_task(), rules.new_agent()
     launch = rules.launch(task, agent=agent, request_id="once")
@@ -81,6 +86,7 @@ def test_a_request_id_gives_the_same_launch_and_a_launch_keeps_its_version_of_th
     assert rules.start_agent(rules.launched(launch).run).argv == ["agent"]
 
 
+@on_both
 def test_a_launch_ends_by_a_cancel_at_its_deadline_or_with_its_token(rules):
     red, blue = rules.caller(Role.TEAM, "red"), rules.caller(Role.TEAM, "blue")
     rules.do(workers.drain, rules.operator, "node", draining=True)
@@ -126,6 +132,7 @@ def test_teams_take_turns_within_their_quotas(rules):
     assert rules.launched(made["limited"][1]).waiting_for == "room in the team's quota of 1 running jobs"
 
 
+@on_both
 def test_controllers_that_sweep_together_begin_each_launch_once_and_fill_no_more_than_the_slots(rules):
     task, agent = rules.new_task(), rules.new_agent()
     made = [rules.launch(task, agent=agent) for _ in range(7)]

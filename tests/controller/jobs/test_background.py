@@ -16,13 +16,11 @@ from mlproctor_controller.storage import manifests
 from mlproctor_controller.storage.tables import Job
 from mlproctor_controller.trajectories import lineage
 from mlproctor_controller.views import activity
+from tests.support.databases import on_both
 from tests.support.refusals import refused
 from tests.support.rules import LEASE
 
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def database(request):
-    return request.param
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 
 def is_offered(rules, job):
@@ -61,6 +59,7 @@ def test_a_background_job_waits_for_none_and_holds_up_none(rules):
     assert is_offered(rules, third)
 
 
+@on_both
 def test_status_lists_the_unfinished_jobs_in_order_and_cuts_a_long_command(rules):
     run = rules.begin()
     rules.commit(rules.start_job(run))
@@ -189,6 +188,7 @@ def test_a_job_that_could_not_collect_its_files_leaves_its_draft_the_latest(rule
     assert rules.on(run, workspaces.artifact_history)[0] == rules.stored("trained")
 
 
+@on_both
 def test_only_a_background_job_is_asked_for_its_files_and_its_end_answers_every_call(rules):
     run = rules.begin()
     request = SyncRequest(kind=SyncKind.READ, path="log")
@@ -201,6 +201,7 @@ def test_only_a_background_job_is_asked_for_its_files_and_its_end_answers_every_
     assert rules.do(syncs.outcome, asked) == (True, None)
 
 
+@on_both
 def test_lineage_names_the_jobs_that_may_have_made_a_file_and_what_reached_them(rules):
     run = rules.begin()
     rules.commit(rules.start_job(run, "alone"), lease="alone")
@@ -221,6 +222,7 @@ def test_lineage_names_the_jobs_that_may_have_made_a_file_and_what_reached_them(
     assert integrity.check(rules.controller).problems == []
 
 
+@on_both
 def test_a_jobs_page_shows_its_changes_over_all_its_saves(rules):
     run = rules.begin(starter={"old": "o", "kept": "k"})
     job = rules.start_job(run)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 
+import pytest
 import sqlalchemy as sa
 
 from mlproctor.operations import Area
@@ -18,7 +19,10 @@ from mlproctor_controller.storage.tables import (
     TreeEntry,
     WorkspaceVersion,
 )
+from tests.support.databases import on_both
 from tests.support.rules import LEASE
+
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 FINISHED_RUNS = int(os.environ.get("TEST_FINISHED_RUNS", 2000))
 ROWS_READ = (
@@ -89,6 +93,7 @@ def counting(engine):
         sa.event.remove(engine, event, hook)
 
 
+@on_both
 def test_no_step_of_a_job_reads_through_the_finished_runs(rules, database):
     engine, task = rules.controller.database._engine, rules.new_task(starter={"start.py": "pass"})
     run, job = live_through_a_job(rules, task)

@@ -7,8 +7,11 @@ from mlproctor_controller.jobs import requests as job_requests
 from mlproctor_controller.runs import descriptions
 from mlproctor_controller.schemas.worker import FetchRequest, FileEntry, JobCode, ManifestRequest
 from mlproctor_controller.storage import manifests
+from tests.support.databases import on_both
 from tests.support.refusals import refused
 from tests.support.rules import LEASE
+
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 
 def test_a_runs_jobs_are_offered_one_at_a_time_in_order(rules):
@@ -74,6 +77,7 @@ def test_seconds_are_cut_to_the_time_left(rules):
     assert rules.job(run, rules.queue_job(run, seconds=5)).seconds == 5
 
 
+@on_both
 def test_a_job_does_not_see_later_writes_and_its_changes_meet_them(rules):
     run = rules.begin(starter={"both": "old", "doomed": "old", "folder/old": "old"})
     job = rules.start_job(run)

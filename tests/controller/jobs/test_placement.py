@@ -8,16 +8,16 @@ from mlproctor._admin.pools import Gpu, Quota
 from mlproctor_controller.jobs import placement, scheduling, workers
 from mlproctor_controller.runs import quotas
 from mlproctor_controller.storage.tables import Job, Node, Role
+from tests.support.databases import on_both, only_postgresql
 from tests.support.refusals import refused
 
+pytestmark = pytest.mark.usefixtures("steady_clock")
+
 LEASES = (f"lease-{number}" for number in itertools.count())
-only_postgresql = pytest.mark.parametrize("database", ["postgresql"])
 
 
 @pytest.fixture
-def rules(new_rules, monkeypatch):
-    """However slow this machine is, a reservation ends only when the test lets time pass."""
-    monkeypatch.setattr(placement, "RESERVED_SECONDS", 20)
+def rules(new_rules):
     return new_rules(lease_seconds=10_000)
 
 
@@ -84,6 +84,7 @@ def test_a_draining_worker_takes_the_jobs_of_its_running_runs_and_no_others(rule
     assert kept_from(rules, "node", beside(rules, run))
 
 
+@on_both
 def test_a_runs_gpu_jobs_share_one_device_and_wait_for_one_on_their_own_worker(rules):
     rules.report_node(name="own", gpus=[8000, 16_000])
     rules.report_node(name="other", gpus=[16_000])
@@ -121,10 +122,11 @@ def test_an_idle_run_goes_back_to_its_worker_and_waits_only_a_moment_for_it(rule
         rules.report_node(name=name)
     job = rules.queue_job(at_home_on(rules, "home", rules.begin()))
     assert (dealt(rules, "a", "home", "z"), dealt(rules, "a")) == ({"home": job}, {})
-    rules.pass_time(21)
+    rules.pass_time(placement.RESERVED_SECONDS)
     assert (dealt(rules, "a", "home", "z"), dealt(rules, "a")) == ({"home": job}, {"a": job})
 
 
+@on_both
 def test_a_job_that_its_quota_held_back_still_goes_to_its_worker(rules):
     for name in ("home", "other"):
         rules.report_node(name=name)
@@ -171,7 +173,7 @@ def test_a_run_with_gpu_time_prefers_a_worker_with_a_gpu_and_others_leave_it_fre
     rules.report_node(name="cpu", slots=32)
     job = rules.queue_job(rules.begin(tier="medium"))
     assert (dealt(rules, "cpu", "gpu"), dealt(rules, "cpu")) == ({"gpu": job}, {})
-    rules.pass_time(21)
+    rules.pass_time(placement.RESERVED_SECONDS)
     assert dealt(rules, "cpu") == {"cpu": job}
 
 

@@ -11,7 +11,10 @@ from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.schemas.live import Save, WritesRequest
 from mlproctor_controller.schemas.worker import Changes, Take
 from mlproctor_controller.storage.tables import Node, Role
+from tests.support.databases import on_both
 from tests.support.refusals import refused
+
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 
 @pytest.fixture
@@ -161,6 +164,7 @@ def test_a_pods_lease_works_only_while_its_dispatchers_token_does(rules):
     assert holder(rules, job).is_lease
 
 
+@on_both
 def test_a_pods_lease_outlasts_a_change_of_its_dispatchers_token_for_a_while(rules):
     take(rules, job := rules.start_job(rules.begin(), "secret"), "one", "secret")
     rules.do(tokens.adopt, Role.WORKER, rules.worker.name, "the new secret")
@@ -193,6 +197,7 @@ def test_no_call_waits_for_a_pod_that_is_not_there_yet(rules):
     assert rules.on(run, syncs.live_pods) == ["one"]
 
 
+@on_both
 def test_each_pod_is_given_the_others_changes_and_cannot_undo_them_unseen(rules):
     run = rules.begin()
     rules.write(run, "old", "gone")

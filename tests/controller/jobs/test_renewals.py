@@ -14,9 +14,10 @@ from mlproctor_controller.lifecycle import finish
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.schemas.worker import SyncKind, SyncRequest
 from mlproctor_controller.storage.tables import Role, Run
+from tests.support.databases import on_both, only_postgresql
 from tests.support.waiting import until
 
-on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 
 def running(rules, lease, task=None, **fields):
@@ -90,7 +91,7 @@ def test_a_job_is_told_to_stop_at_its_runs_deadline_though_no_sweeper_has_come(r
     assert rules.do(renewals.renew, ask).orders.stop
 
 
-@pytest.mark.parametrize("database", ["postgresql"])
+@only_postgresql
 def test_a_run_that_is_locked_holds_up_no_other_renewal(rules):
     rules.report_node()
     (locked, first), (_, second) = running(rules, "first"), running(rules, "second")
@@ -99,7 +100,7 @@ def test_a_run_that_is_locked_holds_up_no_other_renewal(rules):
         assert rules.do(renewals.renew_quiet, [first, second]).keys() == {second}
 
 
-@pytest.mark.parametrize("database", ["postgresql"])
+@only_postgresql
 def test_a_sync_that_is_committed_during_a_renewal_is_not_taken_as_seen(rules, monkeypatch):
     rules.report_node()
     run, ask = running(rules, "mine", background=True)

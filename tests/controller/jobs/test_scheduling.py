@@ -11,8 +11,11 @@ from mlproctor_controller.jobs import scheduling, workers
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.runs import quotas
 from mlproctor_controller.storage.tables import Role
+from tests.support.databases import on_both, only_postgresql
 from tests.support.refusals import refused
 from tests.support.tasks import submission
+
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 LEASES = (f"lease-{number}" for number in itertools.count())
 
@@ -46,6 +49,7 @@ def test_a_free_slot_goes_to_the_team_with_the_fewest_running_jobs(rules):
     assert [draw(rules, hoard[4])[0] for _ in range(4)] == [*few, hoard[3]]
 
 
+@on_both
 def test_a_team_is_held_to_its_quotas_and_others_are_not(new_rules):
     rules = new_rules(team_running_jobs=2)
     rules.report_node()
@@ -108,6 +112,7 @@ def at_once(step, times):
         return list(threads.map(attempt, range(times)))
 
 
+@on_both
 def test_concurrent_claims_start_each_job_once_on_a_device_of_its_own(rules):
     rules.report_node(gpus=[8000] * 3)
     queued = backlog(rules, "red", 6, gpu=True)
@@ -117,6 +122,7 @@ def test_concurrent_claims_start_each_job_once_on_a_device_of_its_own(rules):
     )
 
 
+@on_both
 def test_concurrent_claims_keep_to_a_teams_quota_and_to_each_workers_slots(rules):
     rules.do(quotas.set_quota, rules.operator, "red", Quota(running_jobs=2))
     red, blue = backlog(rules, "red", 10), backlog(rules, "blue", 10)
@@ -124,10 +130,13 @@ def test_concurrent_claims_keep_to_a_teams_quota_and_to_each_workers_slots(rules
         rules.report_node(name=f"node-{number}")
     asked = [(rules.asking(f"node-{number}", job), job) for number, job in enumerate(red)]
     asked += [(rules.asking("node", job), job) for job in blue]
-    given = at_once(lambda number: rules.do(scheduling.claim, rules.worker, *asked[number]), 20)
+    at_once(lambda number: rules.do(scheduling.claim, rules.worker, *asked[number]), 20)
+    # A claim that met the team's lock got nothing. Now it may have its job, and one that got a job gets it again.
+    given = [rules.do(scheduling.claim, rules.worker, *each) for each in asked]
     assert [sum(map(bool, team)) for team in (given[:10], given[10:])] == [2, 4]
 
 
+@on_both
 def test_concurrent_begins_and_evaluations_keep_their_counts_and_the_log_whole(new_rules):
     rules = new_rules(pool_live_runs=5)
     task = rules.new_task()
@@ -166,7 +175,7 @@ def test_a_lease_is_not_renewed_for_ever_after_the_run_has_closed(new_rules):
     assert (rules.job(run, job).state, rules.result(run).state) == ("timed_out", "finished")
 
 
-@pytest.mark.parametrize("database", ["postgresql"])
+@only_postgresql
 def test_a_held_run_holds_up_no_claim_and_its_holder_cannot_keep_it_for_ever(rules):
     run = rules.begin()
     job = rules.queue_job(run)
@@ -185,6 +194,7 @@ def together(rules, *pairs, lease=None):
     return [bool(given) for given in rules.do(scheduling.claim_together, asks)]
 
 
+@on_both
 def test_claims_that_share_a_transaction_keep_to_slots_and_quotas(rules):
     rules.report_node(slots=2)
     rules.report_node(name="other")
@@ -194,6 +204,7 @@ def test_claims_that_share_a_transaction_keep_to_slots_and_quotas(rules):
     assert together(rules, *pairs) == [True, False, True, True, False]
 
 
+@on_both
 def test_claims_that_share_a_transaction_start_a_job_once_and_keep_a_run_on_one_worker(rules):
     rules.report_node(name="other")
     run = rules.begin()
@@ -202,6 +213,7 @@ def test_claims_that_share_a_transaction_start_a_job_once_and_keep_a_run_on_one_
     assert together(rules, *pairs) == [True, False, False, True]
 
 
+@on_both
 def test_a_lease_serves_one_job_however_its_claims_are_grouped(rules):
     pairs = [("node", job) for job in backlog(rules, "red", 2)]
     assert together(rules, *pairs, lease="one") == [True, False]

@@ -7,6 +7,8 @@ from mlproctor_controller.jobs import workers
 from mlproctor_controller.tasks import registry
 from tests.support.refusals import refused
 
+pytestmark = pytest.mark.usefixtures("steady_clock")
+
 
 @pytest.fixture
 def strict(new_rules):

@@ -6,7 +6,10 @@ import sqlalchemy as sa
 from mlproctor_controller.runs import descriptions
 from mlproctor_controller.storage.tables import LogEntry, Role, Run
 from mlproctor_controller.tasks import registry
+from tests.support.databases import on_both
 from tests.support.refusals import refused
+
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 
 @pytest.mark.parametrize(
@@ -45,6 +48,7 @@ def test_a_full_pool_refuses_before_any_clock_starts(new_rules):
     assert rules.result(rules.begin(task)).attempt == 3
 
 
+@on_both
 def test_an_official_run_needs_the_operators_grant(new_rules):
     rules = new_rules(platforms={"grader", "kaggle"})
     task, team = rules.new_task(official=True), rules.caller(Role.TEAM, "red")

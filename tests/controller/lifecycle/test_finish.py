@@ -6,8 +6,11 @@ from mlproctor_controller.lifecycle.retry import retry_blocked
 from mlproctor_controller.runs import descriptions
 from mlproctor_controller.schemas.worker import JobCode
 from mlproctor_scoring.errors import CheckCrashed
+from tests.support.databases import on_both
 from tests.support.refusals import refused
 from tests.support.tasks import submission, write_task
+
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 
 def evaluated(rules, run, *raw_scores):
@@ -50,6 +53,7 @@ def test_higher_scores_stand_where_higher_is_better(rules, tmp_path):
     assert rules.finish(run).raw_score == "10.5"
 
 
+@on_both
 def test_the_latest_valid_artifact_is_submitted_at_the_finish(rules):
     run = rules.begin()
     rules.write(run, submission(1))
@@ -257,6 +261,7 @@ def test_a_job_that_is_queued_at_the_last_moment_earns_no_rerun(rules):
     assert rules.finish(run).status == "agent_failure"
 
 
+@on_both
 def test_our_own_absence_does_not_block_an_evaluation(rules):
     run = rules.begin()
     rules.write(run, submission())

@@ -18,8 +18,11 @@ from mlproctor_scoring.audit.errors import VerificationFailed
 from mlproctor_scoring.audit.receipts import verify_receipt
 from mlproctor_scoring.audit.signed_notes import Verifier, open_note
 from mlproctor_scoring.canonical import canonical_json
+from tests.support.databases import on_both
 from tests.support.refusals import refused
 from tests.support.tasks import submission
+
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 
 def tree_hash(leaves):
@@ -39,6 +42,7 @@ def test_each_checkpoint_is_the_tree_hash_of_the_entries_so_far(rules):
         assert (signed.size, signed.root) == (len(leaves), tree_hash(leaves))
 
 
+@on_both
 def test_everything_that_counts_is_logged_in_order_and_with_no_float(rules):
     start = len(rules.entries())
     task = rules.new_task()
@@ -86,6 +90,7 @@ def test_a_refused_change_leaves_no_entry(rules):
     assert rules.entries() == before
 
 
+@on_both
 def test_a_result_entry_binds_the_whole_run(rules):
     task = rules.new_task()
     rules.begin(task)
@@ -167,6 +172,7 @@ def test_the_database_alone_cannot_sign_and_a_changed_secret_needs_a_rotation(ru
     open_checkpoint(signing.checkpoint(other.controller).note, [Verifier.parse(other.vkeys()[-1])])
 
 
+@on_both
 def test_a_tree_that_no_longer_extends_its_last_checkpoint_is_not_signed(rules):
     signing.checkpoint(rules.controller)
     rules.do(

@@ -20,7 +20,10 @@ from mlproctor_controller.storage.tables import Node, Role
 from mlproctor_controller.trajectories import events
 from mlproctor_controller.trajectories.redaction import Excerpt
 from mlproctor_scoring.audit.receipts import verify_receipt
+from tests.support.databases import on_both
 from tests.support.refusals import refused
+
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 OURS, THEIRS, OK = ("infra_failure", "service"), ("agent_failure", "agent"), ("ok", None)
 FULL = {"refusal": {"code": "storage_full", "error": "full"}}
@@ -39,8 +42,8 @@ def task(rules):
 
 
 def about(seconds):
-    """The test's own calls take a moment, and an outage's first second cannot be known."""
-    return pytest.approx(seconds, abs=5)
+    """An outage's first second cannot be known."""
+    return pytest.approx(seconds, abs=1.5)
 
 
 def with_placeholder(rules, task, **options):
@@ -60,6 +63,7 @@ def said(rules, run, op, outcome):
     rules.do(events.record, [events.Call(run, rules.operator, "http", op, Excerpt(outcome, {}), 0)])
 
 
+@on_both
 def test_an_outage_across_the_deadline_is_ours_whatever_was_scored(rules, task):
     experiment = rules.declare(task, seeds=[1, 2])
     thinking = rules.begin(task, experiment=experiment, seed=1)
@@ -159,6 +163,7 @@ def test_a_job_kept_waiting_by_another_team_is_ours_and_says_so(rules, task):
     assert "no worker took the job" in seen.error
 
 
+@on_both
 def test_a_wait_behind_the_teams_own_job_is_its_own_and_the_rest_is_ours(rules, task):
     ahead = rules.start_job(rules.begin(task))
     run = rules.begin(task)
@@ -235,6 +240,7 @@ def test_work_that_our_full_disk_refused_is_ours_whatever_came_after(rules, task
     assert ending(rules, run)[0] == expected
 
 
+@on_both
 def test_a_full_disk_counts_until_there_is_room_however_long_the_agent_then_idles(rules, task):
     run = with_placeholder(rules, task)
     said(rules, run, "write", FULL)
@@ -269,6 +275,7 @@ def test_a_job_that_waits_while_every_worker_is_unwell_is_lost_at_the_close(rule
     assert ending(rules, run)[0] == expected
 
 
+@on_both
 def test_a_scored_run_with_a_blocked_evaluation_is_retried_or_given_up_and_never_rerun(rules, task):
     team = rules.caller(Role.TEAM, "red")
     experiment = rules.declare(task, caller=team, seeds=[1, 2])

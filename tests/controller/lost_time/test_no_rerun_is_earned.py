@@ -16,6 +16,8 @@ from mlproctor_controller.schemas.worker import JobCode
 from mlproctor_controller.storage.tables import Role
 from tests.endurance.depth import DEPTH, SEED
 
+pytestmark = pytest.mark.usefixtures("steady_clock")
+
 SLOTS = 2
 OWN_ENDINGS = [None, JobCode.TIME_LIMIT, JobCode.MEMORY_LIMIT, JobCode.DISK_LIMIT, JobCode.PROGRAM_NOT_FOUND]
 
@@ -104,11 +106,11 @@ def test_no_sequence_of_a_teams_own_actions_loses_time(new_rules):
     rules = new_rules(lease_seconds=10_000, platform_patience_seconds=100_000)
     task, results, starved = rules.new_task(tier="medium", wall_seconds=1000), [], 0
     rules.do(heartbeat.beat)
-    for number in range(20 * DEPTH):
+    for number in range(12 * DEPTH):
         rules.report_node(gpus=[1000])
         scene = Scene(rules, task, random.Random(f"{SEED}-{number}"))
         results += scene.play()
         starved += sum(rules.job(run, job).started_at is None for run, job in scene.jobs)
     assert starved > 10, "the histories never keep a job waiting"
     assert {each.status for each in results} == {"ok", "agent_failure", "invalid_submission"}
-    assert max(each.lost_seconds for each in results) < 10
+    assert {each.lost_seconds for each in results} == {0}

@@ -15,7 +15,10 @@ from mlproctor_controller.runs import disk_room
 from mlproctor_controller.schemas.worker import DiskRoom, JobCode
 from mlproctor_controller.storage.tables import Role
 from mlproctor_scoring.spec import Verdict
+from tests.support.databases import on_both
 from tests.support.refusals import refused
+
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 OURS, FLAGGED = ("infra_failure", False), ("agent_failure", True)
 
@@ -88,6 +91,7 @@ def test_the_teams_other_job_may_hold_the_room_unless_the_disk_stays_full_withou
     assert ending(rules, run) == expected
 
 
+@on_both
 def test_an_upload_that_has_not_ended_may_hold_the_room(rules):
     run = rules.begin()
     rules.controller.blobs.incoming_bytes = lambda: 60 * GIB
@@ -95,6 +99,7 @@ def test_an_upload_that_has_not_ended_may_hold_the_room(rules):
     assert ending(rules, run) == FLAGGED
 
 
+@on_both
 def test_data_that_never_had_room_is_our_fault_whatever_the_team_holds(rules):
     leave(rules, GIB)
     run = rules.begin()
@@ -112,6 +117,7 @@ def test_a_write_that_the_teams_own_bytes_leave_no_room_for_is_flagged(rules):
     assert integrity.check(rules.controller).problems == []
 
 
+@on_both
 def test_a_large_write_whose_room_something_else_took_is_refused_for_our_storage(rules):
     run = rules.begin()
     leave(rules, 2 * GIB)
@@ -119,6 +125,7 @@ def test_a_large_write_whose_room_something_else_took_is_refused_for_our_storage
         upload(rules, run, 3 * GIB // 2)
 
 
+@on_both
 def test_a_small_submission_has_room_whatever_its_team_has_stored(rules):
     run, filler = rules.begin(), rules.begin()
     store(rules, filler, 60 * GIB)

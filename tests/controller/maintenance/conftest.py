@@ -11,7 +11,7 @@ def stored_rules(request, tmp_path, monkeypatch):
     if request.param == "cluster":
         s3 = request.getfixturevalue("s3")
         export(monkeypatch, s3.env)
-        storage = {"url": request.getfixturevalue("postgres").new_database(), "blob_url": s3.new_bucket()}
+        storage = {"url": request.getfixturevalue("new_migrated_database")(), "blob_url": s3.new_bucket()}
     made = Rules(tmp_path, **storage)
     made.report_node()
     yield made

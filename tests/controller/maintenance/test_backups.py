@@ -52,12 +52,12 @@ def blobs(folder):
     return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in folder.glob("blobs/??/*")}
 
 
-def test_a_backup_has_the_weights_that_new_runs_and_old_ones_need(stored_rules, folder, restored_runs):
-    add_model(stored_rules, "old")
-    stored_rules.finish(stored_rules.begin())
-    remove_model(stored_rules, "old")
-    add_model(stored_rules, "new")
-    backups.make(stored_rules.controller, folder, {})
+def test_a_backup_has_the_weights_that_new_runs_and_old_ones_need(rules, folder, restored_runs):
+    add_model(rules, "old")
+    rules.finish(rules.begin())
+    remove_model(rules, "old")
+    add_model(rules, "new")
+    backups.make(rules.controller, folder, {})
     assert {path.read_bytes() for path in folder.glob("blobs/??/*")} >= {
         b"the weights of old",
         b"the weights of new",

@@ -5,8 +5,11 @@ import pytest
 from mlproctor.results import LossCause
 from mlproctor_controller.lost_time import record
 from mlproctor_controller.maintenance.metrics import StateCollector
+from tests.support.databases import on_both
 from tests.support.metering import Metered, add_model
 from tests.support.tasks import submission
+
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 
 def scraped(collector):
@@ -17,6 +20,7 @@ def scraped(collector):
     }
 
 
+@on_both
 def test_a_scrape_counts_what_is_unfinished_and_what_serves(rules):
     rules.report_node(gpus=[8000])
     busy, waiting = rules.begin(), rules.begin(tier="hard")
@@ -46,6 +50,7 @@ def test_a_scrape_counts_what_is_unfinished_and_what_serves(rules):
     }
 
 
+@on_both
 def test_lost_time_is_that_of_the_last_hour_and_counts_a_runs_overlapping_spans_once(rules):
     def lose(tx, run, *spans):
         for since, until in spans:
@@ -61,6 +66,7 @@ def test_lost_time_is_that_of_the_last_hour_and_counts_a_runs_overlapping_spans_
     assert found["recent_lost_seconds", "storage_full"] == 0
 
 
+@on_both
 def test_model_spend_is_summed_by_model_and_team(rules):
     add_model(rules)
     for _ in range(2):

@@ -19,6 +19,7 @@ from mlproctor_controller.storage.tables import FreedFile, Role
 from mlproctor_controller.trajectories import lineage, sealing
 from tests.migrations.test_schema import go_back
 from tests.support.checkpoints import finish, prune, train
+from tests.support.databases import on_both, only_postgresql
 from tests.support.files import large
 from tests.support.gateway import gateway
 from tests.support.refusals import refused
@@ -26,7 +27,7 @@ from tests.support.rules import LEASE
 from tests.support.tasks import submission
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.usefixtures("steady_clock")]
 
 DAY = 86400
 SIZE = len(large(""))
@@ -218,7 +219,7 @@ def test_nothing_can_refer_to_a_blob_that_went_after_it_was_uploaded(stored_rule
     assert (present(rules, upload.sha256), problems(rules)) == ([True], [])
 
 
-@pytest.mark.parametrize("database", ["postgresql"])
+@only_postgresql
 def test_a_removal_waits_for_a_reference_that_is_not_yet_committed(rules):
     live, referred, may_commit = rules.begin(), threading.Event(), threading.Event()
     (shared,) = train(rules, run := rules.begin(), "shared")
@@ -280,7 +281,7 @@ def test_a_prune_during_an_audit_is_no_finding(rules, monkeypatch):
     assert (findings.blobs > 0, findings.problems) == (True, [])
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+@on_both
 def test_storage_is_counted_by_team_and_by_run(rules):
     red, blue = (rules.caller(Role.TEAM, name) for name in ("red", "blue"))
     small, idle, big = rules.begin(caller=blue), rules.begin(caller=red), rules.begin(caller=red)

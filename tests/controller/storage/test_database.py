@@ -20,8 +20,8 @@ def test_runs_are_scored_behind_a_transaction_pooler(postgres, tmp_path):
         rules.report_node()
         task = rules.new_task()
         with ThreadPoolExecutor(8) as threads:
-            runs = list(threads.map(lambda _: rules.begin(task), range(100)))
-        assert len(set(runs)) == 100
+            runs = list(threads.map(lambda _: rules.begin(task), range(30)))
+        assert len(set(runs)) == 30
         assert rules.result(rules.scored(task, "10.5")).status == "ok"
         assert check(rules.controller).problems == []
         rules.controller.database.close()

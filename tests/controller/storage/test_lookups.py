@@ -2,10 +2,12 @@ import sqlalchemy as sa
 
 from mlproctor_controller.storage.lookups import among
 from mlproctor_controller.storage.tables import Counter
+from tests.support.databases import on_both
 
 ODD = ["17", "017", "NULL", "null", "", "a,b", '{"a"}', "it's", "back\\slash", "é😀", "%"]
 
 
+@on_both
 def test_each_text_finds_its_own_row_alone(rules):
     named = sa.select(Counter.name).where(among(Counter.name, "names"))
     with rules.controller.write() as tx:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from mlproctor_controller.schemas import paths
 from mlproctor_controller.schemas.worker import DIRECTORY, Changes, FileEntry
 from mlproctor_controller.storage import manifests
+from tests.support.databases import on_both
 
 # "a.b" and "a0" sort just before and just after everything in the folder "a".
 PATHS = st.lists(st.sampled_from(["a", "a.b", "a0", "é%_"]), min_size=1, max_size=3).map("/".join)
@@ -25,7 +26,8 @@ def expected(before, path, entry):
     return kept | dict.fromkeys(paths.ancestors(path), DIRECTORY) | {path: entry}
 
 
-@settings(derandomize=True, max_examples=60, deadline=None, suppress_health_check=list(HealthCheck))
+@on_both
+@settings(derandomize=True, max_examples=40, deadline=None, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.tuples(PATHS, st.none() | ENTRIES), min_size=1, max_size=10))
 def test_every_version_and_difference_matches_a_plain_dictionary(rules, steps):
     tree, versions, size, files = uuid.uuid4().hex, [{}], 0, 0

@@ -9,6 +9,7 @@ from mlproctor.operations import RunState
 from mlproctor_controller.queue.celery import Queues
 from mlproctor_controller.storage import notifications
 from mlproctor_controller.storage.context import Change
+from tests.support.databases import on_both
 from tests.support.services import Redis
 from tests.support.waiting import until
 
@@ -53,6 +54,7 @@ def test_news_that_redis_refuses_costs_no_message(tmp_path):
         assert [entry["reason"] for entry in client.acl_log()] == ["channel"]
 
 
+@on_both
 @pytest.mark.system
 def test_whoever_has_only_the_queue_can_neither_read_nor_forge_news(rules, new_rules, tmp_path):
     with Redis(tmp_path) as redis, Client.from_url(redis.url) as worker, contextlib.ExitStack() as stack:

@@ -9,6 +9,7 @@ from mlproctor_catalog.format.admission_report import Admission, Probe
 from mlproctor_catalog.format.folder import load
 from mlproctor_controller.audit.integrity import check
 from mlproctor_controller.tasks import admissions, registry
+from tests.support.databases import on_both
 from tests.support.files import zipped
 from tests.support.refusals import refused
 from tests.support.tasks import passing_report, write_task
@@ -41,6 +42,7 @@ def with_probe(task, probe):
     return report.model_copy(update={"probes": (*report.probes, probe)})
 
 
+@on_both
 def test_a_task_is_not_installed_without_its_own_passing_report(rules, task):
     claims = json.loads(with_probe(task, BYPASS).model_dump_json()) | {"admitted": True, "bypasses": 0}
     unattacked = [Probe(group="check", name="folder", outcome="passed")]
@@ -68,6 +70,7 @@ def test_a_report_is_logged_once_and_a_fuller_one_after_it(rules, task):
     assert check(rules.controller).problems == []
 
 
+@on_both
 def test_a_bypass_found_later_stops_new_runs_until_the_task_is_admitted_again(rules, task):
     install(rules, task, passing_report(task))
     experiment = rules.declare(task.id)

@@ -12,8 +12,11 @@ from mlproctor_controller.storage.tables import Experiment
 from mlproctor_controller.tasks import registry
 from mlproctor_scoring.stats import experiments as benchmarks
 from tests.controller.tasks.test_kinds import SCRIPT, judged
+from tests.support.databases import on_both
 from tests.support.refusals import refused
 from tests.support.tasks import write_task
+
+pytestmark = pytest.mark.usefixtures("steady_clock")
 
 USUAL = {"python": "3.11.7", "numpy": "2.4.6", "pillow": "12.0", "pyarrow": "25.0"}
 ML = USUAL | {"torch": "2.14.1", "av": "18.1"} | {f"nvidia-part-{n}": "13" for n in range(20)}
@@ -183,6 +186,7 @@ def closed_after_a_job(rules, task, node="node", **job):
         return row.division, statistics.of(tx, row)
 
 
+@on_both
 def test_a_division_is_of_the_runtime_that_was_used_whatever_else_was_on_offer(rules):
     task = rules.new_task()
     offer(rules, "a")
