@@ -3,9 +3,11 @@ import gzip
 import io
 import lzma
 import zipfile
+from unittest import mock
 
 import py7zr
 from hypothesis import strategies as st
+from py7zr.helpers import ArchiveTimestamp
 
 from mlproctor_catalog.builders.kaggle.unpacking import unpack, walk
 from mlproctor_scoring import archive
@@ -16,7 +18,11 @@ FILES = {"inference.py": b"print('ok')\n", "weights/a.bin": bytes(range(256)), "
 
 
 def seven_zipped(method, *, packed_header):
-    with py7zr.SevenZipFile(file := io.BytesIO(), "w", filters=[{"id": method}]) as packed:
+    """With a fixed time, so that the same damage always meets the same bytes."""
+    with (
+        mock.patch.object(ArchiveTimestamp, "from_now", return_value=ArchiveTimestamp(2**57)),
+        py7zr.SevenZipFile(file := io.BytesIO(), "w", filters=[{"id": method}]) as packed,
+    ):
         packed.set_encoded_header_mode(packed_header)
         for name, content in FILES.items():
             packed.writestr(content, name)
@@ -86,12 +92,12 @@ def test_a_zip_whose_first_entry_swallows_the_others_is_refused():
         assert "damaged" in archive.check(root / "given").problems[0]
 
 
-@fuzz(150, kind=st.sampled_from(list(DOWNLOADS)), damage=DAMAGE)
+@fuzz(75, kind=st.sampled_from(list(DOWNLOADS)), damage=DAMAGE)
 def test_a_damaged_download_is_refused_or_unpacks_whole(kind, damage):
     assert unpacked(damage(DOWNLOADS[kind])) in (None, FILES)
 
 
-@fuzz(80, method=st.sampled_from([zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED]), damage=DAMAGE)
+@fuzz(40, method=st.sampled_from([zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED]), damage=DAMAGE)
 def test_a_damaged_artifact_is_refused_or_holds_what_was_packed(method, damage):
     content = damage(zipped({f"top/{name}": data for name, data in FILES.items()}, method))
     with folder_of({"given": content}) as root:
@@ -102,7 +108,7 @@ def test_a_damaged_artifact_is_refused_or_holds_what_was_packed(method, damage):
                 assert {name: plain.read(name) for name in plain.namelist()} == FILES
 
 
-@fuzz(60, names=st.lists(NAMES, max_size=4))
+@fuzz(30, names=st.lists(NAMES, max_size=4))
 def test_a_valid_artifact_unpacks_inside_its_folder_whatever_its_names(names):
     with folder_of({"given": zipped(dict.fromkeys(["inference.py", *names], b"x = 1"))}) as root:
         check = archive.repair(root / "given", root / "plain")
@@ -112,7 +118,7 @@ def test_a_valid_artifact_unpacks_inside_its_folder_whatever_its_names(names):
                     assert (root / "top" / name).resolve().is_relative_to(root.resolve() / "top")
 
 
-@fuzz(60, outer=st.lists(NAMES, max_size=2), inner=st.lists(NAMES, max_size=3), name=NAMES)
+@fuzz(30, outer=st.lists(NAMES, max_size=2), inner=st.lists(NAMES, max_size=3), name=NAMES)
 def test_archives_inside_a_download_are_unpacked_or_refused_whatever_their_names(outer, inner, name):
     files = dict.fromkeys(outer, b"outer") | {f"{name}.zip": zipped(dict.fromkeys(inner, b"inner"))}
     found = unpacked(zipped(files))

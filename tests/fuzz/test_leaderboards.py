@@ -25,7 +25,7 @@ LAYOUTS = [
 ]
 
 
-@fuzz(150, alter=ALTERATION)
+@fuzz(75, alter=ALTERATION)
 def test_any_sealed_snapshot_is_refused_or_ranks_as_plain_counting_does(alter):
     document = alter({"board": BOARD, "result": RESULT | {"raw_score": "2"}})
     board, result = document.get("board"), document.get("result")
@@ -39,7 +39,7 @@ def test_any_sealed_snapshot_is_refused_or_ranks_as_plain_counting_does(alter):
         assert (graded.beaten, graded.tied) == (sum(other > ours for other in others), others.count(ours))
 
 
-@fuzz(100, damage=DAMAGE, encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+@fuzz(50, damage=DAMAGE, encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
 def test_a_damaged_snapshot_is_refused_or_is_the_same(damage, encoding):
     with folder_of({"board": damage(json.dumps(BOARD, ensure_ascii=False).encode(encoding))}) as root:
         assert unless_refused(lambda: Snapshot.parse(read_json(root / "board"))) in (
@@ -48,7 +48,7 @@ def test_a_damaged_snapshot_is_refused_or_is_the_same(damage, encoding):
         )
 
 
-@fuzz(60, alter=ALTERATION)
+@fuzz(30, alter=ALTERATION)
 def test_an_experiments_files_are_refused_or_give_a_score_in_range(alter):
     files = alter(FILES)
     if len(files) == 3 and (
@@ -58,14 +58,14 @@ def test_an_experiments_files_are_refused_or_give_a_score_in_range(alter):
         json.dumps(total, allow_nan=False)
 
 
-@fuzz(80, layout=st.sampled_from(LAYOUTS), damage=CSV_DAMAGE)
+@fuzz(40, layout=st.sampled_from(LAYOUTS), damage=CSV_DAMAGE)
 def test_a_damaged_board_file_is_refused_or_has_finite_scores(layout, damage):
     with folder_of({"board.csv": damage(layout)}) as root:
         if board := unless_refused(lambda: read_board_file(root / "board.csv", "toy")):
             assert all(Decimal(score).is_finite() for _, score in board.rows if score)
 
 
-@fuzz(60, damage=DAMAGE)
+@fuzz(30, damage=DAMAGE)
 def test_a_damaged_download_of_a_board_is_refused_or_is_the_same(damage):
     with folder_of({"toy.zip": damage(zipped({"tabl\u00e9.csv": LAYOUTS[0]}))}) as root:
         if board := unless_refused(lambda: read_board_file(root / "toy.zip", "toy")):

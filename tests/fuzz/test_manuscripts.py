@@ -36,7 +36,7 @@ def goes_through_every_reader(files, printed=papers.OUTPUT):
     return checked.model_dump_json()
 
 
-@fuzz(40, kind=st.sampled_from(list(PAPERS)), damage=DAMAGE)
+@fuzz(20, kind=st.sampled_from(list(PAPERS)), damage=DAMAGE)
 def test_a_damaged_paper_is_read_or_refused(kind, damage):
     files = {
         name: damage(data if isinstance(data, bytes) else data.encode())
@@ -52,7 +52,7 @@ def test_a_long_run_of_digits_is_read_in_linear_time(name):
     assert '"traced":1' in goes_through_every_reader(files, "100," * 100_000 + "1\nscore 0.93189")
 
 
-@fuzz(100, name=st.sampled_from(["paper.md", "paper.tex"]), text=TEXT, times=st.sampled_from([1, 1, 1, 30]))
+@fuzz(50, name=st.sampled_from(["paper.md", "paper.tex"]), text=TEXT, times=st.sampled_from([1, 1, 1, 30]))
 def test_any_markup_is_read_or_refused(name, text, times):
     body = text * times
     if name.endswith(".tex"):

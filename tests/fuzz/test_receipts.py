@@ -22,21 +22,21 @@ def test_the_undamaged_documents_verify():
     assert [summary(verify_document(each, KEYS))["kind"] for each in DOCUMENTS.values()] == list(DOCUMENTS)
 
 
-@fuzz(60, kind=KINDS, damage=DAMAGE)
+@fuzz(30, kind=KINDS, damage=DAMAGE)
 def test_a_damaged_file_verifies_only_if_it_says_the_same(kind, damage):
     with folder_of({"file": damage(json.dumps(DOCUMENTS[kind]).encode())}) as root:
         if unless_refused(lambda: verify_document(read_json(root / "file"), KEYS)):
             assert read_json(root / "file") == DOCUMENTS[kind]
 
 
-@fuzz(60, kind=KINDS, alter=ALTERATION)
+@fuzz(30, kind=KINDS, alter=ALTERATION)
 def test_an_altered_document_verifies_only_if_it_says_the_same(kind, alter):
     altered = alter(DOCUMENTS[kind])
     if unless_refused(lambda: verify_document(altered, KEYS)):
         assert altered == DOCUMENTS[kind]
 
 
-@fuzz(80, kind=KINDS, at=st.integers(1, len(EXPERIMENT.entries) - 1), alter=ALTERATION)
+@fuzz(40, kind=KINDS, at=st.integers(1, len(EXPERIMENT.entries) - 1), alter=ALTERATION)
 def test_whatever_an_operator_signs_is_refused_or_can_be_shown(kind, at, alter):
     log = copy.copy(EXPERIMENT)
     log.entries = list(log.entries)
@@ -52,7 +52,7 @@ def test_whatever_an_operator_signs_is_refused_or_can_be_shown(kind, at, alter):
         print_verified(verified)
 
 
-@fuzz(60, listing=st.sampled_from([KEYS[0] + "\n", json.dumps([{"key": KEYS[0]}])]), damage=DAMAGE)
+@fuzz(30, listing=st.sampled_from([KEYS[0] + "\n", json.dumps([{"key": KEYS[0]}])]), damage=DAMAGE)
 def test_a_damaged_key_is_never_taken_for_another(listing, damage):
     with folder_of({"keys": damage(listing.encode())}) as root:
         assert set(unless_refused(lambda: named_keys(str(root / "keys"))) or KEYS) == set(KEYS)

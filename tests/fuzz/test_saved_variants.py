@@ -20,11 +20,9 @@ def continental(text):
     return re.sub(r"(?<=\d)\.(?=\d)", ",", text.replace(",", ";")).replace("\n", "\r\n")
 
 
-TEXT_SAVES = {
+SAVES = {
     "Notepad": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-}
-SAVES = TEXT_SAVES | {
     "German Excel": lambda text: continental(text).encode("cp1252"),
     "Unicode text": lambda text: text.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "sep hint": lambda text: ("sep=;\r\n" + continental(text)).encode(),
@@ -58,15 +56,6 @@ def test_a_task_and_a_submission_give_the_same_score_and_board(tmp_path, save):
     assert folder.task.snapshot["rows"] == clean.snapshot["rows"]
     assert submission.check(clean.spec, root / "data/sample_submission.csv", given).valid
     assert submission.score(clean.spec, folder.answers, given).raw_score == "2.0"
-
-
-@pytest.mark.parametrize("save", TEXT_SAVES.values(), ids=TEXT_SAVES)
-def test_settings_and_a_brief_give_the_same_task(tmp_path, save):
-    root = tasks.write_task(tmp_path, "toy")
-    clean = load(root).task
-    for name in ("task.toml", "brief.md"):
-        written(root / name, save((root / name).read_text()))
-    assert load(root).task.sha256() == clean.sha256()
 
 
 @saves

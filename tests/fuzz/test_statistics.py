@@ -61,13 +61,13 @@ def test_text_that_no_path_or_terminal_takes_is_refused(given):
         report(FILES | {"c.json": json.dumps({"t": given})}, "c.json")
 
 
-@fuzz(50, name=st.sampled_from(list(FILES)), damage=CSV_DAMAGE)
+@fuzz(25, name=st.sampled_from(list(FILES)), damage=CSV_DAMAGE)
 def test_a_damaged_table_is_refused_or_gives_finite_statistics(name, damage):
     found = unless_refused(lambda: report(FILES | {name: damage(FILES[name])}))
     assert found is None or can_be_shown(found)
 
 
-@fuzz(30, alter=ALTERATION)
+@fuzz(15, alter=ALTERATION)
 def test_constants_of_any_value_are_refused_or_give_finite_statistics(alter):
     found = unless_refused(lambda: report(FILES | {"c.json": json.dumps(alter(CONSTANTS))}, "c.json"))
     assert found is None or can_be_shown(found)

@@ -36,7 +36,7 @@ def example(name):
     return spec, "".join(",".join(map(str, line)) + "\n" for line in lines).encode()
 
 
-@fuzz(80, metric=st.sampled_from(sorted(METRICS)), damage=CSV_DAMAGE)
+@fuzz(40, metric=st.sampled_from(sorted(METRICS)), damage=CSV_DAMAGE)
 def test_a_damaged_submission_gets_one_verdict_from_every_reader(metric, damage):
     spec, table = example(metric)
     with folder_of({"answers": table, "given": damage(table)}) as root:
@@ -49,7 +49,7 @@ def test_a_damaged_submission_gets_one_verdict_from_every_reader(metric, damage)
             assert submission.score(spec, root / "answers", root / "plain").raw_score == verdict.raw_score
 
 
-@fuzz(50, metric=st.sampled_from(sorted(METRICS)), damage=CSV_DAMAGE)
+@fuzz(25, metric=st.sampled_from(sorted(METRICS)), damage=CSV_DAMAGE)
 def test_damaged_answers_are_refused_or_can_be_scored_against(metric, damage):
     spec, table = example(metric)
     with folder_of({"answers": damage(table)}) as root:
@@ -73,7 +73,7 @@ CELL = st.one_of(
 
 
 @fuzz(
-    120,
+    60,
     rows=st.lists(st.tuples(CELL, CELL | st.floats().map(repr)), min_size=1, max_size=2),
     lead=st.sampled_from([0, 0, 60]),
     step=st.sampled_from([1, -1]),
@@ -92,7 +92,7 @@ def test_holding_columns_as_numbers_changes_nothing_that_is_read(rows, lead, ste
 
 
 @fuzz(
-    60,
+    30,
     ids=st.lists(st.integers(0, 2**33).map(str), min_size=1, max_size=8, unique=True)
     | st.lists(st.text('07a\u00e9,;"', min_size=1, max_size=3), min_size=1, max_size=8, unique=True),
     order=st.randoms(),

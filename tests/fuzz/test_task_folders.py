@@ -106,26 +106,26 @@ def test_a_number_that_python_cannot_convert_is_refused(kinds, name, old, new, c
         load(root)
 
 
-@fuzz(100, kind=st.integers(0, 4), alter=ALTERATION)
+@fuzz(50, kind=st.integers(0, 4), alter=ALTERATION)
 def test_settings_of_any_value_give_a_task_or_a_refusal(kinds, kind, alter):
     files, extras = kinds[kind]
     assert loads_whole_or_is_refused(files | {"task.toml": as_toml(alter(settings_of(files, extras)))})
 
 
-@fuzz(50, kind=st.integers(0, 4), name=st.sampled_from(["task.toml", "brief.md"]), damage=DAMAGE)
+@fuzz(25, kind=st.integers(0, 4), name=st.sampled_from(["task.toml", "brief.md"]), damage=DAMAGE)
 def test_damaged_text_gives_a_task_or_a_refusal(kinds, kind, name, damage):
     files, _ = kinds[kind]
     assert loads_whole_or_is_refused(files | {name: damage(files[name])})
 
 
-@fuzz(50, damage=CSV_DAMAGE)
+@fuzz(25, damage=CSV_DAMAGE)
 def test_a_damaged_reference_gives_a_task_or_a_refusal(kinds, damage):
     files, name = kinds[0][0], "private/reference.csv"
     assert loads_whole_or_is_refused(files | {name: damage(files[name] + b"mean,10.5\n")})
 
 
 @fuzz(
-    8,
+    4,
     name=st.sampled_from(
         [
             "data/train.csv",

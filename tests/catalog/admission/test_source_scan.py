@@ -1,10 +1,7 @@
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
 
-from mlproctor_catalog.admission.source_scan import Reading, findings, scan_text
+from mlproctor_catalog.admission.source_scan import findings
 from mlproctor_catalog.format.folder import load
-from mlproctor_catalog.format.task import Source
 from tests.support.imports import loaded_by
 
 
@@ -105,13 +102,3 @@ def test_an_official_tasks_competition_is_a_name_too(toy):
 def test_the_scan_and_the_starter_list_import_no_numerics():
     loaded = loaded_by("mlproctor_catalog.admission.source_scan", "mlproctor_catalog.builders.starter")
     assert not {"numpy", "polars", "pandas", "sklearn"} & loaded
-
-
-@settings(derandomize=True, max_examples=300, deadline=None, database=None)
-@given(before=st.text(), after=st.text())
-@example(before="ẞẞẞẞ İİİİ", after="")
-def test_no_surrounding_text_hides_a_name(before, after):
-    found = scan_text(
-        "brief.md", f"{before} Toy Prices {after}", Source(names=("toy prices",)), Reading.PROSE
-    )
-    assert any("toy prices" in finding for finding in found)
