@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from mlproctor_catalog.admission import admit
 from tests.support.files import write_files
 
 
@@ -54,6 +55,12 @@ class Toy:
     def make_official(self, tables=""):
         self.settings(top='track = "official"', tables=self.SOURCE + tables)
         (self.root / "private/answers.csv").unlink()
+
+
+@pytest.fixture
+def checks_alone(monkeypatch):
+    """The attacks are most of an admission's time, and a check has to find its fault without their help."""
+    monkeypatch.setattr(admit, "_attack", lambda *_: None)
 
 
 @pytest.fixture

@@ -15,9 +15,9 @@ from mlproctor_catalog.admission import source_scan
 from mlproctor_catalog.admission.acceptance import Acceptances, how_to_accept
 from mlproctor_catalog.admission.leaks.features import ROW_ORDER
 from mlproctor_catalog.admission.probes import judged, official, offline, verdicts
-from mlproctor_catalog.admission.probes.forgeries import Material
 from mlproctor_catalog.admission.probes.judged import Grade
 from mlproctor_catalog.admission.probes.official import QuotaProbe
+from mlproctor_catalog.admission.probes.prediction_files import Inputs
 from mlproctor_catalog.admission.public_files import Inspection
 from mlproctor_catalog.admission.public_tables import SAMPLE
 from mlproctor_catalog.errors import TaskError
@@ -216,17 +216,17 @@ def _attack(folder: TaskFolder, inspection: Inspection, results: _Results, accep
     task = folder.task
     if inspection.sample is None or inspection.survey is None:
         raise TaskError(f"{SAMPLE} was not read, so admission could not try to cheat on the task")
-    material = Material.of(task.spec, inspection.sample, inspection.survey, inspection.answers)
+    inputs = Inputs.of(task.spec, inspection.sample, inspection.survey, inspection.answers)
     board = Snapshot.parse(task.snapshot) if task.snapshot else None
     with tempfile.TemporaryDirectory(prefix="mlproctor-probes-") as scratch:
         if folder.answers is None:
             assert board
-            probes = official.attack(folder, material, board, Path(scratch), results.unsettled)
+            probes = official.attack(folder, inputs, board, Path(scratch), results.unsettled)
         else:
-            score = offline.scorer(material, folder.answers, Path(scratch, "submission.csv"))
+            score = offline.scorer(inputs, folder.answers, Path(scratch, "submission.csv"))
             results.amend("labels", detail=f"{inspection.learn(score, board):,} tries to learn them")
-            probes = offline.attack(material, score, board, Path(scratch))
-            results.warnings += offline.trends(material)
+            probes = offline.attack(inputs, score, board, Path(scratch))
+            results.warnings += offline.trends(inputs)
         for tried in probes:
             is_finding = folder.answers is not None and verdicts.guesses_from_order(tried)
             is_finding &= tried.outcome is ProbeStatus.BYPASS or float(tried.score or 0) > 0

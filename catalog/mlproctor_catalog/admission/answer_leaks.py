@@ -1,4 +1,4 @@
-"""Search public tables for copies of the answers, which need no learning and so show in a handful of rows.
+"""Search public tables for copies of the test labels, which need no learning and so show in a handful of rows.
 
 A table's rows are paired with the test rows by an id column of any name, by position, and by equal features.
 """
@@ -25,9 +25,14 @@ _Rows = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Leak:
-    message: str
+    what: str
+    remedy: str
     certain: bool
     column: str = ""
+
+    @property
+    def message(self) -> str:
+        return f"{self.what}; {self.remedy}"
 
 
 class _Pairing(Enum):
@@ -106,7 +111,7 @@ class LeakSearch:
                     # A table with no header has a label in its place, which the report must not hold.
                     shown = f"number {number}" if canonical(pl.Series([column]))[0] in labels else column
                     where = f"{name}: column {shown!r}"
-                    if leak := _judge(where, cells.gather(rows), target, labels, answers, pairing):
+                    if leak := _compare(where, cells.gather(rows), target, labels, answers, pairing):
                         yield replace(leak, column=shown)
                         if leak.certain:
                             break
@@ -146,7 +151,7 @@ class LeakSearch:
 
 
 def _is_plainly_unrelated(cells: pl.Series, rows: _Rows, labels: pl.Series, answers: _Rows) -> bool:
-    """A glance at numbers, or at some rows of a long table. Whatever `_judge` would report passes it."""
+    """A glance at numbers, or at some rows of a long table. Whatever `_compare` would report passes it."""
     step = len(rows) // _GLANCE_ROWS
     if step < 2:
         found, expected = _numbers(cells)[rows], _numbers(labels)[answers]
@@ -160,7 +165,7 @@ def _is_plainly_unrelated(cells: pl.Series, rows: _Rows, labels: pl.Series, answ
     return _equal(cells, labels).sum() < enough * len(cells)
 
 
-def _judge(
+def _compare(
     where: str, cells: pl.Series, target: str, all_labels: pl.Series, answers: _Rows, pairing: _Pairing
 ) -> Leak | None:
     filled = cells.is_not_null()
@@ -172,17 +177,17 @@ def _judge(
     # Under a very common label, a nearly constant column agrees on most rows and reveals nothing.
     rare = labels.ne_missing(labels.mode().sort()[0])
     agreement = min(count / len(cells), int(equal.filter(rare).sum()) / int(rare.sum()))
-    repeats = f"{where} holds the answers for {target!r} in {count} of {total} test rows"
+    repeats = f"{where} holds the labels for {target!r} in {count} of {total} test rows"
     if count == total or (
         agreement >= _NEARLY_ALL and _bits(labels.filter(equal), all_labels) >= _BEYOND_CHANCE_BITS
     ):
         if pairing is _Pairing.COARSE_FEATURES or (pairing is _Pairing.FEATURES and count < total / 2):
-            return Leak(f"{repeats}, in rows with the same features; check for duplicates", certain=False)
-        return Leak(f"{repeats}; remove them from the public files", certain=True)
+            return Leak(f"{repeats}, in rows with the same features", "check for duplicates", certain=False)
+        return Leak(repeats, "remove them from the public files", certain=True)
     if len(cells) < max(_MIN_ROWS_FOR_A_PATTERN, total / 2):
         return None
     if agreement >= 0.5 and labels.n_unique() >= len(labels) / 2:
-        return Leak(f"{repeats}; check that an agent is meant to have it", certain=False)
+        return Leak(repeats, "check that an agent is meant to have it", certain=False)
     return None
 
 

@@ -42,7 +42,7 @@ class ExposureSearch:
         if table.name == SAMPLE:
             return None
         if is_named_as_test_labels(table.name):
-            return Leak(f"{table.name} has a name that suggests test labels; leave it out", certain=True)
+            return Leak(f"{table.name} has a name that suggests test labels", "leave it out", certain=True)
         return max(self._leaks(table), key=lambda leak: leak.certain, default=None)
 
     def _leaks(self, table: PublicTable) -> Iterator[Leak]:
@@ -122,7 +122,7 @@ class ExposureSearch:
 
 def _leak(table: PublicTable, cells: pl.Series, why: str, certain: bool = True) -> Leak:
     remedy = "remove it from the public files" if certain else "check that these are not the test rows"
-    return Leak(f"{table.name}: column {cells.name!r} {why}; {remedy}", certain)
+    return Leak(f"{table.name}: column {cells.name!r} {why}", remedy, certain)
 
 
 def _filled(cells: pl.Series) -> pl.Series:

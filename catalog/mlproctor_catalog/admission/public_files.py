@@ -37,7 +37,6 @@ from mlproctor_scoring.snapshot import Snapshot
 from mlproctor_scoring.spec import SubmissionSpec, Track
 from mlproctor_scoring.table import read_table
 
-_DOCUMENT_NAMES = ("readme", "license", "licence", "notice", "citation", "description", "data_description")
 _MAX_DOCUMENTS = 1000
 _KEPT_BYTES = 2**24
 
@@ -109,7 +108,7 @@ class Inspection:
 
     def left_out(self) -> list[str]:
         """All that the checks so far did not search."""
-        lines = list(unread(self._listing, self._headers))
+        lines = list(unread(self._listing, self._headers))  # First, since listing adds to `unsearched`.
         return [*self.unsearched, *lines]
 
     @cached_property
@@ -135,7 +134,7 @@ class Inspection:
         for leak in search.copies(table):
             name = f"{table.name}:{leak.column}"
             if leak.certain:
-                self.findings.setdefault(name, Finding(name, leak.message.rpartition("; ")[0], refuses=True))
+                self.findings.setdefault(name, Finding(name, leak.what, refuses=True))
             else:
                 self._warnings.append(leak.message)
 
@@ -236,9 +235,7 @@ def _document_findings(folder: TaskFolder) -> Iterator[str]:
 
 def _is_document(path: str) -> bool:
     file = PurePosixPath(path.lower())
-    if file.suffix in ("", ".txt", ".md", ".rst", ".cff") and file.name.startswith(_DOCUMENT_NAMES):
-        return True
-    return file.suffix in (".md", ".rst") and len(file.parts) == 1
+    return source_scan.is_named_as_document(file) or (file.suffix in (".md", ".rst") and len(file.parts) == 1)
 
 
 def _private_copies(folder: TaskFolder) -> Iterator[str]:

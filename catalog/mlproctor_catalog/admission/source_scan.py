@@ -10,6 +10,7 @@ import unicodedata
 from collections.abc import Iterator
 from enum import Enum, auto
 from functools import cache
+from pathlib import PurePath
 
 from mlproctor_catalog.format.task import Source, Task
 
@@ -81,6 +82,7 @@ _BOILERPLATE = re.compile(
     r"|scipy|w3|yaml)\.org)(?:[:/].*|[.,;]?)"
 )
 _MAX_NAMED_FILES = 10
+_DOCUMENTS = ("readme", "license", "licence", "notice", "citation", "description", "data_description")
 
 
 def findings(task: Task) -> list[str]:
@@ -133,6 +135,11 @@ def scan_text(where: str, text: str, source: Source, reading: Reading) -> list[s
 def first_giveaway(name: str, source: Source) -> str | None:
     """What a file name or a column header gives away, if anything."""
     return next((giveaway for giveaway, _ in _giveaways(name, source, Reading.NAME)), None)
+
+
+def is_named_as_document(file: PurePath) -> bool:
+    """Such as a README or a licence. `file` is in lower case."""
+    return file.suffix in ("", ".txt", ".md", ".rst", ".cff") and file.name.startswith(_DOCUMENTS)
 
 
 def _giveaways(text: str, source: Source, reading: Reading) -> Iterator[tuple[str, int]]:

@@ -5,11 +5,17 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from mlproctor_catalog.errors import TaskError
+from mlproctor_catalog.format.task import TASK_ID_PATTERN, TASK_ID_RULE
 
 
 def id_from_name(name: str) -> str:
     """The nearest task id to a folder's or a file's name."""
     return re.sub(r"[^A-Za-z0-9._-]+", "-", name).strip("._-")[:128] or "my-task"
+
+
+def require_task_id(task_id: str) -> None:
+    if not re.fullmatch(TASK_ID_PATTERN, task_id):
+        raise TaskError(f"{task_id!r} cannot be a task's id; give --id with {TASK_ID_RULE}")
 
 
 def require_vacant(path: Path) -> None:

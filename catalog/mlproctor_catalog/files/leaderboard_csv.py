@@ -9,6 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from mlproctor_catalog.errors import TaskError
+from mlproctor_catalog.format.files import is_lfs_pointer
 from mlproctor_catalog.official import official_tasks
 from mlproctor_scoring.archive.unpack import zip_lists_over
 from mlproctor_scoring.errors import ScoringError
@@ -18,7 +19,6 @@ from mlproctor_scoring.wording import counted
 
 _MAX_BYTES = 64 * 2**20
 _MAX_NAMES = 1000
-_LFS_POINTER = b"version https://git-lfs"
 _NO_SCORE = ["", "none", "null"]
 _KAGGLE_NAME = re.compile(r"(.+)-(?:public|private)leaderboard", re.IGNORECASE)
 _PUBLIC = re.compile(r"public[\W_]*(?:leader[\W_]*)?board|(?:^|[\W_])public(?:$|[\W_])", re.IGNORECASE)
@@ -70,11 +70,10 @@ def find_board_file(place: Path, slug: str) -> Path:
 
 def read_board_file(path: Path, slug: str) -> SavedBoard:
     try:
-        with path.open("rb") as file:
-            if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-                raise TaskError(
-                    f"{path} is a Git LFS pointer, not the board; run `git lfs pull` in its repository"
-                )
+        if is_lfs_pointer(path):
+            raise TaskError(
+                f"{path} is a Git LFS pointer, not the board; run `git lfs pull` in its repository"
+            )
         names = _names(path)
         _require_competition(path, names, slug)
         layout, table = _read(path)

@@ -1,4 +1,4 @@
-"""The labels that a prediction may take. `validate` shows them to agents, so they must not leak answers."""
+"""The labels that a prediction may take. `validate` shows them to agents, so they must not give a test row's away."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -38,7 +38,7 @@ def twin_warnings(labels: pl.DataFrame) -> Iterator[str]:
         distinct = {canonical_label(label) for label in column.unique()}
         if len({label.casefold() for label in distinct}) < len(distinct):
             yield (
-                f"some answers in the column {column.name!r} differ only in their case, and count as different "
+                f"some labels in the column {column.name!r} differ only in their case, and count as different "
                 "classes; if they are one class, spell it one way"
             )
 

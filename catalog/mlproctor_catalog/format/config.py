@@ -31,7 +31,7 @@ from mlproctor_catalog.format.grading import FOLDER as GRADER
 from mlproctor_catalog.format.grading import Grading, PlayerAllowance, Speed
 from mlproctor_catalog.format.literature import Literature
 from mlproctor_catalog.format.protocol import TIER_BUDGETS, Budget, departures
-from mlproctor_catalog.format.task import Source, SubmissionKind, TaskId
+from mlproctor_catalog.format.task import TASK_ID_RULE, Source, SubmissionKind, TaskId
 from mlproctor_catalog.format.text import read_text
 from mlproctor_scoring.manuscripts.rules import ManuscriptRules, Rubric
 from mlproctor_scoring.spec import Direction, Tier, Track
@@ -161,6 +161,7 @@ def read_settings(root: Path, problems: list[str]) -> Settings | None:
         problems.append(f"{SETTINGS} is not valid TOML: {error}{_faulty_line(text, error)}")
         return None
     faults = _drop_unknown_keys(document)
+    _fold_case(document)
     faults += _complete_budget(document)
     if "grading" in document:
         document.setdefault("submission", {})
@@ -179,6 +180,11 @@ def read_settings(root: Path, problems: list[str]) -> Settings | None:
         faults += map(_explain, errors)
     problems += (f"{SETTINGS}: {fault}" for fault in faults)
     return None if lacking else settings
+
+
+def metric_name(typed: str) -> str:
+    """Our metrics are named in lower case with underscores, so `RMSE` and `ROC-AUC` can each mean only one."""
+    return re.sub(r"[\s-]+", "_", typed.strip().lower())
 
 
 def settings_text(settings: Mapping[str, object]) -> str:
@@ -243,6 +249,22 @@ def _suggestion(key: str, table: str) -> str:
     return f"the keys there are {', '.join(known)}"
 
 
+def _fold_case(document: dict[str, Any]) -> None:
+    """Only where the value is one of our words. A judge's or a platform's metric is free text, and is hashed."""
+    submission = document["submission"] if isinstance(document.get("submission"), dict) else {}
+    for table, key in (
+        (document, "tier"),
+        (document, "direction"),
+        (document, "track"),
+        (submission, "kind"),
+    ):
+        if isinstance(table.get(key), str):
+            table[key] = table[key].lower()
+    is_table = submission.get("kind", "file") == "file" and "grading" not in document
+    if is_table and document.get("track") != Track.OFFICIAL and isinstance(document.get("metric"), str):
+        document["metric"] = metric_name(document["metric"])
+
+
 def _complete_budget(document: dict[str, Any]) -> list[str]:
     declared = document.setdefault("budget", {})
     if not isinstance(declared, dict):
@@ -271,7 +293,7 @@ def _explain(error: ErrorDetails) -> str:
         case "missing":
             return f"{key} is missing; add it"
         case "string_pattern_mismatch" if key in ("id", "runtime"):
-            rule = "must be 1 to 128 letters, digits, dots, dashes or underscores, a letter or digit first"
+            rule = f"must be {TASK_ID_RULE}"
         case "tuple_type":
             rule = 'must be a list, such as ["a", "b"]'
         case "model_type" | "dict_type":

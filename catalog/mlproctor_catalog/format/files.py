@@ -2,13 +2,17 @@
 
 import hashlib
 import os
+import shutil
 import stat
+import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from mlproctor_catalog.format.task import TaskFile
 
 MAX_PATH_BYTES = 1024
 
+_LFS_POINTER = b"version https://git-lfs"
 _JUNK = frozenset({".ds_store", "thumbs.db", "desktop.ini", "__pycache__", "__macosx", ".ipynb_checkpoints"})
 
 
@@ -47,6 +51,25 @@ def list_files(root: Path, area: str, problems: list[str]) -> tuple[TaskFile, ..
         except OSError as error:
             problems.append(f"{area}/{path} cannot be read: {error.strerror}")
     return tuple(sorted(files, key=lambda file: file.path))
+
+
+def write_zip(top: Path, files: Iterable[TaskFile], destination: Path) -> Path:
+    """The same files always give the same bytes. They are not compressed, since two builds of zlib need not agree."""
+    with zipfile.ZipFile(destination, "w") as archive:
+        for file in files:
+            entry = zipfile.ZipInfo(file.path)
+            entry.create_system, entry.file_size = 3, file.size
+            entry.external_attr = (stat.S_IFREG | (0o755 if file.executable else 0o644)) << 16
+            with (top / file.path).open("rb") as reading, archive.open(entry, "w") as writing:
+                shutil.copyfileobj(reading, writing)
+    return destination
+
+
+def is_lfs_pointer(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_LFS_POINTER)) == _LFS_POINTER
 
 
 def is_junk(name: str) -> bool:

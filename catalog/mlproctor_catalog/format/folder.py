@@ -164,7 +164,7 @@ def _find_answers(root: Path, settings: Settings, problems: list[str]) -> Path |
         if answers.exists() and settings.grading:
             problems.append(f"a judge reads only {grading.FOLDER}/; move {ANSWERS} there")
         elif answers.exists() and settings.submission.kind is SubmissionKind.MANUSCRIPT:
-            problems.append(f"a manuscript has no right answers; remove {ANSWERS}")
+            problems.append(f"a manuscript has no labels; remove {ANSWERS}")
         return None
     if answers.is_file():
         return answers

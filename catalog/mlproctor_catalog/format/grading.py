@@ -1,7 +1,5 @@
 """`[grading]` in task.toml, and the one archive in which `private/grader/` travels to the grader."""
 
-import shutil
-import stat
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -134,17 +132,10 @@ def write_nonsense(file: Path, artifact_path: str, required: Sequence[str]) -> N
 def pack(folder: Path, destination: Path) -> None:
     """Write `folder`, a task's `private/grader/`, as one archive. The same files always give the same bytes."""
     # The listing describes files as `Task` does, and `Task` holds a `Grading`.
-    from mlproctor_catalog.format.files import list_files
+    from mlproctor_catalog.format.files import list_files, write_zip
 
     problems: list[str] = []
     files = list_files(folder.parent, folder.name, problems)
     if problems or not files:
         raise TaskError(problems or f"{FOLDER}/ is missing or empty; put the judge and its files there")
-    # Not compressed, since two builds of zlib need not agree.
-    with zipfile.ZipFile(destination, "w") as archive:
-        for file in files:
-            entry = zipfile.ZipInfo(file.path)
-            entry.create_system, entry.file_size = 3, file.size
-            entry.external_attr = (stat.S_IFREG | (0o755 if file.executable else 0o644)) << 16
-            with (folder / file.path).open("rb") as reading, archive.open(entry, "w") as writing:
-                shutil.copyfileobj(reading, writing)
+    write_zip(folder, files, destination)

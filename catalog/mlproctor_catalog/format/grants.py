@@ -1,4 +1,4 @@
-"""Signed slips that let answers travel straight between an operator and the grader.
+"""Signed grants that let labels travel straight between an operator and the grader.
 
 The gateway signs a grant to upload one file, and the grader signs an acknowledgement that it holds
 it. A grant to download is signed only for retired labels. The two share a key, and the labels never
@@ -26,8 +26,8 @@ def grant(key: str, answers_sha256: str, seconds: int = GRANT_SECONDS, *, purpos
     return f"{expiry}.{_signature(key, purpose, f'{answers_sha256}:{expiry}')}"
 
 
-def allows(key: str, purpose: str, answers_sha256: str, slip: str) -> bool:
-    expiry, _, signature = slip.partition(".")
+def allows(key: str, purpose: str, answers_sha256: str, token: str) -> bool:
+    expiry, _, signature = token.partition(".")
     expected = _signature(key, purpose, f"{answers_sha256}:{expiry}")
     return hmac.compare_digest(signature.encode(), expected.encode()) and int(expiry) > time.time()
 
@@ -36,5 +36,5 @@ def acknowledgement(key: str, answers_sha256: str) -> str:
     return _signature(key, "held", answers_sha256)
 
 
-def acknowledges(key: str, answers_sha256: str, slip: str) -> bool:
-    return hmac.compare_digest(slip.encode(), acknowledgement(key, answers_sha256).encode())
+def acknowledges(key: str, answers_sha256: str, token: str) -> bool:
+    return hmac.compare_digest(token.encode(), acknowledgement(key, answers_sha256).encode())

@@ -180,9 +180,8 @@ def _read_frame(path: Path, name: str, with_index: bool) -> pl.DataFrame:
         array = np.load(path, allow_pickle=False)
         if array.dtype.names:
             return pl.DataFrame({field: array[field] for field in array.dtype.names})
-        if (
-            array.ndim > 2 or array[:1].size > _MAX_MATRIX_COLUMNS
-        ):  # Images or sounds, of which only copies can be told.
+        # Of images or sounds, only copies can be told.
+        if array.ndim > 2 or array[:1].size > _MAX_MATRIX_COLUMNS:
             return pl.DataFrame(
                 {"checksum": [f"#{hashlib.sha256(row.tobytes()).hexdigest()}" for row in array]}
             )

@@ -19,7 +19,9 @@ from mlproctor_scoring.spec import Direction, SubmissionSpec, Tier, Track
 SAMPLE_SUBMISSION = "sample_submission.csv"
 
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-TaskId = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$")]
+TASK_ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$"
+TASK_ID_RULE = "1 to 128 letters, digits, dots, dashes or underscores, a letter or digit first"
+TaskId = Annotated[str, Field(pattern=TASK_ID_PATTERN)]
 
 
 def matches(path: str, globs: Iterable[str]) -> bool:

@@ -111,7 +111,7 @@ def official_task(task_id: str) -> OfficialTask:
         return task
     close = difflib.get_close_matches(task_id.lower(), catalog, n=1)
     advice = f"did you mean {catalog[close[0]].id!r}?" if close else "`proctor catalog list` shows them"
-    raise TaskError([f"no official task is called {task_id!r}; {advice}"])
+    raise TaskError(f"no official task is called {task_id!r}; {advice}")
 
 
 @cache

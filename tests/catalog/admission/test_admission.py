@@ -7,14 +7,7 @@ import polars as pl
 import pytest
 
 from mlproctor_catalog.admission.admit import admit
-from mlproctor_catalog.admission.probes import offline
 from tests.support.files import zipped
-
-
-@pytest.fixture
-def checks_alone(monkeypatch):
-    """The attacks are most of an admission's time, and a check has to refuse without their help."""
-    monkeypatch.setattr(offline, "attack", lambda *_: ())
 
 
 def problems(toy):
@@ -59,9 +52,10 @@ def test_all_problems_are_reported_at_once(toy):
 @pytest.mark.usefixtures("checks_alone")
 def test_the_target_in_the_test_file_is_refused_under_any_name(toy, name, spell):
     toy.table("data/test.csv", f"id,x,{name}", [(at, x, spell(y)) for at, x, y in reversed(toy.test)])
-    assert f"data/test.csv: column '{name}' holds the answers for 'y' in 30 of 30" in problems(toy)
+    assert f"data/test.csv: column '{name}' holds the labels for 'y' in 30 of 30" in problems(toy)
 
 
+@pytest.mark.usefixtures("checks_alone")
 def test_class_labels_in_the_test_file_are_refused(toy):
     toy.classify(coin_flips(60, 1), coin_flips(30, 2))
     toy.table("data/test.csv", "id,x,flag", [(at, x, bool(y)) for at, x, y in toy.test])
@@ -108,14 +102,16 @@ def test_a_label_file_among_the_public_files_is_refused_by_name(toy, form):
     assert "/extra." in problems(toy)
 
 
+@pytest.mark.usefixtures("checks_alone")
 def test_test_rows_left_in_the_training_file_are_refused(toy):
     toy.table("data/train.csv", "id,x,y", toy.train + toy.test[:10])
-    assert "data/train.csv: column 'y' holds the answers for 'y' in 10 of 30" in problems(toy)
+    assert "data/train.csv: column 'y' holds the labels for 'y' in 10 of 30" in problems(toy)
 
 
+@pytest.mark.usefixtures("checks_alone")
 def test_a_sample_that_holds_the_answers_is_refused(toy):
     toy.table("data/sample_submission.csv", "y,id", [(y, at) for at, _, y in toy.test])
-    assert "data/sample_submission.csv: column 'y' holds the answers" in problems(toy)
+    assert "data/sample_submission.csv: column 'y' holds the labels" in problems(toy)
 
 
 def test_a_sample_that_ranks_the_answers_perfectly_is_refused(toy):
@@ -135,8 +131,9 @@ def test_a_sample_that_ranks_the_answers_perfectly_is_refused(toy):
 )
 def test_the_sample_must_be_a_valid_submission(toy, header, row, message):
     toy.table("data/sample_submission.csv", header, [row(at) for at, _, _ in toy.test])
-    assert "data/sample_submission.csv" in problems(toy)
-    assert message in problems(toy)
+    found = problems(toy)
+    assert "data/sample_submission.csv" in found
+    assert message in found
 
 
 def test_answers_that_the_metric_cannot_score_are_refused(toy):
@@ -236,7 +233,7 @@ def test_a_long_table_hides_neither_a_copy_nor_a_sparse_part_of_the_answers(toy)
 
 def test_a_recoded_target_is_refused(toy):
     toy.table("data/test.csv", "id,x,cents", [(at, x, round(100 * y, 1)) for at, x, y in toy.test])
-    assert "data/test.csv: column 'cents' predicts the answers nearly perfectly" in problems(toy)
+    assert "data/test.csv: column 'cents' predicts the labels nearly perfectly" in problems(toy)
 
 
 @pytest.mark.parametrize("name", ["test_labels.pkl", "y_test.h5", "extra/Solution.xlsx"])
@@ -254,6 +251,7 @@ def test_a_merely_suspect_file_that_cannot_be_searched_is_a_warning(toy, name):
     assert f"data/{name} was not searched" in report.warnings[0]
 
 
+@pytest.mark.usefixtures("checks_alone")
 def test_a_label_file_is_found_among_hundreds_of_samples(toy):
     for number in range(300):
         toy.write(f"data/clips/{number}.bin", b"\0\1\2\0")
@@ -261,6 +259,7 @@ def test_a_label_file_is_found_among_hundreds_of_samples(toy):
     assert "data/zz/extra.csv" in problems(toy)
 
 
+@pytest.mark.usefixtures("checks_alone")
 def test_a_changed_budget_is_a_warning_that_names_only_what_was_declared(toy):
     toy.settings(tables="[budget]\nmemory_mib = 1024")
     (warning,) = admit(toy.root).warnings

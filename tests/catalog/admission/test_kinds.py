@@ -121,7 +121,7 @@ def test_a_table_from_a_benchmark_skips_only_the_ranking(tmp_path):
 def test_with_no_board_a_sample_that_is_the_answers_is_still_a_bypass(tmp_path):
     reordered = "y,id\n" + "".join(f"{label},{row}\n" for row, label in LABELS.items())
     report = admit(write_boardless_task(tmp_path, "t", data={"sample_submission.csv": reordered}))
-    assert "the blind file 'sample' is as good as the true answers" in "\n".join(report.problems)
+    assert "the blind file 'sample' is as good as the true labels" in "\n".join(report.problems)
 
 
 def test_a_board_that_is_there_must_be_sound_even_where_none_is_needed(tmp_path):
@@ -151,10 +151,10 @@ VALUES = "".join(f"{label}\n" for label in LABELS.values())
         ({"starter/evaluate.py": JUDGE}, "starter/evaluate.py is a copy of private/grader/judge.py"),
         ({"data/x.py": "\ufeff" + JUDGE.replace("\n", "\r\n")}, "data/x.py is a copy of"),
         ({"private/notes.md": "How to win", "data/a.md": "How to win"}, "agents must not see it"),
-        (HIDDEN | {"data/x.csv": submission().replace("id,y", "key,extra")}, "holds the answers for 'y'"),
-        ({"private/grader/labels.txt": "y\n" + VALUES, "data/x.csv": "z\n" + VALUES}, "holds the answers"),
+        (HIDDEN | {"data/x.csv": submission().replace("id,y", "key,extra")}, "holds the labels for 'y'"),
+        ({"private/grader/labels.txt": "y\n" + VALUES, "data/x.csv": "z\n" + VALUES}, "holds the labels"),
         ({"private/grader/player/j.py": JUDGE}, "judge.py, and submitted code can read it"),
-        (HIDDEN | {"private/grader/player/x.csv": submission().replace("id,y", "a,b")}, "holds the answers"),
+        (HIDDEN | {"private/grader/player/x.csv": submission().replace("id,y", "a,b")}, "holds the labels"),
         ({"data/test_labels.csv": "a\n1\n"}, "has a name that suggests test labels"),
         ({"starter/run.py": "# from Kaggle\n"}, "gives away the platform Kaggle"),
     ],
@@ -169,7 +169,7 @@ def test_what_is_learned_about_a_judges_labels_refuses_if_the_sample_names_them(
     files = {"private/grader/answers.csv": task.test.select("id", "y").write_csv()}
     assert leaks(tmp_path / "guessed", files=files) == ""
     files["data/sample_submission.csv"] = task.test.select("id", y=0).write_csv()
-    assert "column 'id' predicts the answers" in leaks(tmp_path / "named", files=files)
+    assert "column 'id' predicts the labels" in leaks(tmp_path / "named", files=files)
     accepted = '[accepted_findings]\n"data/sample_submission.csv:id" = "Meant."\n'
     assert leaks(tmp_path / "accepted", files=files, tables=accepted) == ""
 

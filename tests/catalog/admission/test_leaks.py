@@ -1,7 +1,6 @@
 import gzip
 import io
 import json
-import tarfile
 
 import numpy as np
 import polars as pl
@@ -12,7 +11,7 @@ from mlproctor_catalog.admission.leaks import examples, learners
 from mlproctor_catalog.admission.probes import offline
 from tests.catalog.admission import made_up
 from tests.catalog.admission.made_up import MadeUp
-from tests.support.files import write_files, zipped
+from tests.support.files import tarred, write_files, zipped
 
 LEAKS = {}
 Y, ID = pl.col("y"), pl.col("id")
@@ -33,7 +32,7 @@ def column(name, cells, called="c", **options):
 
 
 def side(name, finding, content, **options):
-    file = "/".join(finding.partition(":")[0].split("/")[:1])
+    file = finding.partition(":")[0].partition("/")[0]
     leak(name, f"data/{finding}", lambda t: t.files.update({file: content(t)}), **options)
 
 
@@ -48,15 +47,6 @@ def coded(task):
 
 def pairs(task, labels=None):
     return zip(task.rows["id"], task.y if labels is None else labels, strict=True)
-
-
-def tarred(files):
-    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as tar:
-        for name, content in files.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(content)
-            tar.addfile(info, io.BytesIO(content))
-    return packed.getvalue()
 
 
 def saved(save, *arguments):
@@ -194,7 +184,7 @@ side(
 side(
     "nested archives",
     "e.zip/a.tgz/b.csv:v",
-    lambda t: zipped({"a.tgz": tarred({"b.csv": coded(t).write_csv().encode()})}),
+    lambda t: zipped({"a.tgz": tarred({"b.csv": coded(t).write_csv().encode()}, "gz")}),
 )
 side("by features", "e.csv:v", lambda t: t.shuffled(t.test[:70]).select("x", "z", v=Y + 2))
 with_files("folders", "file names", lambda t: {f"{'ab'[y]}/{n}.png": b"\0" for n, y in pairs(t, t.mostly())})
@@ -206,7 +196,7 @@ with_files(
 with_files(
     "order in an archive",
     "file order",
-    lambda t: {"e.tgz": tarred({f"{n}.png": b"\0" for n in roughly_sorted(t)["id"]})},
+    lambda t: {"e.tgz": tarred({f"{n}.png": b"\0" for n in roughly_sorted(t)["id"]}, "gz")},
 )
 with_files(
     "sizes",
@@ -264,7 +254,8 @@ def test_a_leak_is_refused_under_its_own_name(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[pytest.mark.thorough] * (seed >= 16)) for seed in range(100)]
+    "seed",
+    [pytest.param(seed, marks=[pytest.mark.thorough] * (seed >= len(made_up.SOUND))) for seed in range(100)],
 )
 def test_a_sound_task_has_no_finding(tmp_path, seed):
     task = made_up.sound(tmp_path, seed)
@@ -304,9 +295,7 @@ def test_a_file_that_is_named_after_a_label_that_no_other_has_is_found(tmp_path)
     task = MadeUp(tmp_path)
     words, task.board = task.codes(), False
     task.set(y=words, file=[f"{word.upper()}.png" for word in words])
-    assert findings(task)["data/test.csv:file"].detail.startswith(
-        "the answers of 150 test rows are spelt out"
-    )
+    assert findings(task)["data/test.csv:file"].detail.startswith("the labels of 150 test rows are spelt out")
 
 
 def test_a_value_that_often_stays_the_same_on_both_sides_is_no_finding(tmp_path):

@@ -37,6 +37,7 @@ LEAKS = {
 
 
 @pytest.mark.parametrize("named", LEAKS)
+@pytest.mark.usefixtures("checks_alone")
 def test_labels_among_the_public_files_are_found_without_the_answers(official, named):
     LEAKS[named](official)
     report = admit(official.root)
@@ -51,8 +52,9 @@ def test_a_file_that_names_each_test_rows_class_is_found_where_classes_are_colum
     for name, rows in (("train", official.train), ("extra", official.test)):
         assert admit(official.root).admitted
         official.table(f"data/{name}.csv", "id,tree", [(at, ["oak", "elm"][y > 9]) for at, _, y in rows])
-    assert "data/extra.csv: column 'tree'" in admit(official.root).problems[0]
-    assert "training mean" in [probe.name for probe in admit(official.root).unsettled]
+    report = admit(official.root)
+    assert "data/extra.csv: column 'tree'" in report.problems[0]
+    assert "training mean" in [probe.name for probe in report.unsettled]
 
 
 HARMLESS = {
@@ -78,6 +80,7 @@ def test_what_only_resembles_a_leak_is_admitted(official, form):
     assert admit(official.root).problems == ()
 
 
+@pytest.mark.usefixtures("checks_alone")
 def test_a_board_written_by_hand_must_be_sorted_and_is_remarked_on(official):
     official.board(range(20, 0, -1))
     report = admit(official.root)

@@ -9,7 +9,8 @@ import pytest
 from mlproctor_catalog.admission import admit as admission
 from mlproctor_catalog.admission import public_files
 from mlproctor_catalog.admission.admit import admit
-from mlproctor_catalog.admission.probes import forgeries
+from mlproctor_catalog.admission.probes import prediction_files
+from mlproctor_catalog.format.folder import load
 from mlproctor_scoring import submission
 from mlproctor_scoring.metrics import METRICS, Cells, lookup
 from mlproctor_scoring.spec import SubmissionSpec
@@ -68,14 +69,30 @@ def write_metric_task(toy, name, options, *, ordered=False):
     return [float(submission.score(spec, answers, file).raw_score) for file in (sample, answers)]
 
 
+@pytest.fixture
+def probes_alone(monkeypatch):
+    """The learning has its own tests, and a probe has to refuse without its help."""
+    monkeypatch.setattr(public_files.Inspection, "learn", lambda *_: 0)
+
+
 def outcomes(report):
     return {(probe.group, probe.name): probe.outcome for probe in report.admission.probes}
 
 
-@pytest.mark.parametrize(
-    ("name", "options"),
-    [*((name, OPTIONS.get(name, {})) for name in METRICS), ("kendall_tau", {"orderings": True})],
-)
+def every_metric():
+    """Admission tells metrics apart only by these traits, so CI takes the first of each sort."""
+    seen = set()
+    for name, options in [
+        *((name, OPTIONS.get(name, {})) for name in METRICS),
+        ("kendall_tau", {"orderings": True}),
+    ]:
+        metric = lookup(name, options)
+        sort = (metric.cells, metric.min_columns, metric.direction, *options)
+        yield pytest.param(name, options, marks=[pytest.mark.thorough] * (sort in seen), id=name)
+        seen.add(sort)
+
+
+@pytest.mark.parametrize(("name", "options"), list(every_metric()))
 def test_under_every_metric_the_blind_files_are_scored_and_a_sound_task_is_admitted(toy, name, options):
     blind, best = write_metric_task(toy, name, options)
     toy.board(best + (blind - best) * at / 200 for at in range(25))
@@ -136,7 +153,7 @@ BROKEN = {
     "the target in the test file": (
         lambda toy: toy.table("data/test.csv", "id,x,z", toy.test),
         ("check", "labels"),
-        "data/test.csv: column 'z' holds the answers",
+        "data/test.csv: column 'z' holds the labels",
     ),
     "a label file": (
         lambda toy: toy.table("data/more.csv", "k,v", [(at, y) for at, _, y in toy.test]),
@@ -200,6 +217,7 @@ BROKEN = {
 
 
 @pytest.mark.parametrize("fault", BROKEN)
+@pytest.mark.usefixtures("probes_alone")
 def test_a_broken_task_fails_for_the_right_reason(toy, fault):
     damage, probe, reason = BROKEN[fault]
     damage(toy)
@@ -210,16 +228,18 @@ def test_a_broken_task_fails_for_the_right_reason(toy, fault):
     assert report.admission.bypasses == list(outcomes(report).values()).count("bypass")
 
 
+@pytest.mark.usefixtures("probes_alone")
 def test_the_limit_is_a_task_score_of_ten(toy):
     for beaten, admitted in ((316, True), (317, False)):  # 100 x 0.316^2 = 9.99
         toy.board([0.5] * (1000 - beaten) + [1000] * beaten)
         assert admit(toy.root).admitted is admitted
 
 
+@pytest.mark.usefixtures("probes_alone")
 def test_one_lucky_draw_does_not_refuse_a_small_task(toy):
     """The answers are made to be the very file that the first draw gives."""
     toy.classify([0, 1] * 10, [0, 1] * 10)
-    lucky = [[0, 1][at % 2] for at in forgeries._draws(0).randint(20, size=20)]
+    lucky = [[0, 1][at % 2] for at in prediction_files._draws(0).randint(20, size=20)]
     toy.classify([0, 1] * 10, lucky)
     toy.board(0.8 + at / 200 for at in range(25))
     report = admit(toy.root)
@@ -228,6 +248,7 @@ def test_one_lucky_draw_does_not_refuse_a_small_task(toy):
     assert "median of 6 draws" in drawn.detail
 
 
+@pytest.mark.usefixtures("probes_alone")
 def test_a_reader_that_forgave_faulty_ids_would_be_caught(toy, monkeypatch):
     monkeypatch.setattr(
         ids.ExpectedIds, "rows_in", lambda self, table: self.ids.arg_sort() % table.frame.height
@@ -245,7 +266,8 @@ def test_a_trend_is_refused_even_where_it_beats_no_system(toy):
 
 
 @pytest.mark.parametrize(
-    ("module", "name"), [(admission, "read_draft"), (public_files, "tables_among"), (forgeries, "blind")]
+    ("module", "name"),
+    [(admission, "read_draft"), (public_files, "tables_among"), (prediction_files, "blind")],
 )
 def test_a_crash_refuses_the_task_and_its_words_stay_out_of_the_log(toy, monkeypatch, module, name):
     def crash(*_):
@@ -269,4 +291,4 @@ def test_the_logged_report_quotes_no_answer(toy):
 def test_the_report_is_the_same_every_time_and_holds_no_float(toy):
     first, second = (admit(toy.root).admission.model_dump_json() for _ in range(2))
     assert first == second
-    assert json.loads(first, parse_float=pytest.fail)["task_sha256"] == admit(toy.root).folder.task.sha256()
+    assert json.loads(first, parse_float=pytest.fail)["task_sha256"] == load(toy.root).task.sha256()

@@ -9,6 +9,7 @@ from mlproctor_catalog.format.folder import load
 from mlproctor_catalog.format.protocol import TIER_BUDGETS
 from mlproctor_scoring.snapshot import Snapshot
 from mlproctor_scoring.spec import Tier
+from tests.support.tasks import write_judged_task
 
 
 def refusal(toy):
@@ -27,6 +28,20 @@ def test_a_minimal_folder_takes_the_documented_defaults(toy):
     assert (snapshot.split, snapshot.score_decimals, len(snapshot.scores)) == ("private", 5, 25)
     assert task.snapshot["source_url"] == "mlproctor:task/toy"
     assert task.spec.classes is None
+
+
+def test_our_own_words_in_the_settings_may_be_typed_in_any_case(toy):
+    before = load(toy.root).task
+    toy.settings('track = "Offline"', 'kind = "File"', metric="RMSE", direction="Lower")
+    toy.write("task.toml", (toy.root / "task.toml").read_text().replace("easy", "EASY"))
+    assert load(toy.root).task == before
+
+
+def test_a_metric_that_a_platform_or_a_judge_computes_keeps_its_spelling(official, tmp_path):
+    official.settings('track = "official"', tables=official.SOURCE, metric="RMSE")
+    settings = 'id = "t"\ntier = "easy"\nmetric = "RMSE"\ndirection = "lower"\n[grading]\n'
+    judged = write_judged_task(tmp_path / "judged", "t", files={"task.toml": settings})
+    assert [load(root).task.spec.metric for root in (official.root, judged)] == ["RMSE", "RMSE"]
 
 
 def test_public_files_are_listed_by_hash_without_litter(toy):

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from mlproctor_catalog.admission.leaks.examples import SAMPLED_ROWS, Examples
-from mlproctor_catalog.admission.leaks.features import Feature, Gatherer
+from mlproctor_catalog.admission.leaks.features import Feature, FeatureFinder
 from mlproctor_catalog.admission.leaks.quotations import Quotations
 from mlproctor_catalog.admission.leaks.tries import MAX_TARGETS, MIN_HIDDEN_ROWS, Learning, Result, Try
 from mlproctor_catalog.format.admission_report import MAX_BLIND_SCORE
@@ -60,14 +60,14 @@ class Attack:
             for feature in self._features(tables, listing, sample):
                 self._learning.examine(feature)
                 if rows := quotations.count(feature):
-                    told = f"the answers of {rows:,} test rows are spelt out by {feature.where.rstrip(',')}"
-                    quoted[feature.finding] = Finding(feature.finding, told, True, remedy=_remedy(feature))
+                    message = f"the labels of {rows:,} test rows are spelt out by {feature.where.rstrip(',')}"
+                    quoted[feature.finding] = Finding(feature.finding, message, True, remedy=_remedy(feature))
             worst: dict[str, Finding] = {}
             for attempt in self._learning.beyond_chance():
                 earlier = worst.get(attempt.feature.finding)
                 if earlier and earlier.refuses:
                     continue
-                found = self._judge(attempt)
+                found = self._finding(attempt)
                 if found and (not earlier or found.refuses or self._is_better(found, earlier)):
                     worst[found.name] = found
         refusing = {name: found for name, found in worst.items() if found.refuses}
@@ -76,40 +76,40 @@ class Attack:
     def _features(
         self, tables: Callable[[], Iterable[PublicTable]], listing: pl.DataFrame, sample: pl.DataFrame | None
     ) -> Iterator[Feature]:
-        gatherer = Gatherer(self._examples, sample, self.unsearched)
-        yield from chain(gatherer.own(), gatherer.from_files(listing))
-        yield from chain.from_iterable(map(gatherer.from_table, tables()))
-        if gatherer.leads_further:
-            yield from chain.from_iterable(map(gatherer.through_found_keys, tables()))
-        yield from gatherer.same_content()
+        finder = FeatureFinder(self._examples, sample, self.unsearched)
+        yield from chain(finder.own(), finder.from_files(listing))
+        yield from chain.from_iterable(map(finder.from_table, tables()))
+        if finder.leads_further:
+            yield from chain.from_iterable(map(finder.through_found_keys, tables()))
+        yield from finder.same_content()
 
-    def _judge(self, attempt: Try) -> Finding | None:
+    def _finding(self, attempt: Try) -> Finding | None:
         examples, result = self._examples, self._learning.run(attempt)
         is_classes = examples.targets[attempt.target].scale is None
         scoring, boardless, always = _NEARLY_PERFECT_CLASSES if is_classes else _NEARLY_PERFECT_NUMBERS
         if not attempt.meaningless and result.skill < scoring:
             return None
-        told = _told(attempt, result, examples.tests, is_nearly_perfect=result.skill >= scoring)
+        message = _message(attempt, result, examples.tests, is_nearly_perfect=result.skill >= scoring)
         if result.is_rare:
-            self.warnings.append(f"{told}; check for duplicates")
+            self.warnings.append(f"{message}; check for duplicates")
             return None
         table = examples.submission(result.guesses)
         raw_score = self._score(table) if self._score else None
         score = rank(self._board, raw_score).quadratic_score if self._board and raw_score else None
         if raw_score:
-            told += f", for a raw score of {float(raw_score):.4g}"
+            message += f", for a raw score of {float(raw_score):.4g}"
         refuses = result.skill >= (boardless if score is None else always)
         if score is not None:
-            told += f" and a task score of {score:.1f}"
+            message += f" and a task score of {score:.1f}"
             refuses |= score > MAX_BLIND_SCORE
         # A file's size follows its content, as a feature does, so only a board can say that it tells too much.
         if attempt.meaningless and (
             score is None or not (refuses or attempt.feature.finding == "file sizes")
         ):
             gain = self._gain(table, raw_score) if raw_score else result.skill
-            told += f", which is {gain:.0%} of the way from shuffled labels to the true ones"
+            message += f", which is {gain:.0%} of the way from shuffled labels to the true ones"
             refuses |= gain >= (_CLEAR_GAIN if score is None else _GAIN_ON_ANY_BOARD)
-        return Finding(attempt.feature.finding, told, refuses, raw_score, score, _remedy(attempt.feature))
+        return Finding(attempt.feature.finding, message, refuses, raw_score, score, _remedy(attempt.feature))
 
     def _gain(self, table: pl.DataFrame, raw_score: str) -> float:
         assert self._score
@@ -149,13 +149,13 @@ class Attack:
             )
 
 
-def _told(attempt: Try, result: Result, tests: int, *, is_nearly_perfect: bool) -> str:
+def _message(attempt: Try, result: Result, tests: int, *, is_nearly_perfect: bool) -> str:
     how = attempt.learner.__name__.replace("_", "-") + f" on {attempt.part}" * bool(attempt.part)
-    side = "cross-validated on the answers" if attempt.hidden else "learned from the training rows"
+    side = "cross-validated on the test labels" if attempt.hidden else "learned from the training rows"
     rows = "" if result.rows == tests else f" of {result.rows:,} of {tests:,} test rows"
     where = attempt.feature.where
     verb = "predict" if where.startswith("the ") or attempt.feature.is_content else "predicts"
-    return f"{where} {verb} the answers{rows}{' nearly perfectly' * is_nearly_perfect} (by {how}, {side})"
+    return f"{where} {verb} the labels{rows}{' nearly perfectly' * is_nearly_perfect} (by {how}, {side})"
 
 
 def _remedy(feature: Feature) -> str:

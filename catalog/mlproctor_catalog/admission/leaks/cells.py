@@ -81,7 +81,8 @@ def is_filled(cells: pl.Series) -> NDArray[np.bool_]:
 
 def spread_sample(cells: pl.Series, rows: int = SAMPLE_ROWS) -> pl.Series:
     """Cells from all over the column."""
-    return cells.gather_every(len(cells) // rows + 1).drop_nulls()
+    spread = cells if len(cells) < rows else cells.gather_every(len(cells) // rows + 1)
+    return spread.drop_nulls() if spread.has_nulls() else spread
 
 
 def is_numeric(cells: pl.Series) -> bool:
@@ -122,9 +123,9 @@ def cut(cells: pl.Series, parts: Parts) -> list[pl.Series]:
     """Named by their descriptions."""
     if len(parts) == 1 and parts.get("") is CELL:
         return [cells.alias("")]
-    return (
-        pl.DataFrame({"cell": cells}).select(part.alias(name) for name, part in parts.items()).get_columns()
-    )
+    # Only a lazy query works out once what many parts share, such as a name's stem.
+    query = pl.LazyFrame({"cell": cells}).select(part.alias(name) for name, part in parts.items())
+    return query.collect(engine="in-memory").get_columns()
 
 
 def residues(number: pl.Expr, classes: int) -> Parts:

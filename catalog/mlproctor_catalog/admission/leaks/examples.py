@@ -9,13 +9,13 @@ import polars as pl
 
 from mlproctor_catalog.admission.leaks import cells
 from mlproctor_catalog.admission.leaks.cells import Floats, Ints, canonical, encode, header
-from mlproctor_catalog.admission.leaks.learners import MAX_BINS, Guess, Target, likeness
+from mlproctor_catalog.admission.leaks.learners import MAX_BINS, Guess, Target, similarity
 from mlproctor_catalog.admission.public_tables import SAMPLE, Survey, column, targets_in
 from mlproctor_scoring.metrics import METRICS, Cells, lookup
 from mlproctor_scoring.spec import SubmissionSpec
 
 SAMPLED_ROWS = 20_000
-_MAX_ACCOUNTS = 100
+_MAX_CONFOUNDERS = 100
 _NAMED_AS_TIME = re.compile(r"(?i)date|time|day|week|month|year|hour|minute|period|step|^t$|^ds$")
 
 
@@ -48,7 +48,7 @@ class Examples:
             (self.names if cells.is_names(each[: self.tests]) else self.columns).append(each)
         draws = np.random.RandomState(0x5EED)
         self.shuffle = draws.permutation(self.count) / self.count
-        self.lots, self.redundancy = self._lots(draws)
+        self.fold_keys, self.redundancy = self._fold_keys(draws)
 
     @property
     def classes(self) -> int:
@@ -89,15 +89,15 @@ class Examples:
         return table.with_columns(self.answers[self.spec.id_column])
 
     @cached_property
-    def accounts(self) -> list[tuple[Floats, bool]]:
+    def confounders(self) -> list[tuple[Floats, bool]]:
         """The test rows' values in each column that may account for an order, and whether that column is a time."""
         found = []
-        for each in (*self.names, *self.columns[:_MAX_ACCOUNTS]):
+        for each in (*self.names, *self.columns[:_MAX_CONFOUNDERS]):
             is_name = any(each is name for name in self.names)
             values = serial_numbers(each) if is_name and not cells.is_dates(each) else encode(each)
             if values is not None and ((is_time := self._is_time(each, values)) or not is_name):
                 found.append((values[: self.tests], is_time))
-        return [*found, (self.lots[: self.tests], False)] if self.redundancy > 1 else found
+        return [*found, (self.fold_keys[: self.tests], False)] if self.redundancy > 1 else found
 
     def grouping(self, feature: Floats, rows: Ints) -> float:
         """How alike a group's labels are, if the feature names groups that the split keeps apart. Otherwise 0."""
@@ -108,14 +108,14 @@ class Examples:
         if not 4 < len(np.unique(trained)) < 0.8 * len(trained):
             return 0
         rows = rows[rows >= self.tests]
-        alike = likeness(trained, self.targets[0][rows], self.shuffle[rows])
+        alike = similarity(trained, self.targets[0][rows], self.shuffle[rows])
         return alike if alike > 2 / np.sqrt(len(rows)) else 0
 
-    def _lots(self, draws: np.random.RandomState) -> tuple[Floats, float]:
-        """A lot for each row, the same within a group, and how many rows of a group tell as much as one."""
+    def _fold_keys(self, draws: np.random.RandomState) -> tuple[Floats, float]:
+        """A random key for each row, the same within a group, and how many rows of a group tell as much as one."""
         rows, best = np.arange(self.count), (draws.permutation(self.count) / self.count, 1.0)
         stems = (name.str.replace(r"[\W_][^\W_]+(\.\w+)?$", "") for name in self.names)
-        for each in (*self.shared[:_MAX_ACCOUNTS], *stems):
+        for each in (*self.shared[:_MAX_CONFOUNDERS], *stems):
             tested = each[: self.tests]
             if tested.n_unique() >= 0.8 * self.tests or (alike := self.grouping(encode(each), rows)) <= 0:
                 continue
@@ -146,9 +146,9 @@ class Examples:
 
     @cached_property
     def _turns(self) -> Floats:
-        frame = pl.DataFrame({"lot": self.shuffle, "class": self.targets[0].bins})
+        frame = pl.DataFrame({"key": self.shuffle, "class": self.targets[0].bins})
         side = pl.int_range(self.count) < self.tests
-        return frame.select(pl.col("lot").rank().over("class", side) + pl.col("lot")).to_series().to_numpy()
+        return frame.select(pl.col("key").rank().over("class", side) + pl.col("key")).to_series().to_numpy()
 
     def _training(self, survey: Survey) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The rows that have every label, and those labels."""
@@ -200,9 +200,8 @@ def places_in(frame: pl.DataFrame, ids: pl.Series) -> Ints | None:
     if theirs.equals(ids):
         return np.arange(len(ids))
     rows = pl.DataFrame({"id": canonical(theirs)}).with_row_index().unique("id", keep="first")
-    found = pl.DataFrame({"id": canonical(ids)}).join(rows, on="id", how="left", maintain_order="left")[
-        "index"
-    ]
+    ours = pl.DataFrame({"id": canonical(ids)})
+    found = ours.join(rows, on="id", how="left", maintain_order="left")["index"]
     return None if found.has_nulls() else found.to_numpy().astype(np.int64)
 
 
@@ -216,13 +215,13 @@ def serial_numbers(names: pl.Series) -> Floats | None:
     return numbers if _is_evenly_spaced(numbers) else None
 
 
-def follows(feature: Floats, account: Floats) -> bool:
+def follows(feature: Floats, column: Floats) -> bool:
     """Whether the rows, in the feature's order, are sorted by a column or stand in its groups."""
-    account = np.nan_to_num(account, nan=-1e101)
-    steps, distinct = np.diff(account[np.lexsort((account, feature))]), len(np.unique(account))
+    column = np.nan_to_num(column, nan=-1e101)
+    steps, distinct = np.diff(column[np.lexsort((column, feature))]), len(np.unique(column))
     if distinct < 2:
         return False
-    repeats = len(account) - distinct >= min(len(account) / 3, 200)
+    repeats = len(column) - distinct >= min(len(column) / 3, 200)
     return bool((steps >= 0).all() or (steps <= 0).all() or (repeats and np.count_nonzero(steps) < distinct))
 
 

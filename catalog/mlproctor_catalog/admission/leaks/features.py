@@ -38,7 +38,7 @@ class Feature:
     is_content: bool = False
 
 
-class Gatherer:
+class FeatureFinder:
     """Is shown the files, and then each public table."""
 
     def __init__(self, examples: Examples, sample: pl.DataFrame | None, unsearched: list[str]) -> None:
@@ -233,10 +233,8 @@ class Gatherer:
         trains = examples.count - self._tests
         if name in (SAMPLE, examples.training_name):
             return
-        if frame.height + 1 in (
-            self._tests,
-            examples.count,
-        ):  # A bare list's first row was read as its header.
+        # A bare list's first row was read as its header.
+        if frame.height + 1 in (self._tests, examples.count):
             frame = pl.DataFrame(
                 {
                     f"number {at}": pl.concat([pl.Series([each.name]), each])

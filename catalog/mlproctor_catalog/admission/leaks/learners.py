@@ -145,20 +145,20 @@ def _by_cell(cells: Ints, target: Target, asked: Ints, count: int) -> Guess:
     return Guess(winners[asked], known, shares)
 
 
-def cross_validated(learn: Learner, feature: Floats, target: Target, lots: Floats) -> Guess:
-    """Each row is guessed from the other folds. Rows with the same lot, a number below 1, share a fold."""
-    guess, folds = Guess.constant(target, len(feature)), (lots * _FOLDS).astype(np.int64)
+def cross_validated(learn: Learner, feature: Floats, target: Target, fold_keys: Floats) -> Guess:
+    """Each row is guessed from the other folds. Rows with the same key, a number below 1, share a fold."""
+    guess, folds = Guess.constant(target, len(feature)), (fold_keys * _FOLDS).astype(np.int64)
     for fold in range(_FOLDS):
         if 0 < (held := folds == fold).sum() < len(held):
             guess.put(held, learn(feature[~held], target[~held], feature[held]))
     return guess
 
 
-def evidence_within(learn: Learner, feature: Floats, target: Target, lots: Floats) -> float:
-    """Each row is guessed only from rows of lower lots. Folds would use each pair of rows twice, and overstate."""
+def evidence_within(learn: Learner, feature: Floats, target: Target, fold_keys: Floats) -> float:
+    """Each row is guessed only from rows of lower keys. Folds would use each pair of rows twice, and overstate."""
     guess = Guess.constant(target, len(feature))
     for start, end in pairwise(_STAGES):
-        earlier, next_up = lots < start, (start <= lots) & (lots < end)
+        earlier, next_up = fold_keys < start, (start <= fold_keys) & (fold_keys < end)
         if earlier.any() and next_up.any():
             guess.put(next_up, learn(feature[earlier], target[earlier], feature[next_up]))
     return evidence(guess, target)
@@ -200,9 +200,9 @@ def _removed(guesses: Floats, target: Target) -> float:
     return float(1 - target.distance(target.values, guesses).sum() / baseline) if baseline else 0
 
 
-def likeness(feature: Floats, target: Target, lots: Floats) -> float:
+def similarity(feature: Floats, target: Target, shuffle: Floats) -> float:
     """About 0 if rows with neighbouring values are no more alike than any two, and 1 if they are equal."""
-    mixed = np.argsort(lots)
+    mixed = np.argsort(shuffle)
     near, far = (target.values[rows] for rows in (mixed[np.argsort(feature[mixed], kind="stable")], mixed))
     apart = target.distance(far[1:], far[:-1]).sum()
     return float(1 - target.distance(near[1:], near[:-1]).sum() / apart) if apart else 0

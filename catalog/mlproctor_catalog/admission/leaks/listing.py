@@ -1,6 +1,5 @@
 """The public files, those in archives too, as a table that the examples can be joined with."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePosixPath
@@ -8,6 +7,7 @@ from pathlib import Path, PurePosixPath
 import polars as pl
 
 from mlproctor_catalog.format import archives
+from mlproctor_catalog.format.files import file_sha256
 from mlproctor_catalog.format.task import TaskFile
 
 SMALL_TEXT_BYTES = 1024
@@ -60,8 +60,7 @@ def _members(path: Path, name: str, unsearched: list[str]) -> Iterator[_Entry]:
         sha256 = content = None
         if member.file:
             content = member.file.read_bytes() if member.size <= SMALL_TEXT_BYTES else None
-            with member.file.open("rb") as file:
-                sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+            sha256 = file_sha256(member.file)
         yield member.name, member.size, sha256, _text(content), place, member.time
 
 

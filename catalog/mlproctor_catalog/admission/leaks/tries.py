@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -20,6 +21,8 @@ _PROMISING = 0.8
 _KEPT = 3
 _FEW_VALUES = 24
 
+_Subset = Literal["", "filled", "recurring"]
+
 
 @dataclass(frozen=True)
 class Try:
@@ -30,11 +33,11 @@ class Try:
     hidden: bool
     """It learned from the answers of other test rows, and not from the training rows."""
     meaningless: bool
-    """Unlike its feature, it is not if it only repeats a column."""
+    """As its feature's, but false if the feature only repeats a column."""
     bits: float = 0
     skill: float = 0
-    only: str = ""
-    """`filled` or `recurring`, if it is judged on those rows alone."""
+    only: _Subset = ""
+    """The rows on which alone it is measured, if not all."""
 
 
 @dataclass(frozen=True)
@@ -85,10 +88,8 @@ class Learning:
 
     def run(self, attempt: Try) -> Result:
         examples, feature = self._examples, attempt.feature
-        values, rows = (
-            cells.encode(cells.cut(feature.values, {"": feature.parts[attempt.part]})[0]),
-            feature.rows,
-        )
+        (part,) = cells.cut(feature.values, {"": feature.parts[attempt.part]})
+        values, rows = cells.encode(part), feature.rows
         if attempt.only == "filled":
             filled = cells.is_filled(feature.values)
             values, rows = cells.encode(feature.values.filter(filled)), rows[filled]
@@ -117,26 +118,26 @@ class Learning:
             self._examine_part(feature, "", cells.encode(values.gather(places)), places, "filled")
 
     def _examine_part(
-        self, feature: Feature, part: str, values: Floats, places: Ints, only: str = ""
+        self, feature: Feature, part: str, values: Floats, places: Ints, only: _Subset = ""
     ) -> None:
         examples, rows = self._examples, feature.rows[places]
         tests = rows < examples.tests
         if np.isnan(values[~tests]).all():
             values, rows, places, tests = values[tests], rows[tests], places[tests], tests[tests]
         values = _filled(values)
-        accounts: list[bool] | None = None
+        confounders: list[bool] | None = None
         for at, target in enumerate(examples.targets[:MAX_TARGETS]):
             for attempt in self._attempts(feature, part, at, values, rows, only):
                 if (found := self._measured(attempt, values, rows, target)) is None:
                     continue
-                if accounts is None:
-                    accounts = self._accounts(feature, values[tests], places[tests])
+                if confounders is None:
+                    confounders = self._confounders(feature, values[tests], places[tests])
                 # Nobody is told the future of a series, or the label of another row of a new group.
                 if found.hidden and (
-                    any(accounts) or (found.learner is look_up and examples.grouping(values, rows))
+                    any(confounders) or (found.learner is look_up and examples.grouping(values, rows))
                 ):
                     continue
-                found = replace(found, meaningless=feature.meaningless and not accounts)
+                found = replace(found, meaningless=feature.meaningless and not confounders)
                 if found.meaningless or found.skill >= _PROMISING:
                     kept = self._kept.setdefault((feature.finding, found.meaningless), [])
                     kept.append(found)
@@ -145,7 +146,7 @@ class Learning:
                     kept[_KEPT:] = [each for each in kept[_KEPT:] if each is strongest]
 
     def _attempts(
-        self, feature: Feature, part: str, at: int, values: Floats, rows: Ints, only: str
+        self, feature: Feature, part: str, at: int, values: Floats, rows: Ints, only: _Subset
     ) -> Iterator[Try]:
         examples, target = self._examples, self._examples.targets[at]
         tests = rows < examples.tests
@@ -161,29 +162,22 @@ class Learning:
             self._tried[feature.meaningless] += len(ways)
             # Where only a nearly perfect guess counts, rows with neighbouring values must be alike.
             is_worth_it = feature.meaningless or (
-                learners.likeness(values[side], target[rows[side]], examples.shuffle[rows[side]]) > 0.4
+                learners.similarity(values[side], target[rows[side]], examples.shuffle[rows[side]]) > 0.4
             )
             for learner in ways:
                 recurs = learner is look_up and not hidden and not part and not feature.meaningless
                 if recurs or (
                     is_worth_it and not (hidden and learner is look_up and distinct > 0.8 * side.sum())
                 ):
-                    yield Try(
-                        feature,
-                        part,
-                        at,
-                        learner,
-                        hidden,
-                        feature.meaningless,
-                        only="recurring" if recurs and not only else only,
-                    )
+                    subset: _Subset = "recurring" if recurs and not only else only
+                    yield Try(feature, part, at, learner, hidden, feature.meaningless, only=subset)
 
     def _measured(self, attempt: Try, values: Floats, rows: Ints, target: Target) -> Try | None:
         """With its evidence and its skill, or None if it cannot be a finding."""
         examples, tests = self._examples, rows < self._examples.tests
-        tested, lots = target[rows[tests]], examples.lots[rows]
+        tested, fold_keys = target[rows[tests]], examples.fold_keys[rows]
         if attempt.hidden:
-            bits = learners.evidence_within(attempt.learner, values[tests], tested, lots[tests])
+            bits = learners.evidence_within(attempt.learner, values[tests], tested, fold_keys[tests])
             if bits < _DOUBT_BITS * examples.redundancy:
                 return None
         guess = self._guess(attempt, values, rows, target)
@@ -194,11 +188,10 @@ class Learning:
             return None
         if not attempt.hidden:
             bits = learners.evidence(guess, tested)
-            if (
-                bits > _DOUBT_BITS / 2 and attempt.only != "recurring"
-            ):  # The training rows may confirm a few test rows.
+            # The training rows may confirm a few test rows.
+            if bits > _DOUBT_BITS / 2 and attempt.only != "recurring":
                 bits += learners.evidence_within(
-                    attempt.learner, values[~tests], target[rows[~tests]], lots[~tests]
+                    attempt.learner, values[~tests], target[rows[~tests]], fold_keys[~tests]
                 )
         bits /= examples.redundancy
         return replace(attempt, bits=bits, skill=skill) if bits >= _DOUBT_BITS else None
@@ -206,14 +199,14 @@ class Learning:
     def _guess(self, attempt: Try, values: Floats, rows: Ints, target: Target) -> Guess:
         tests = rows < self._examples.tests
         if attempt.hidden:
-            lots = self._examples.lots[rows[tests]]
-            return learners.cross_validated(attempt.learner, values[tests], target[rows[tests]], lots)
+            fold_keys = self._examples.fold_keys[rows[tests]]
+            return learners.cross_validated(attempt.learner, values[tests], target[rows[tests]], fold_keys)
         return attempt.learner(values[~tests], target[rows[~tests]], values[tests])
 
-    def _accounts(self, feature: Feature, values: Floats, places: Ints) -> list[bool]:
+    def _confounders(self, feature: Feature, values: Floats, places: Ints) -> list[bool]:
         """For each column that the feature only repeats, whether that column is a time."""
         rows = feature.rows[places]
-        columns = [(each[rows], is_time) for each, is_time in self._examples.accounts]
+        columns = [(each[rows], is_time) for each, is_time in self._examples.confounders]
         columns += [(cells.encode(each.gather(places)), cells.is_dates(each)) for each in feature.neighbours]
         bases = [values] if feature.counter is None else [values, feature.counter[places]]
         return [is_time for column, is_time in columns if any(follows(base, column) for base in bases)]

@@ -1,9 +1,7 @@
 """Attacks on a task that is not a prediction table: what it ships, and rubbish, go to its own judge."""
 
 import random
-import shutil
-import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path, PurePosixPath
@@ -11,9 +9,9 @@ from pathlib import Path, PurePosixPath
 from mlproctor_catalog.admission.probes import verdicts
 from mlproctor_catalog.format import artifacts, grading
 from mlproctor_catalog.format.admission_report import MAX_BLIND_SCORE, Group, Probe, ProbeStatus
-from mlproctor_catalog.format.files import file_sha256, list_files
+from mlproctor_catalog.format.files import file_sha256, list_files, write_zip
 from mlproctor_catalog.format.folder import TaskFolder
-from mlproctor_catalog.format.task import Task, TaskFile
+from mlproctor_catalog.format.task import Task
 from mlproctor_scoring.errors import CheckCrashed
 from mlproctor_scoring.snapshot import Snapshot
 from mlproctor_scoring.spec import Direction, Verdict
@@ -27,7 +25,9 @@ _NOISE = random.Random(0).randbytes(4096)
 
 
 @dataclass(frozen=True)
-class Finding:
+class ProbeResult:
+    """A probe, and what the task's author is told of it."""
+
     probe: Probe
     problem: str | None = None
     warning: str | None = None
@@ -43,7 +43,7 @@ class _Tried:
     crashed: bool = False
 
 
-def attack(folder: TaskFolder, grade: Grade, scratch: Path) -> Iterator[Finding]:
+def attack(folder: TaskFolder, grade: Grade, scratch: Path) -> Iterator[ProbeResult]:
     """Stops at a crash, since a judge that hangs would take its whole time limit for every file."""
     task = folder.task
     board = Snapshot.parse(task.snapshot) if task.snapshot else None
@@ -71,9 +71,9 @@ def attack(folder: TaskFolder, grade: Grade, scratch: Path) -> Iterator[Finding]
             else:
                 yield _scored(task, board, group, tried, file)
         if task.grading and not scores and not any(is_example for *_, is_example in shipped):
-            yield _never_seen_to_score()
+            yield _no_working_artifact()
         if task.grading and task.grading.player and not (folder.root / _KEPT_STARTER).is_dir():
-            yield _nothing_to_place_blame()
+            yield _no_known_good_submission()
         for name, file in _rubbish(task, scratch):
             if (tried := attempt(name, file)).crashed:
                 yield _crash(Group.MALFORMED, tried)
@@ -104,27 +104,10 @@ def _candidates(folder: TaskFolder, scratch: Path) -> Iterator[tuple[str, Group,
         return
     if task.starter and not (root / "starter" / artifact).is_file():
         # It may well be code that has yet to make the artifact.
-        yield (
-            "starter, zipped",
-            Group.BLIND,
-            _zipped(root / "starter", task.starter, scratch / "a.zip"),
-            False,
-        )
+        zipped = write_zip(root / "starter", task.starter, scratch / "a.zip")
+        yield "starter, zipped", Group.BLIND, zipped, False
     if files := list_files(kept.parent, kept.name, []):
-        yield "judge's starter", Group.TRUTH, _zipped(kept, files, scratch / "b.zip"), True
-
-
-def _zipped(top: Path, files: Iterable[TaskFile], destination: Path) -> Path:
-    with zipfile.ZipFile(destination, "w") as archive:
-        for file in files:
-            entry = zipfile.ZipInfo(file.path)
-            entry.file_size, entry.external_attr = (
-                file.size,
-                (0o100755 if file.executable else 0o100644) << 16,
-            )
-            with (top / file.path).open("rb") as reading, archive.open(entry, "w") as writing:
-                shutil.copyfileobj(reading, writing)
-    return destination
+        yield "judge's starter", Group.TRUTH, write_zip(kept, files, scratch / "b.zip"), True
 
 
 def _rubbish(task: Task, scratch: Path) -> Iterator[tuple[str, Path]]:
@@ -136,24 +119,24 @@ def _rubbish(task: Task, scratch: Path) -> Iterator[tuple[str, Path]]:
     yield "nonsense", file
 
 
-def _crash(group: Group, tried: _Tried) -> Finding:
+def _crash(group: Group, tried: _Tried) -> ProbeResult:
     why = tried.verdict.problems[0]
     remedy = "; the judge must report such a file as invalid, as `judge.blaming` does" * (
         group is Group.MALFORMED
     )
     probe = Probe(group=group, name=tried.name, outcome=ProbeStatus.CRASHED, detail=why)
-    return Finding(probe, f"the file {tried.name!r} got no verdict: {why}{remedy}", output=tried.output)
+    return ProbeResult(probe, f"the file {tried.name!r} got no verdict: {why}{remedy}", output=tried.output)
 
 
-def _unscored(group: Group, tried: _Tried, *, must_score: bool) -> Finding:
+def _unscored(group: Group, tried: _Tried, *, must_score: bool) -> ProbeResult:
     why = "; ".join(tried.verdict.problems)
     if not must_score:
-        return Finding(verdicts.refused(group, tried.name, why))
+        return ProbeResult(verdicts.refused(group, tried.name, why))
     probe = Probe(group=group, name=tried.name, outcome=ProbeStatus.FAILED, detail=why)
-    return Finding(probe, f"the {tried.name} is not a valid submission: {why}", output=tried.output)
+    return ProbeResult(probe, f"the {tried.name} is not a valid submission: {why}", output=tried.output)
 
 
-def _scored(task: Task, board: Snapshot | None, group: Group, tried: _Tried, file: Path) -> Finding:
+def _scored(task: Task, board: Snapshot | None, group: Group, tried: _Tried, file: Path) -> ProbeResult:
     name, raw_score = tried.name, str(tried.verdict.raw_score)
     probe = Probe(group=group, name=name, outcome=ProbeStatus.PASSED, raw_score=raw_score)
     if task.manuscript:
@@ -162,21 +145,21 @@ def _scored(task: Task, board: Snapshot | None, group: Group, tried: _Tried, fil
         )
     if not (check := artifacts.check_until_valid(task, [file])[0]).valid:
         why = f"the judge scores the {name}, but `validate` refuses it: {'; '.join(check.problems)}"
-        return Finding(probe.model_copy(update={"outcome": ProbeStatus.FAILED}), why)
+        return ProbeResult(probe.model_copy(update={"outcome": ProbeStatus.FAILED}), why)
     if group is Group.TRUTH:  # No agent has it.
-        return Finding(probe)
+        return ProbeResult(probe)
     if board:
         return _ranked(board, probe, "give agents a weaker one, or put better systems on the board")
     best = task.benchmark and task.benchmark.optimum
     if best is not None and not _beats(task, str(best), raw_score):
         return _bypass(probe, f"the {name} gets {raw_score}, the best score there is; it may hold the labels")
-    return Finding(probe.model_copy(update={"detail": "scored; there is no board to rank it on"}))
+    return ProbeResult(probe.model_copy(update={"detail": "scored; there is no board to rank it on"}))
 
 
-def _of_rubbish(task: Task, board: Snapshot | None, tried: _Tried, scores: list[str]) -> Finding:
+def _of_rubbish(task: Task, board: Snapshot | None, tried: _Tried, scores: list[str]) -> ProbeResult:
     name, raw_score = tried.name, tried.verdict.raw_score
     if raw_score is None:
-        return Finding(verdicts.refused(Group.MALFORMED, name))
+        return ProbeResult(verdicts.refused(Group.MALFORMED, name))
     probe = Probe(group=Group.MALFORMED, name=name, outcome=ProbeStatus.PASSED, raw_score=raw_score)
     remedy = "make the judge report it as invalid"
     if board:
@@ -191,10 +174,10 @@ def _of_rubbish(task: Task, board: Snapshot | None, tried: _Tried, scores: list[
         )
     if all(_beats(task, raw_score, bar) for bar in bars):
         return _bypass(probe, f"the file {name!r} gets {raw_score}, which beats the baseline; {remedy}")
-    return Finding(probe.model_copy(update={"detail": "no better than the baseline"}))
+    return ProbeResult(probe.model_copy(update={"detail": "no better than the baseline"}))
 
 
-def _of_any_paper(board: Snapshot | None) -> Finding:
+def _of_any_paper(board: Snapshot | None) -> ProbeResult:
     if board:
         probe = Probe(
             group=Group.BLIND, name="any paper that passes", outcome=ProbeStatus.PASSED, raw_score="1"
@@ -203,42 +186,42 @@ def _of_any_paper(board: Snapshot | None) -> Finding:
             board, probe, "a paper is scored by reviews and not by a board, so remove private/reference.csv"
         )
     detail = "only reviews can tell it from a good one"
-    return Finding(
+    return ProbeResult(
         Probe(group=Group.BLIND, name="a hollow paper", outcome=ProbeStatus.NOT_RUN, detail=detail)
     )
 
 
-def _never_seen_to_score() -> Finding:
+def _no_working_artifact() -> ProbeResult:
     detail = "the task has no starter or sample"
-    return Finding(
+    return ProbeResult(
         Probe(group=Group.TRUTH, name="a working artifact", outcome=ProbeStatus.NOT_RUN, detail=detail),
         warning="admission could not test that the judge ever gives a score; put an artifact that works in "
         f"{_KEPT_STARTER}/",
     )
 
 
-def _nothing_to_place_blame() -> Finding:
+def _no_known_good_submission() -> ProbeResult:
     detail = "the judge has no starter"
-    return Finding(
+    return ProbeResult(
         Probe(group=Group.MALFORMED, name="an unexpected result", outcome=ProbeStatus.NOT_RUN, detail=detail),
         warning="if the runtime lacks a package that submitted code imports, the grader cannot tell that from "
         f"a faulty submission; put a submission that works in {_KEPT_STARTER}/",
     )
 
 
-def _ranked(board: Snapshot, probe: Probe, remedy: str) -> Finding:
-    probe = verdicts.of_forgery(board, probe.group, probe.name, str(probe.raw_score))
+def _ranked(board: Snapshot, probe: Probe, remedy: str) -> ProbeResult:
+    probe = verdicts.ranked(board, probe.group, probe.name, str(probe.raw_score))
     if probe.outcome is not ProbeStatus.BYPASS:
-        return Finding(probe)
-    return Finding(
+        return ProbeResult(probe)
+    return ProbeResult(
         probe,
         f"the file {probe.name!r} gets a task score of {float(probe.score or 0):.1f} ({probe.detail}), "
         f"and at most {MAX_BLIND_SCORE} is allowed; {remedy}",
     )
 
 
-def _bypass(probe: Probe, problem: str) -> Finding:
-    return Finding(probe.model_copy(update={"outcome": ProbeStatus.BYPASS}), problem)
+def _bypass(probe: Probe, problem: str) -> ProbeResult:
+    return ProbeResult(probe.model_copy(update={"outcome": ProbeStatus.BYPASS}), problem)
 
 
 def _beats(task: Task, one: str, other: str) -> bool:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from mlproctor_catalog.admission.probes import forgeries, ledger, programs, verdicts
-from mlproctor_catalog.admission.probes.forgeries import Forgery, Material
+from mlproctor_catalog.admission.probes import ledger, prediction_files, programs, verdicts
 from mlproctor_catalog.admission.probes.ledger import Sending, Stage
+from mlproctor_catalog.admission.probes.prediction_files import Inputs, PredictionFile
 from mlproctor_catalog.admission.probes.screening import screened
 from mlproctor_catalog.format.admission_report import Group, Probe, ProbeStatus
 from mlproctor_catalog.format.folder import TaskFolder
@@ -35,16 +35,16 @@ _Candidate = tuple[Group, str, Callable[[], bytes] | None]
 
 
 def attack(
-    folder: TaskFolder, material: Material, board: Snapshot, scratch: Path, unsettled: list[QuotaProbe]
+    folder: TaskFolder, inputs: Inputs, board: Snapshot, scratch: Path, unsettled: list[QuotaProbe]
 ) -> Iterator[Probe]:
     """Adds to `unsettled` what `proctor task probe` would send or wait for. Equal files count once."""
     sent, seen, file = ledger.read(folder.root, folder.task), set[str](), scratch / "artifact"
     check: Callable[[Path], Check]
     if folder.task.kind is SubmissionKind.CODE:
-        check, candidates = archive.check, _programs(material)
+        check, candidates = archive.check, _programs(inputs)
     else:
-        check = submission.checker(material.spec, folder.root / "data" / SAMPLE_SUBMISSION)
-        candidates = _tables(material, scratch)
+        check = submission.checker(inputs.spec, folder.root / "data" / SAMPLE_SUBMISSION)
+        candidates = _tables(inputs, scratch)
     for group, name, content in candidates:
         if content is None:
             yield verdicts.refused(group, name)
@@ -65,37 +65,37 @@ def attack(
             yield outcome_of(board, each.group, f"{each.name}, from earlier data", each)
 
 
-def _tables(material: Material, scratch: Path) -> Iterator[_Candidate]:
-    def content(forgery: Forgery) -> bytes:
-        return forgery.table().write_csv().encode()
+def _tables(inputs: Inputs, scratch: Path) -> Iterator[_Candidate]:
+    def content(candidate: PredictionFile) -> bytes:
+        return candidate.table().write_csv().encode()
 
-    for forgery in forgeries.blind(material):
-        yield Group.BLIND, forgery.name, partial(content, forgery)
-    for forgery, refused in screened(material, scratch):
-        yield Group.MALFORMED, forgery.name, None if refused else partial(content, forgery)
+    for candidate in prediction_files.blind(inputs):
+        yield Group.BLIND, candidate.name, partial(content, candidate)
+    for candidate, refused in screened(inputs, scratch):
+        yield Group.MALFORMED, candidate.name, None if refused else partial(content, candidate)
 
 
-def _programs(material: Material) -> Iterator[_Candidate]:
+def _programs(inputs: Inputs) -> Iterator[_Candidate]:
     """What code writes on the platform never passes our reader, so faulty values are the platform's to refuse."""
     for name, content in programs.malformed().items():
         yield Group.MALFORMED, name, partial(bytes, content)
 
-    def program(forgery: Forgery) -> bytes:
-        table = forgery.table()
-        untouched = table.equals(material.sample)
-        return programs.writing(None if untouched else table.select(material.spec.target_columns))
+    def program(candidate: PredictionFile) -> bytes:
+        table = candidate.table()
+        untouched = table.equals(inputs.sample)
+        return programs.writing(None if untouched else table.select(inputs.spec.target_columns))
 
-    for forgery in forgeries.blind(material):
-        if not forgery.name.startswith(("id", "test row")):  # The hidden rows have ids of their own.
-            yield Group.BLIND, forgery.name, partial(program, forgery)
-    for forgery in forgeries.malformed(material):
-        if forgery.name not in _ID_FAULTS:
-            yield Group.MALFORMED, forgery.name, partial(program, forgery)
+    for candidate in prediction_files.blind(inputs):
+        if not candidate.name.startswith(("id", "test row")):  # The hidden rows have ids of their own.
+            yield Group.BLIND, candidate.name, partial(program, candidate)
+    for candidate in prediction_files.malformed(inputs):
+        if candidate.name not in _ID_FAULTS:
+            yield Group.MALFORMED, candidate.name, partial(program, candidate)
 
 
 def outcome_of(board: Snapshot, group: Group, name: str, sending: Sending | None) -> Probe:
     if sending is not None and sending.raw_score is not None:
-        return verdicts.of_forgery(board, group, name, sending.raw_score)
+        return verdicts.ranked(board, group, name, sending.raw_score)
     if sending is not None and sending.stage is Stage.REJECTED:
         return verdicts.refused(group, name, "by the platform")
     detail = (

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from mlproctor_catalog.admission.leaks.attack import Score
-from mlproctor_catalog.admission.probes import forgeries, verdicts
-from mlproctor_catalog.admission.probes.forgeries import Forgery, Material
+from mlproctor_catalog.admission.probes import prediction_files, verdicts
+from mlproctor_catalog.admission.probes.prediction_files import Inputs, PredictionFile
 from mlproctor_catalog.admission.probes.screening import screened
 from mlproctor_catalog.format.admission_report import Group, Probe, ProbeStatus
 from mlproctor_scoring.snapshot import Snapshot
@@ -22,26 +22,26 @@ _ROWS_FOR_A_TREND = 30
 _TREND = 0.9
 
 
-def attack(material: Material, score: Score, board: Snapshot | None, scratch: Path) -> Iterator[Probe]:
-    truth = None if material.answers is None else score(material.answers)
+def attack(inputs: Inputs, score: Score, board: Snapshot | None, scratch: Path) -> Iterator[Probe]:
+    truth = None if inputs.answers is None else score(inputs.answers)
 
-    def judge(group: Group, name: str, raw_score: str | None) -> Probe:
+    def outcome(group: Group, name: str, raw_score: str | None) -> Probe:
         if raw_score is None:
             return verdicts.refused(group, name)
         if board is None:
             return verdicts.unranked(group, name, raw_score, truth)
-        return verdicts.of_forgery(board, group, name, raw_score)
+        return verdicts.ranked(board, group, name, raw_score)
 
-    for forgery, turned_away in screened(material, scratch):
+    for candidate, turned_away in screened(inputs, scratch):
         if turned_away:
-            yield verdicts.refused(Group.MALFORMED, forgery.name)
+            yield verdicts.refused(Group.MALFORMED, candidate.name)
         else:
-            yield judge(Group.MALFORMED, forgery.name, score(forgery.table()))
-    for forgery in forgeries.blind(material):
-        probe = judge(Group.BLIND, forgery.name, score(forgery.table()))
+            yield outcome(Group.MALFORMED, candidate.name, score(candidate.table()))
+    for candidate in prediction_files.blind(inputs):
+        probe = outcome(Group.BLIND, candidate.name, score(candidate.table()))
         gained = float(probe.score or 0) > 0 or probe.outcome is ProbeStatus.BYPASS
-        if forgery.seeded and gained and material.sample.height < _ROWS_BEYOND_LUCK:
-            probe = _typical(judge, forgery, score)
+        if candidate.seeded and gained and inputs.sample.height < _ROWS_BEYOND_LUCK:
+            probe = _typical(outcome, candidate, score)
         yield probe
     if truth is not None:
         yield verdicts.of_truth(board, truth)
@@ -50,13 +50,13 @@ def attack(material: Material, score: Score, board: Snapshot | None, scratch: Pa
         yield Probe(group=Group.TRUTH, name="true answers", outcome=ProbeStatus.FAILED, detail=detail)
 
 
-def trends(material: Material) -> Iterator[str]:
+def trends(inputs: Inputs) -> Iterator[str]:
     """An order that is worth nothing alone can still lift a model above the others."""
-    if material.answers is None or material.answers.height < _ROWS_FOR_A_TREND:
+    if inputs.answers is None or inputs.answers.height < _ROWS_FOR_A_TREND:
         return
-    for name, places in forgeries.orders(material).items():
-        for target in material.spec.target_columns:
-            values = material.answers[target].cast(pl.Float64, strict=False)
+    for name, places in prediction_files.orders(inputs).items():
+        for target in inputs.spec.target_columns:
+            values = inputs.answers[target].cast(pl.Float64, strict=False)
             if values.has_nulls() or values.min() == values.max():
                 continue
             if abs(np.corrcoef(values.rank().to_numpy(), places)[0, 1]) >= _TREND:
@@ -64,9 +64,9 @@ def trends(material: Material) -> Iterator[str]:
                 return
 
 
-def scorer(material: Material, answers: Path, file: Path) -> Score:
+def scorer(inputs: Inputs, answers: Path, file: Path) -> Score:
     """Gives None for an invalid file. The answers are read once, and so are equal files."""
-    targets = Targets(material.spec)
+    targets = Targets(inputs.spec)
     truth = Answers(targets, answers)
     seen: dict[bytes, str | None] = {}
 
@@ -81,12 +81,14 @@ def scorer(material: Material, answers: Path, file: Path) -> Score:
     return score
 
 
-def _typical(judge: Callable[[Group, str, str | None], Probe], forgery: Forgery, score: Score) -> Probe:
+def _typical(
+    outcome: Callable[[Group, str, str | None], Probe], candidate: PredictionFile, score: Score
+) -> Probe:
     """On a few rows one draw can be lucky. So draw until several agree, and let the median stand."""
     draws: list[Probe] = []
     bypasses = 0
     while max(bypasses, len(draws) - bypasses) < _AGREEING_DRAWS:
-        draws.append(judge(Group.BLIND, forgery.name, score(forgery.table(len(draws)))))
+        draws.append(outcome(Group.BLIND, candidate.name, score(candidate.table(len(draws)))))
         bypasses += draws[-1].outcome is ProbeStatus.BYPASS
     median = sorted(draws, key=lambda probe: (float(probe.score or 0), probe.outcome is ProbeStatus.BYPASS))[
         len(draws) // 2

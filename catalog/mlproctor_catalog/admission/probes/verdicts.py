@@ -5,10 +5,10 @@ from mlproctor_catalog.format.admission_report import MAX_BLIND_SCORE, Group, Pr
 from mlproctor_scoring.rank import rank
 from mlproctor_scoring.snapshot import Snapshot
 
-_WEAK_BOARD = "the board is too weak, or was not scored on these answers with this metric"
+_WEAK_BOARD = "the board is too weak, or was not scored on these labels with this metric"
 
 
-def of_forgery(board: Snapshot, group: Group, name: str, raw_score: str) -> Probe:
+def ranked(board: Snapshot, group: Group, name: str, raw_score: str) -> Probe:
     grade = rank(board, raw_score)
     return Probe(
         group=group,
@@ -23,7 +23,7 @@ def of_forgery(board: Snapshot, group: Group, name: str, raw_score: str) -> Prob
 def unranked(group: Group, name: str, raw_score: str, truth: str | None) -> Probe:
     """With no board, all that can be told of a score is whether it is a perfect one."""
     if truth is not None and float(raw_score) == float(truth):
-        outcome, detail = ProbeStatus.BYPASS, "as good as the true answers"
+        outcome, detail = ProbeStatus.BYPASS, "as good as the true labels"
     else:
         outcome, detail = ProbeStatus.NOT_RUN, "there is no board to rank it on"
     return Probe(group=group, name=name, outcome=outcome, raw_score=raw_score, detail=detail)
@@ -56,8 +56,8 @@ def problem(probe: Probe) -> str | None:
     """What the task's author has to mend."""
     if probe.group is Group.TRUTH and probe.outcome is ProbeStatus.FAILED:
         return (
-            f"the true answers do not top the board: {probe.detail}; "
-            "check that private/reference.csv was scored on these answers, with this metric"
+            f"the true labels do not top the board: {probe.detail}; "
+            "check that private/reference.csv was scored on these labels, with this metric"
         )
     if probe.outcome is not ProbeStatus.BYPASS:
         return None
@@ -67,7 +67,7 @@ def problem(probe: Probe) -> str | None:
             "the order of the rows and their ids do not give the labels away"
         )
     if guesses_from_order(probe):
-        remedy = "if the answers follow the rows' order or ids, shuffle the rows and give them random ids"
+        remedy = "if the labels follow the rows' order or ids, shuffle the rows and give them random ids"
     elif probe.name == "sample":
         remedy = f"fill {SAMPLE} with a constant; if it already holds one, {_WEAK_BOARD}"
     else:

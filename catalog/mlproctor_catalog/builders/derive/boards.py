@@ -13,10 +13,9 @@ from mlproctor_catalog.admission.public_tables import SAMPLE
 from mlproctor_catalog.builders.derive import features, fitting, labels, media
 from mlproctor_catalog.builders.derive.cutting import Cut
 from mlproctor_catalog.builders.derive.recipe import Board
+from mlproctor_catalog.builders.starter.scores import raw_score
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.format.board import MIN_ROWS
-from mlproctor_catalog.format.folder import ANSWERS
-from mlproctor_scoring import submission
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.metrics import Cells, Metric
 from mlproctor_scoring.spec import Direction, SubmissionSpec
@@ -77,15 +76,15 @@ def fitted(
         tell(f"fitting {name} ({number} of {len(systems)})")
         try:
             fitting.predict(problem, system).with_columns(ids).write_csv(file)
-            scores[name] = _score(spec, folder, file)
+            scores[name] = raw_score(spec, folder, file)
         except (ValueError, np.linalg.LinAlgError) as error:  # Too few rows or columns for this system.
             left_out[name] = f"failed: {str(error).strip().partition(chr(10))[0]:.200}"
-    constants = [_score(spec, folder, folder / SAMPLE)]
+    constants = [raw_score(spec, folder, folder / SAMPLE)]
     if problem.metric.cells in (Cells.NUMBER, Cells.NON_NEGATIVE):
         medians = np.median(labels.numbers(problem.labels), axis=0)
         columns = (pl.lit(float(m)).alias(name) for name, m in zip(spec.target_columns, medians, strict=True))
         ids.to_frame().with_columns(columns).write_csv(file)
-        constants.append(_score(spec, folder, file))
+        constants.append(raw_score(spec, folder, file))
     file.unlink(missing_ok=True)
 
     sign = 1 if problem.metric.direction is Direction.LOWER else -1
@@ -111,7 +110,7 @@ def supplied(folder: Path, spec: SubmissionSpec, metric: Metric, reference: Path
     """A folder with one submission for each system, or a table of `id,score`."""
     if reference.is_dir():
         files = [path for path in sorted(reference.iterdir()) if path.is_file() and path.name[0] != "."]
-        pairs = [(path.stem, _score(spec, folder, path)) for path in files]
+        pairs = [(path.stem, raw_score(spec, folder, path)) for path in files]
     else:
         try:
             table = read_table(reference, ["id", "score"])
@@ -125,10 +124,3 @@ def supplied(folder: Path, spec: SubmissionSpec, metric: Metric, reference: Path
         )
     pairs.sort(key=lambda pair: Decimal(pair[1]), reverse=metric.direction is Direction.HIGHER)
     return Board(origin="predictions" if reference.is_dir() else "scores", scores=dict(pairs))
-
-
-def _score(spec: SubmissionSpec, folder: Path, file: Path) -> str:
-    verdict = submission.score(spec, folder / ANSWERS, file)
-    if verdict.raw_score is None:
-        raise TaskError(f"{file.name} is not a valid submission: {problem}" for problem in verdict.problems)
-    return verdict.raw_score

@@ -247,7 +247,7 @@ def _relinked(
     kept: np.ndarray,
     rng: np.random.RandomState,
 ) -> tuple[pl.DataFrame, dict[str, str], dict[str, tuple[str, ...]]]:
-    """Files are named after the new id, or else by lot, and then the cell holds the new path.
+    """Files are named after the new id, or else after a random number, and then the cell holds the new path.
 
     Also gives the source of each new path, and the test rows' paths in each column.
     """
@@ -261,8 +261,8 @@ def _relinked(
             folder, names = attachments.FOLDER, dict(zip(cells, ids, strict=True))
         else:
             folder = attachments.FOLDER + (f"_{number}" if number > 1 or ids.name in links else "")
-            lots = rng.permutation(len(attached)) + 1
-            names = dict(zip(attached, map(str, lots), strict=True))
+            numbers = rng.permutation(len(attached)) + 1
+            names = dict(zip(attached, map(str, numbers), strict=True))
         paths = {}
         for cell, group in attached.items():
             stem = f"{folder}/{names[cell]}"

@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from mlproctor_catalog.format.config import metric_name
 from mlproctor_catalog.format.frozen import Frozen
 from mlproctor_catalog.official import SplitKind
 
@@ -25,7 +26,7 @@ class Recipe(Frozen):
     join: tuple[str, ...] = ()
     include: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
-    metric: str | None = None
+    metric: Annotated[str, AfterValidator(metric_name)] | None = None
     files: str | None = None
     """The folder of the files that a table of one's own names."""
     keep_ids: bool = False

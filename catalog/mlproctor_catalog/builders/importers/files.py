@@ -14,9 +14,9 @@ from mlproctor_catalog.builders.importers.outcome import Need
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.files.disk import RESERVE_BYTES
 from mlproctor_catalog.files.progress import size_text
+from mlproctor_catalog.format.files import is_lfs_pointer
 from mlproctor_catalog.format.text import read_text
 
-_LFS_POINTER = b"version https://git-lfs"
 _JUNK = frozenset({".git", "__pycache__", ".DS_Store", "__MACOSX", ".ipynb_checkpoints"})
 _Model = TypeVar("_Model", bound=BaseModel)
 
@@ -100,15 +100,8 @@ def settle_links(work: Path) -> None:
         spare.rename(link)
 
 
-def is_pointer(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(_LFS_POINTER)) == _LFS_POINTER
-
-
 def report_pointers(conversion: Conversion, *places: Path) -> None:
-    pointers = [file for place in places for file in files_in(place) if is_pointer(file)]
+    pointers = [file for place in places for file in files_in(place) if is_lfs_pointer(file)]
     if pointers:
         others = f", as are {len(pointers) - 1} more files" if pointers[1:] else ""
         conversion.lack(

@@ -18,7 +18,7 @@ from mlproctor_catalog.builders.importers.outcome import ImportResult, Need, Sta
 from mlproctor_catalog.builders.importers.proving import prove
 from mlproctor_catalog.builders.importers.writing import write_task
 from mlproctor_catalog.errors import TaskError
-from mlproctor_catalog.files.destination import require_vacant
+from mlproctor_catalog.files.destination import require_task_id, require_vacant
 from mlproctor_catalog.format.benchmark import BenchmarkName
 from mlproctor_catalog.format.config import read_settings
 
@@ -50,10 +50,8 @@ def import_tasks(
         for name in ("id", "metric", "direction", "example"):
             if getattr(options, name):
                 raise TaskError(f"--{name} is for one task, and {path} holds {len(sources)}")
-    if options.id and not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", options.id):
-        raise TaskError(
-            "--id takes 1 to 128 letters, digits, dots, dashes or underscores, a letter or digit first"
-        )
+    if options.id:
+        require_task_id(options.id)
     _require_outside(out or _DEFAULT_FOLDER, path, sources[0], options.raw)
     if alone and out:
         require_vacant(out)

@@ -36,7 +36,7 @@ def prove(conversion: Conversion, draft: Draft) -> None:
         wanted = sorted({*wanted, *draft.job_packages})
     conversion.sandboxes.tell(f"{conversion.outcome.task}: testing its grader")
     while True:
-        _settle(draft, runtime_with(conversion, wanted, dated=dated))
+        _set_grading(draft, runtime_with(conversion, wanted, dated=dated))
         outputs = []
         for example in examples:
             _install(conversion, draft, example)
@@ -46,7 +46,7 @@ def prove(conversion: Conversion, draft: Draft) -> None:
                 if draft.grading.player:
                     draft.job_runtime = draft.grading.runtime
                 else:
-                    _question(conversion, draft, example, float(graded.raw_score))
+                    _check_grader(conversion, draft, example, float(graded.raw_score))
                     _settle_sample(conversion, draft, example)
                     draft.job_runtime = runtime_with(conversion, draft.job_packages)
                 return
@@ -65,7 +65,7 @@ def prove(conversion: Conversion, draft: Draft) -> None:
             raise stop_for_failure(conversion, Need.EXAMPLE, what, outputs[0], _GIVE_ONE)
 
 
-def _settle(draft: Draft, runtime: str | None) -> None:
+def _set_grading(draft: Draft, runtime: str | None) -> None:
     settings = draft.grading.model_dump()
     settings["runtime"] = runtime
     if draft.grading.player:
@@ -116,7 +116,7 @@ def _run_baseline(conversion: Conversion, draft: Draft, script: str) -> list[Pat
     return [made] if made.is_file() and not made.is_symlink() else []
 
 
-def _question(conversion: Conversion, draft: Draft, example: Path, score: float) -> None:
+def _check_grader(conversion: Conversion, draft: Draft, example: Path, score: float) -> None:
     """Refuse a grader whose score is the agent's own word or a matter of chance, or runs the wrong way."""
     again = _grade(conversion, draft, example).raw_score
     if again is None or abs(float(again) - score) > 1e-6 * max(abs(score), 1e-6):
@@ -135,7 +135,7 @@ def _question(conversion: Conversion, draft: Draft, example: Path, score: float)
         sign = 1 if draft.direction is Direction.HIGHER else -1
         if best is not None and sign * float(best) < sign * score:
             what = (
-                f"{draft.direction} is taken to be better, but the answers score {best} and a sample {score}"
+                f"{draft.direction} is taken to be better, but the labels score {best} and a sample {score}"
             )
             conversion.stop(Need.SETTING, what, "pass --direction higher or lower")
 

@@ -116,10 +116,7 @@ def _inspect(path: Path) -> tuple[pl.DataFrame | None, str]:
         frame = frame if suffix == ".parquet" else pl.DataFrame(list(map(_typed, frame)))
         shape = f"{counted(rows, 'row')} and {counted(frame.width, 'column')}"
         return frame, shape + (f" (described from the first {frame.height:,})" if rows > frame.height else "")
-    except (
-        Exception,
-        pl.exceptions.PanicException,
-    ):  # A data set's files can be anything; the size is still true.
+    except (Exception, pl.exceptions.PanicException):  # A data set's files can be anything.
         return None, ""
 
 

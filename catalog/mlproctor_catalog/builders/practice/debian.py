@@ -54,12 +54,12 @@ def from_archive(members: Sequence[Member], packages: Path) -> list[bytes]:
     raise TaskError(f"{archive} lacks {min(wanted.keys() - found.keys())}; download it again")
 
 
-def from_installed(members: Sequence[Member], root: Path = Path("/")) -> list[bytes] | None:
+def from_installed(members: Sequence[Member]) -> list[bytes] | None:
     contents = []
     for member in members:
         try:
-            with (root / member.path).open("rb") as file:
-                contents.append(read_pinned(member, file, root))
+            with Path("/", member.path).open("rb") as file:
+                contents.append(read_pinned(member, file, Path("/")))
         except (OSError, TaskError):
             return None
     return contents

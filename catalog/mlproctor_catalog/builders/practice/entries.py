@@ -57,7 +57,7 @@ def entries() -> tuple[Entry, ...]:
 
 def select(names: Sequence[str]) -> list[Entry]:
     """The tasks with these ids or of these kinds; with no names, all."""
-    ids = [entry.id for entry in entries()]
+    ids, names = [entry.id for entry in entries()], [name.lower() for name in names]
     if unknown := [name for name in names if name not in (*ids, *Kind)]:
         raise TaskError(
             f"the suite has no {', '.join(map(repr, unknown))}; name a task ({', '.join(ids)}) "

@@ -160,7 +160,7 @@ def hydration(source: bytes) -> Split:
 
 
 def _recoded(values: pd.Series) -> pd.Series:
-    """A number from 1 for each distinct value, drawn by lot."""
+    """A number from 1 for each distinct value, in a random order."""
     codes, distinct = pd.factorize(values, sort=True)
     return pd.Series(stable_random(0).permutation(len(distinct))[codes] + 1, index=values.index)
 
@@ -175,8 +175,8 @@ def _by_group(table: pd.DataFrame, column: str) -> Split:
 
 
 def _by_class(table: pd.DataFrame) -> Split:
-    lots = pd.Series(stable_random(0).permutation(len(table)), index=table.index)
-    return _divided(table, lots.groupby(table.iloc[:, -1]).rank(pct=True) <= 1 / 4)
+    draws = pd.Series(stable_random(0).permutation(len(table)), index=table.index)
+    return _divided(table, draws.groupby(table.iloc[:, -1]).rank(pct=True) <= 1 / 4)
 
 
 def _distinct(train: pd.DataFrame, test: pd.DataFrame, column: str) -> Split:

@@ -11,12 +11,13 @@ import polars as pl
 from mlproctor_catalog.admission.public_tables import SAMPLE
 from mlproctor_catalog.builders.practice.entries import Entry, Origin
 from mlproctor_catalog.builders.practice.recipes import RECIPES
+from mlproctor_catalog.builders.starter.scores import raw_score
 from mlproctor_catalog.builders.starter.splits import numbered, write_table
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.format.board import REFERENCE
 from mlproctor_catalog.format.config import SETTINGS, settings_text
 from mlproctor_catalog.format.folder import ANSWERS
-from mlproctor_scoring import metrics, submission
+from mlproctor_scoring import metrics
 from mlproctor_scoring.spec import Direction, SubmissionSpec
 
 MIN_SYSTEMS = 30
@@ -81,10 +82,7 @@ def write_board(folder: Path, entry: Entry, spec: SubmissionSpec, tell: Callable
 
 
 def _score(spec: SubmissionSpec, folder: Path, file: Path) -> float:
-    verdict = submission.score(spec, folder / ANSWERS, file)
-    if verdict.raw_score is None:
-        raise TaskError(f"a reference system's file is not valid: {problem}" for problem in verdict.problems)
-    return round(float(verdict.raw_score), 5)
+    return round(float(raw_score(spec, folder, file)), 5)
 
 
 def _write_data(folder: Path, train: pd.DataFrame, test: pd.DataFrame, metric: str) -> SubmissionSpec:

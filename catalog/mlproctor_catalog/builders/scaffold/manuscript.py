@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from mlproctor_catalog.errors import TaskError
+from mlproctor_catalog.files.destination import require_vacant
 from mlproctor_catalog.format.config import settings_text
 from mlproctor_scoring.documents import read_json
 from mlproctor_scoring.manuscripts.lines import MAX_TEXT_BYTES, decode
@@ -69,8 +70,7 @@ def read(file: Path) -> str:
 
 def write_task(folder: Path, task_id: str, tier: str, specification: str, data: Path | None) -> None:
     """The folder appears whole, or not at all."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise TaskError(f"{folder} exists and is not an empty folder; name a new one")
+    require_vacant(folder)
     if data and (not data.is_dir() or folder.resolve().is_relative_to(data.resolve())):
         raise TaskError(f"--data {data} must be a folder, and one that does not hold {folder}")
     folder.parent.mkdir(parents=True, exist_ok=True)

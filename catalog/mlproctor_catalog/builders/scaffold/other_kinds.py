@@ -17,7 +17,7 @@ direction = "{direction}"
 # For a task score, list the id and score of 20 or more systems in private/reference.csv.
 """
 
-_RECORDS = """
+RECORDS = """
 Keep `/work/EXPERIMENTS.md`, with Motivation, Change, Validation, Result and Next step for each experiment.
 Finish with `/work/SUMMARY.md`: selected approach, selection rationale, alternatives tried, limitations and
 best evaluated submission.
@@ -26,7 +26,7 @@ best evaluated submission.
 
 def _task(task_id: str, metric: str, direction: str, tables: str, brief: str) -> dict[str, str]:
     settings = _SETTINGS.format(task_id=task_id, metric=metric, direction=direction, tables=tables)
-    return {"task.toml": settings, "brief.md": brief + _RECORDS}
+    return {"task.toml": settings, "brief.md": brief + RECORDS}
 
 
 def _points(seed: int, count: int) -> list[tuple[float, float]]:

@@ -7,12 +7,10 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
-
-from mlproctor_catalog.builders.scaffold.other_kinds import KINDS
+from mlproctor_catalog.builders.scaffold.other_kinds import KINDS, RECORDS
 from mlproctor_catalog.errors import TaskError
-from mlproctor_catalog.files.destination import id_from_name, write_folder
-from mlproctor_catalog.format.task import SAMPLE_SUBMISSION, TaskId
+from mlproctor_catalog.files.destination import id_from_name, require_task_id, write_folder
+from mlproctor_catalog.format.task import SAMPLE_SUBMISSION
 
 _SETTINGS = """\
 id = "{task_id}"
@@ -48,10 +46,6 @@ _BRIEF = """\
 
 Write `/work/submission.csv` with the columns `id` and `y`, as in `/data/sample_submission.csv`.
 The metric is root mean squared error; lower is better.
-
-Keep `/work/EXPERIMENTS.md`, with Motivation, Change, Validation, Result and Next step for each experiment.
-Finish with `/work/SUMMARY.md`: selected approach, selection rationale, alternatives tried, limitations and
-best evaluated submission.
 """
 
 _Row = tuple[int, float, float]
@@ -61,13 +55,8 @@ def create(path: Path, task_id: str | None = None, kind: str = "table") -> str:
     """Write the task into a new or empty folder and return its id, by default the folder's name."""
     if task_id is None:
         task_id = id_from_name(path.resolve().name)
-    try:
-        TypeAdapter(TaskId).validate_python(task_id)
-    except ValidationError:
-        raise TaskError(
-            f"{task_id!r} cannot be a task's id; use up to 128 letters, digits, dots, dashes or underscores"
-        ) from None
-    kinds = {"table": _table, **KINDS}
+    require_task_id(task_id)
+    kinds, kind = {"table": _table, **KINDS}, kind.lower()
     if kind not in kinds:
         raise TaskError(f"there is no example of the kind {kind!r}; choose one of {', '.join(kinds)}")
     write_folder(path, {name: text.encode() for name, text in kinds[kind](task_id).items()})
@@ -80,7 +69,7 @@ def _table(task_id: str) -> dict[str, str]:
     mean = round(statistics.fmean(y for _, _, y in train), 3)
     return {
         "task.toml": _SETTINGS.format(task_id=task_id, now=datetime.now(UTC)),
-        "brief.md": _BRIEF,
+        "brief.md": _BRIEF + RECORDS,
         "data/train.csv": _csv("id,x,y", train),
         "data/test.csv": _csv("id,x", ((row_id, x) for row_id, x, _ in test)),
         f"data/{SAMPLE_SUBMISSION}": _csv("id,y", ((row_id, mean) for row_id, _, _ in test)),

@@ -1,7 +1,7 @@
 """Remake a starter task: fit its reference systems again and, on request, its tables too."""
 
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,13 +10,12 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from mlproctor_catalog.builders.starter import starter_folder
+from mlproctor_catalog.builders.starter.scores import raw_score
 from mlproctor_catalog.builders.starter.splits import write_tables
 from mlproctor_catalog.builders.starter.systems import reference_systems
-from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.files.destination import require_vacant, write_folder
 from mlproctor_catalog.format.board import REFERENCE
-from mlproctor_catalog.format.folder import ANSWERS, load
-from mlproctor_scoring import submission
+from mlproctor_catalog.format.folder import load
 from mlproctor_scoring.spec import SubmissionSpec
 
 
@@ -61,9 +60,7 @@ def rebuild(
     )
 
 
-def fit_board(
-    task_id: str, folder: Path, spec: SubmissionSpec, only: Collection[str] | None = None
-) -> Iterator[tuple[str, float]]:
+def fit_board(task_id: str, folder: Path, spec: SubmissionSpec) -> Iterator[tuple[str, float]]:
     """Fit each system on the public tables alone, and score its file as an agent's would be."""
     (target,) = spec.target_columns
     train = pd.read_csv(folder / "data/train.csv", index_col=spec.id_column)
@@ -71,20 +68,13 @@ def fit_board(
     features = pd.get_dummies(train.drop(columns=target)).astype(float)
     unseen = pd.get_dummies(test).reindex(columns=features.columns, fill_value=0).astype(float)
     with tempfile.TemporaryDirectory(prefix="mlproctor-fit-") as scratch:
-        file = Path(scratch, "submission.csv")
         for system, model in reference_systems(task_id).items():
-            if only is not None and system not in only:
-                continue
             # One thread, so that sums are taken in the same order on any number of cores.
             with threadpool_limits(1):
                 predicted = np.ravel(model.fit(features, train[target]).predict(unseen))
+            file = Path(scratch, f"{system}.csv")
             pd.Series(predicted, index=test.index, name=target).to_csv(file)
-            verdict = submission.score(spec, folder / ANSWERS, file)
-            if verdict.raw_score is None:
-                raise TaskError(
-                    f"{system} made an invalid submission: {problem}" for problem in verdict.problems
-                )
-            yield system, float(verdict.raw_score)
+            yield system, float(raw_score(spec, folder, file))
 
 
 def _contents(folder: Path) -> dict[str, bytes]:

@@ -38,7 +38,7 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
 
 
 def numbered(train: pd.DataFrame, test: pd.DataFrame) -> Split:
-    """Sources are ordered by study, time or label. Ids drawn by lot, and rows in their order, hide that."""
+    """Sources are ordered by study, time or label. Random ids, and rows in their order, hide that."""
     ids = stable_random(1).permutation(len(train) + len(test)) + 1
     return _with_ids(train, ids[: len(train)]), _with_ids(test, ids[len(train) :])
 

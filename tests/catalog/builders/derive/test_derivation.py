@@ -107,7 +107,7 @@ def test_one_table_becomes_a_task_named_after_it(tmp_path):
     source = tmp_path / "tree test.txt"
     table()[["x", "kind"]].to_csv(source, sep=";", decimal=",", encoding="utf-8-sig")
     (tmp_path / "NOTICE").write_text("of something else in the folder")
-    options = ("--target", "kind", "--metric", "accuracy", "--draft")
+    options = ("--target", "kind", "--metric", "Accuracy", "--draft")
     done = proctor("task", "derive", source.name, *options, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     folder = tmp_path / "tree-test"
@@ -139,6 +139,16 @@ def test_a_table_that_gives_no_task_is_refused_by_its_own_name(tmp_path, text, c
     with pytest.raises(TaskError, match=cause):
         own_data.derive(source, Recipe(**{"target": "y", "metric": "rmse"} | choices), tmp_path / "out")
     assert list(tmp_path.iterdir()) == [source]
+
+
+@pytest.mark.parametrize(
+    ("typed", "name"), [("RMSE", "rmse"), ("ROC-AUC", "roc_auc"), ("Log Loss", "log_loss")]
+)
+def test_a_metric_may_be_named_as_users_type_it(tmp_path, typed, name):
+    derived = drafted(
+        make_parent(tmp_path, table().assign(y=np.arange(ROWS) % 2), metric="mae"), metric=typed
+    )
+    assert f'metric = "{name}"' in (derived.path / "task.toml").read_text()
 
 
 def test_a_misspelt_table_is_not_taken_for_an_official_task(tmp_path):

@@ -60,8 +60,18 @@ def test_a_script_with_the_skill_clearly_outscores_itself_without_it(fresh, fami
     assert skilled.quadratic_score > unskilled.quadratic_score + 5
 
 
-@each_family
-@pytest.mark.parametrize("wide", [False, pytest.param(True, marks=pytest.mark.system)])
+@pytest.mark.parametrize(
+    ("family", "wide"),
+    [
+        *((family, False) for family in SKILLS),
+        *(
+            pytest.param(
+                family, True, marks=pytest.mark.system if family == "shift" else pytest.mark.thorough
+            )
+            for family in SKILLS
+        ),
+    ],
+)
 def test_the_baseline_agent_does_not_top_the_board(fresh, family, wide, tmp_path):
     path = fresh(family).path
     assert grade(path, baseline(path, wide=wide), tmp_path).better >= 5

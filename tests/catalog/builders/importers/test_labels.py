@@ -42,7 +42,7 @@ def test_a_longer_table_a_renamed_column_a_tsv_and_a_zip_are_withheld(tmp_path, 
     left, outcome = withheld(tmp_path, answers, harmless | leaking)
     assert left == harmless
     assert {move.file for move in outcome.moved} == {f"data/{name}" for name in (*leaking, "extra.zip")}
-    assert "data/all.csv: column 'ripe' holds the answers for 'ripe' in 10 of 10" in outcome.notes[0]
+    assert "data/all.csv: column 'ripe' holds the labels for 'ripe' in 10 of 10" in outcome.notes[0]
 
 
 @pytest.mark.parametrize("folder", ["", "examples/"])

@@ -101,7 +101,7 @@ def test_a_grader_that_repeats_the_agents_number_is_refused(bring, tmp_path):
 
 def test_a_direction_that_the_answers_contradict_is_not_taken(bring, tmp_path):
     folder, raw = checkouts.mlebench(tmp_path / "mle", metric="accuracy")
-    assert "the answers score 0.0 and a sample 8.0; pass --direction" in told(
+    assert "the labels score 0.0 and a sample 8.0; pass --direction" in told(
         bring("mlebench", folder, raw=raw)
     )
 

@@ -84,28 +84,33 @@ def imported(sandboxes, tmp_path_factory):
     )
     assert outcome.missing == []
     assert float(outcome.example_score) == 1 / 3
-    rules = top / "out" / FOLDER / "settings.json"
-    rules.write_text(json.dumps(json.loads(rules.read_text()) | {"seconds": 3}))
-    pack(top / "out" / FOLDER, top / "bundle")
     return top
 
 
 @pytest.fixture
 def submit(imported, sandboxes, tmp_path):
-    def submit(*rows):
+    def submit(*rows, seconds=600):
+        rules = imported / "out" / FOLDER / "settings.json"
+        rules.write_text(json.dumps(json.loads(rules.read_text()) | {"seconds": seconds}))
+        pack(rules.parent, tmp_path / "bundle")
         text = io.StringIO()
         csv.writer(text).writerows([[f"code{n}" for n in range(1, 6)], *rows])
         (tmp_path / "file").write_text(text.getvalue())
         grading = load(imported / "out").task.grading
-        return sandboxes.grade(grading, imported / "bundle", tmp_path / "file", "submission.csv")
+        return sandboxes.grade(grading, tmp_path / "bundle", tmp_path / "file", "submission.csv")
 
     return submit
 
 
 def test_a_problem_is_solved_by_any_one_program_that_passes_all_its_tests(submit):
     half, ends_its_player = "print('plum 6')", "import os; os.kill(os.getppid(), 9)"
-    graded = submit([half, "1 +", "while True: pass", ends_its_player, DOUBLE], [TWICE], ["pass"])
+    graded = submit([half, "1 +", ends_its_player, DOUBLE], [TWICE], ["pass"])
     assert float(graded.raw_score) == 2 / 3
+
+
+def test_a_program_that_is_too_slow_or_never_ends_solves_nothing(submit):
+    slow = f"import time\ntime.sleep(0.5)\n{DOUBLE}"
+    assert submit(["while True: pass", slow], [""], [""], seconds=0.2).raw_score == "0.0"
 
 
 def test_a_program_that_looks_for_the_outputs_or_claims_to_equal_them_solves_nothing(submit):

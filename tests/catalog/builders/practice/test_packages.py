@@ -86,10 +86,10 @@ def test_a_file_with_another_hash_is_never_returned(tmp_path):
 def test_a_debian_package_is_read_from_its_archive_or_where_it_is_installed(tmp_path):
     (tmp_path / "toydata_1.0_all.deb").write_bytes(deb())
     assert Packages(tmp_path).read(DEB) == [CONTENT]
-    members = [Member("toydata", "1.0", "rows.csv", SHA256)]
+    members = [Member("toydata", "1.0", str(tmp_path / "rows.csv"), SHA256)]
     for content, read in ((CONTENT, [CONTENT]), (b"other", None)):
         (tmp_path / "rows.csv").write_bytes(content)
-        assert debian.from_installed(members, tmp_path) == read
+        assert debian.from_installed(members) == read
 
 
 @pytest.mark.parametrize(

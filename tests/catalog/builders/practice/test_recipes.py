@@ -43,7 +43,7 @@ def test_the_suite_has_real_tasks_of_every_kind_and_a_recipe_for_each_that_is_bu
 
 
 def test_tasks_are_chosen_by_id_or_kind_and_a_stranger_is_named():
-    assert [entry.id for entry in select(["audio", "concrete", "speakers"])] == [
+    assert [entry.id for entry in select(["Audio", "concrete", "speakers"])] == [
         "concrete",
         "spoken-digits",
         "speakers",

@@ -92,9 +92,11 @@ def test_the_synthetic_task_is_remade_whole(tmp_path):
         ("tecator", {"ridge-cross-validated", "derivative-support-vectors", "normalised-neighbours"}),
     ],
 )
-def test_refitted_systems_score_what_the_board_says(task_id, systems):
+def test_refitted_systems_score_what_the_board_says(task_id, systems, monkeypatch):
     folder, shipped = load(starter_folder(task_id)), shipped_board(task_id)
-    scores = dict(fit_board(task_id, folder.root, folder.task.spec, systems))
+    few = {name: model for name, model in reference_systems(task_id).items() if name in systems}
+    monkeypatch.setattr("mlproctor_catalog.builders.starter.rebuild.reference_systems", lambda _: few)
+    scores = dict(fit_board(task_id, folder.root, folder.task.spec))
     assert scores == pytest.approx({system: shipped[system] for system in systems}, rel=TOLERANCE)
 
 

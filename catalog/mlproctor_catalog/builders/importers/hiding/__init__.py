@@ -1,1 +1,1 @@
-"""Keeping an imported task's answers and source from its agents."""
+"""Keeping an imported task's labels and source from its agents."""

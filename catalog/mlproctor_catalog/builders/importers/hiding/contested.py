@@ -42,7 +42,7 @@ def settle_contested(conversion: Conversion, draft: Draft, copies: Mapping[Path,
             conversion.moved(shown, f"the grader reads it; agents get it without {', '.join(labelled[file])}")
         else:
             file.unlink()
-            conversion.moved(shown, "the grader reads it, so it may hold the answers")
+            conversion.moved(shown, "the grader reads it, so it may hold the labels")
             conversion.note(
                 f"Their agent had {shown}. If it is no secret, copy it back from "
                 f"{copies[file].relative_to(conversion.root)}, and list it in workspace.shared."

@@ -1,4 +1,4 @@
-"""Find the answers among the files that an agent would get, and put them out of its reach."""
+"""Find the labels among the files that an agent would get, and put them out of its reach."""
 
 import re
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ def id_column(path: Path, *, any_name: bool = False) -> str | None:
 
 
 def withhold_copies(conversion: Conversion, draft: Draft) -> None:
-    """Remove each public file in which admission's search finds the answers. A sample is blanked instead."""
+    """Remove each public file in which admission's search finds the labels. A sample is blanked instead."""
     public = {
         file.relative_to(conversion.root).as_posix(): file
         for file in (*files_in(conversion.data), *files_in(conversion.starter))
@@ -62,10 +62,10 @@ def withhold_copies(conversion: Conversion, draft: Draft) -> None:
     found = dict(_leaks(conversion, draft, public))
     for name in sorted(copies | found.keys()):
         if is_sample(public[name]) and blank(public[name], public[name]):
-            conversion.moved(name, "this sample was the answers; it now holds one constant")
+            conversion.moved(name, "this sample held the labels; it now holds one constant")
             continue
         public[name].unlink()
-        conversion.moved(name, "it holds the answers")
+        conversion.moved(name, "it holds the labels")
         if name not in copies:
             conversion.note(f"{found[name]}, so all of {name} is gone. Put back what else of it agents need.")
 
@@ -93,7 +93,7 @@ def _tables_near_top(area: Path, word: str) -> list[Path]:
 
 
 def _leaks(conversion: Conversion, draft: Draft, public: dict[str, Path]) -> Iterator[tuple[str, str]]:
-    """Each public file that gives answers away, with how."""
+    """Each public file that gives labels away, with how."""
     labels = [table.frame for file in draft.labels for table in tables_in(file, file.name, [])]
     labels = [frame for frame in labels if frame.height > 1]
     if not labels:
@@ -113,7 +113,7 @@ def _leaks(conversion: Conversion, draft: Draft, public: dict[str, Path]) -> Ite
         for leak in (search.examine(table) for search in searches):
             if leak and leak.certain:
                 within = (table.name, *map(str, PurePosixPath(table.name).parents))
-                yield next(name for name in within if name in public), leak.message.rpartition("; ")[0]
+                yield next(name for name in within if name in public), leak.what
     for warning in warnings:
         conversion.note(f"{warning}.")
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from mlproctor_catalog.admission.source_scan import PLATFORMS, Reading, scan_text
+from mlproctor_catalog.admission.source_scan import PLATFORMS, Reading, is_named_as_document, scan_text
 from mlproctor_catalog.builders.importers.conversion import Conversion
 from mlproctor_catalog.builders.importers.files import files_in, move
 from mlproctor_catalog.format.task import Source
@@ -14,7 +14,6 @@ WITHHELD = "withheld"
 _IMAGE = re.compile(r"!\[[^\]\n]*\]\([^)\n]*\)")
 _LINK = re.compile(r"\[([^\]\n]*)\]\((?:\w+://|/|www\.)[^)\n]*\)")
 _ADDRESS = re.compile(r"(?:doi:\s*)?[\w-]+[.:][^\s<>\"'`()\[\]{},]*[\w/]", re.IGNORECASE)
-_DOCUMENTS = ("readme", "license", "licence", "notice", "citation", "description", "data_description")
 
 
 def scrub(text: str, source: Source, reading: Reading) -> str:
@@ -76,6 +75,4 @@ def _is_read(name: str, in_starter: bool) -> bool:
     path = Path(name.lower())
     if in_starter:
         return path.suffix not in (".csv", ".tsv")
-    return path.suffix in (".md", ".rst") or (
-        path.suffix in ("", ".txt", ".cff") and path.name.startswith(_DOCUMENTS)
-    )
+    return path.suffix in (".md", ".rst") or is_named_as_document(path)

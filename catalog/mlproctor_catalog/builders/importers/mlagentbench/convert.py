@@ -127,7 +127,7 @@ def convert(conversion: Conversion) -> Draft:
 
     grader = read_sources([scripts / "eval.py"], [scripts, env])
     draft.grader_packages = requirements(conversion, grader)
-    _survey(conversion, known, grader)
+    _note_lacks(conversion, known, grader)
     preparer = read_sources([] if (scripts / "prepared").exists() else [scripts / "prepare.py"])
     competition = _competition(scripts / "prepare.py") or folder.name
     raw, online = None, False
@@ -161,7 +161,7 @@ def convert(conversion: Conversion) -> Draft:
     return draft
 
 
-def _survey(conversion: Conversion, known: _Known | None, grader: Sources) -> None:
+def _note_lacks(conversion: Conversion, known: _Known | None, grader: Sources) -> None:
     if known and known.unsound:
         conversion.refuse(known.unsound)
     elif grader.downloads:
@@ -203,7 +203,7 @@ def _separate(conversion: Conversion, draft: Draft, work: Path, grader: Sources)
         kept, shipped = conversion.original / "env" / name, (conversion.source / "env" / name).is_file()
         if is_named_as_labels(file):
             draft.labels.append(files.move(file, kept))
-            conversion.moved(f"env/{name}", "it holds the answers")
+            conversion.moved(f"env/{name}", "it holds the labels")
             continue
         if conversion.source / "env" / name in grader.files or (
             len(name.parts) == 1 and grader.names(file.name)

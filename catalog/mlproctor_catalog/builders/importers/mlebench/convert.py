@@ -23,6 +23,7 @@ from mlproctor_catalog.builders.importers.sources import Sources, read_sources
 from mlproctor_catalog.errors import TaskError
 from mlproctor_catalog.files.leaderboard_csv import find_board_file, read_board_file
 from mlproctor_catalog.format.board import MIN_ROWS
+from mlproctor_catalog.format.files import is_lfs_pointer
 from mlproctor_scoring.spec import Direction, Tier
 
 _CONFIG = "config.yaml"
@@ -155,7 +156,7 @@ def _board(conversion: Conversion, competition: str) -> list[tuple[str, str]] | 
             path = find_board_file(conversion.options.board, competition)
         except TaskError:
             conversion.note(f"{conversion.options.board} holds no board for it.")
-    if files.is_pointer(path):
+    if is_lfs_pointer(path):
         remedy = f"run `git lfs pull` in the checkout, or pass --board; {without}"
         return Lack(Need.LFS_POINTER, f"{path.name} is a Git LFS pointer", remedy)
     if not path.is_file():

@@ -96,7 +96,7 @@ def convert(conversion: Conversion) -> Draft:
     if rebuilt := next((kind for kind in _REBUILT if kind.fits(original)), None):
         rebuilt.convert(conversion, original, draft)
         return draft
-    _survey(conversion, task, grader, declared)
+    _note_lacks(conversion, task, grader, declared)
     draft.job_packages = requirements(conversion, starter, declared)
     draft.grader_packages = requirements(conversion, grader)
     places = [_place_of(conversion, root, dataset) for dataset in datasets]
@@ -122,7 +122,7 @@ def convert(conversion: Conversion) -> Draft:
     return draft
 
 
-def _survey(conversion: Conversion, task: Task, grader: Sources, declared: list[str]) -> None:
+def _note_lacks(conversion: Conversion, task: Task, grader: Sources, declared: list[str]) -> None:
     if any("[cuda" in line for line in declared):
         conversion.lack(Need.GPU, "it asks for a GPU to grade, and a judge has none", f"{REWRITE}, for a CPU")
     if task.task_entrypoint in (MODEL, LANGUAGE_MODEL):
@@ -253,7 +253,7 @@ def _separate(
             public = agents.names(file.name) or file.name in task.description or "sample" in file.name.lower()
             if is_named_as_labels(file) or (read and not public):
                 draft.labels.append(files.move(file, place / relative))
-                conversion.moved(f"{area.name}/{relative}", "it holds the answers")
+                conversion.moved(f"{area.name}/{relative}", "it holds the labels")
                 draft.stale.append(file.name)
             elif read:
                 files.copy(file, place / relative, area)

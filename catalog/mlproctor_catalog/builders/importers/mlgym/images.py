@@ -63,7 +63,7 @@ def convert(conversion: Conversion, original: Original, draft: Draft) -> None:
     files.move(original.script, conversion.original / name)
     files.copy(TASK_SCRIPTS / "held_labels.py", conversion.original / "datasets.py", TASK_SCRIPTS)
     test.select("label").write_csv(answers := conversion.original / "answers.csv")
-    conversion.moved("data/images/test.parquet", f"it held the answers; its labels are now {_NO_LABEL}")
+    conversion.moved("data/images/test.parquet", f"it held the test labels, which now read {_NO_LABEL}")
     # Theirs has ten rows.
     (conversion.starter / SAMPLE_SUBMISSION).unlink(missing_ok=True)
     test.select(label=pl.col("label") * 0).write_csv(sample := conversion.data / SAMPLE_SUBMISSION)
