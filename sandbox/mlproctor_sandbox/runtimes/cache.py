@@ -15,6 +15,7 @@ import tempfile
 import time
 import weakref
 from contextlib import suppress
+from importlib import metadata
 from pathlib import Path
 
 from mlproctor_sandbox.interface import DEFAULT_RUNTIME, RuntimeIdentity, SandboxUnavailable
@@ -87,10 +88,15 @@ def _fingerprint(isolated: bool) -> str:
     sources = [
         sys.version,
         sorted((str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in programs),
-        [(found.name, found.version, found.read_text("RECORD")) for found in python.distributions()],
+        [(found.name, found.version, _record(found)) for found in python.distributions()],
         [Path(inspect.getfile(recipe)).read_bytes() for recipe in _RECIPES],
     ]
     return hashlib.sha256(repr(sources).encode()).hexdigest()[:16]
+
+
+def _record(package: metadata.Distribution) -> list[str]:
+    """Without its scripts. Those name their own environment, which would then need a runtime to itself."""
+    return [line for line in (package.read_text("RECORD") or "").splitlines() if not line.startswith("../")]
 
 
 def _prune(cache: Path) -> None:

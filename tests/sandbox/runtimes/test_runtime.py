@@ -53,6 +53,15 @@ def test_an_upgrade_gives_a_new_runtime(tiny, tmp_path):
     assert build(tmp_path / "cache").folder != first.folder
 
 
+def test_environments_with_the_same_packages_share_one_runtime(tiny, tmp_path):
+    def installed(module, script):
+        record = f"../../../bin/tool,sha256={script},1\ntiny.py,sha256={module},1\n"
+        (tiny / "tiny-1.dist-info/RECORD").write_text(record)
+        return build(tmp_path / "cache").folder
+
+    assert installed("a", "here") == installed("a", "there") != installed("b", "there")
+
+
 @pytest.mark.parametrize("recipe", ["build", "python", "system"])
 def test_a_changed_recipe_gives_a_new_runtime(tiny, tmp_path, monkeypatch, recipe):
     first = build(tmp_path / "cache")
