@@ -2,14 +2,13 @@
 
 import os
 import signal
-import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from mlproctor_sandbox.host.gpu_handles import gpu_handles
+from mlproctor_sandbox.host.open_files import gpu_handles, names_in, unlinked_bytes
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
@@ -67,22 +66,16 @@ class ProcessTree:
         return True
 
     def unlinked(self, device: int) -> Unlinked:
-        in_work: dict[int, int] = {}
-        in_tmp: dict[int, int] = {}
-        for folder, _ in self._members():
-            for name in _names(folder / "fd"):
-                with suppress(OSError):
-                    status = os.stat(f"{folder}/fd/{name}")
-                    if stat.S_ISREG(status.st_mode) and status.st_nlink == 0 and status.st_dev == device:
-                        is_tmp = os.readlink(f"{folder}/fd/{name}").startswith(f"{self.tmp}/")
-                        (in_tmp if is_tmp else in_work)[status.st_ino] = status.st_size
-        return Unlinked(sum(in_work.values()), sum(in_tmp.values()))
+        return Unlinked(*unlinked_bytes(self._folders(), device, self.tmp))
 
     def gpu_handles(self) -> int:
-        return gpu_handles([str(folder) for folder, _ in self._members()])
+        return gpu_handles(self._folders())
+
+    def _folders(self) -> list[str]:
+        return [str(folder) for folder, _ in self._members()]
 
     def _members(self) -> Iterator[tuple[Path, list[bytes]]]:
-        for name in filter(str.isdigit, _names(self.proc)):
+        for name in filter(str.isdigit, names_in(str(self.proc))):
             with suppress(OSError):
                 fields = (self.proc / name / "stat").read_bytes().rpartition(b")")[2].split()
                 if fields and self.session in (None, int(fields[_SESSION])):
@@ -98,10 +91,3 @@ def _memory_bytes(folder: Path, fields: list[bytes]) -> int:
     except OSError:
         return 0
     return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith(b"Pss:"))
-
-
-def _names(folder: Path) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []

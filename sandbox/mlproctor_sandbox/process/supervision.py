@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from mlproctor_sandbox.capture import Capture
 from mlproctor_sandbox.host.cgroups import JobGroup
-from mlproctor_sandbox.host.gpu_handles import NO_HANDLE
+from mlproctor_sandbox.host.open_files import NO_HANDLE
 from mlproctor_sandbox.host.process_tree import ProcessTree, Reading, Unlinked
 from mlproctor_sandbox.interface import Ending, Limits, Outcome
 from mlproctor_sandbox.process.launch import Launch

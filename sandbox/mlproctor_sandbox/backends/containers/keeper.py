@@ -1,4 +1,4 @@
-"""A container's first process. Its text is sent to the image's own Python, so it imports nothing of ours.
+"""A container's first process. It is sent to the image's own Python, with the two modules of ours that it imports.
 
 It starts jobs, relays their output, and ends each at its time limit or when told to. When its standard input
 closes, as it does when the worker dies, it exits and the kernel kills the rest. A job cannot kill or stop a
@@ -16,10 +16,11 @@ import resource
 import select
 import signal
 import socket
-import stat
 import struct
 import time
-from collections.abc import Callable
+
+from mlproctor_sandbox.backends.containers import readings
+from mlproctor_sandbox.host.open_files import gpu_handles, unlinked_bytes
 
 FRAME = struct.Struct("!cII")
 """A kind, a job's number, and the size of what follows."""
@@ -53,46 +54,32 @@ _TOO_MANY = b"\nmlproctor: the job was killed for exceeding %d processes\n"
 _prctl = ctypes.CDLL(None, use_errno=True).prctl
 
 
-def keep(
-    environment: dict[str, str], rules: bytes, largest_file: int, gpu_handles: Callable[[list[str]], int]
-) -> None:
+def keep(environment: dict[str, str], rules: bytes, largest_file: int) -> None:
     _protect(rules)
     # Where cores are piped to a handler on the host, 0 is ignored and only 1 turns them off.
     _set_limit(resource.RLIMIT_CORE, 1)
     # Docker 29 allows 1,024 open files, which a data loader's processes soon pass.
     _set_limit(resource.RLIMIT_NOFILE, 65536)
-    _Keeper(environment, largest_file, gpu_handles).serve()
-
-
-class _Process:
-    def __init__(self, fields: list[bytes]) -> None:
-        """From /proc/PID/stat, after the program's name."""
-        self.parent, self.tasks = int(fields[1]), int(fields[17])
-        self.cpu_seconds = sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
-        self.resident_bytes = int(fields[21]) * resource.getpagesize()
-        exiting, kill_is_pending = int(fields[6]) & 0x404, int(fields[28]) & 0x100
-        self.is_dying = bool(exiting or kill_is_pending)
-        self.is_dead = fields[0] == b"Z" and self.tasks <= 1
+    _Keeper(environment, largest_file).serve()
+    os._exit(0)
 
 
 class _Job:
     def __init__(self, number: int, seconds: float, *, alone: bool) -> None:
         self.number, self.alone = number, alone
-        self.started, self.cpu_before = time.monotonic(), _cgroup_cpu_seconds()
+        self.started, self.cpu_before = time.monotonic(), readings.cpu_seconds()
         self.deadline = self.started + seconds
         self.pipes: dict[int, bytes] = {}
         self.channel = -1
-        self.processes: dict[int, _Process] = {}
+        self.processes: dict[int, readings.Process] = {}
         self.cpu_seconds = 0.0
         self.peak_bytes = self.largest_seen_bytes = 0
         self.lacked_memory = self.may_have_lacked_memory = False
 
 
 class _Keeper:
-    def __init__(
-        self, environment: dict[str, str], largest_file: int, gpu_handles: Callable[[list[str]], int]
-    ) -> None:
-        self._environment, self._largest_file, self._gpu_handles = environment, largest_file, gpu_handles
+    def __init__(self, environment: dict[str, str], largest_file: int) -> None:
+        self._environment, self._largest_file = environment, largest_file
         self._jobs: dict[int, _Job] = {}
         """By the process id of each one's shell."""
         self._orders, self._backlog = bytearray(), bytearray()
@@ -177,8 +164,8 @@ class _Keeper:
                 elif kind == KILL_LARGEST:
                     self._kill_largest(shell)
                 else:
-                    folders = [f"/proc/{pid}" for pid in _families(_processes()).get(shell, ())]
-                    self._send(GPU_HANDLES, number, bytes([self._gpu_handles(folders)]))
+                    family = readings.families(readings.processes()).get(shell, ())
+                    self._send(GPU_HANDLES, number, bytes([gpu_handles([f"/proc/{pid}" for pid in family])]))
 
     def _start(self, number: int, seconds: float, script: bytes) -> None:
         self._notice_kills()
@@ -198,8 +185,8 @@ class _Keeper:
             self._jobs[shell] = job
 
     def _kill_largest(self, shell: int) -> None:
-        processes = _processes()
-        family = _families(processes).get(shell, [shell])
+        processes = readings.processes()
+        family = readings.families(processes).get(shell, [shell])
         self._jobs[shell].lacked_memory = True
         try:
             os.kill(max(family, key=lambda pid: processes[pid].resident_bytes), signal.SIGKILL)
@@ -209,16 +196,16 @@ class _Keeper:
     def _guard(self) -> None:
         """A pod's container has no limit on processes, and under cgroup v2 the kernel kills all of it for memory."""
         # This process and a start script are in the container too.
-        if _cgroup_number(None, "pids.current", "pids/pids.current") > self._most_processes + 2:
+        if readings.tasks() > self._most_processes + 2:
             self._end_most_numerous()
-        elif _cgroup_memory_bytes() > self._most_bytes:
+        elif readings.memory_bytes() > self._most_bytes:
             self._free_memory()
         self._guard_due = time.monotonic() + _GUARD_SECONDS
 
     def _end_most_numerous(self) -> None:
         _signal_all(signal.SIGSTOP)
-        processes = _processes()
-        families = _families(processes)
+        processes = readings.processes()
+        families = readings.families(processes)
         tasks = {shell: sum(processes[pid].tasks for pid in families.get(shell, ())) for shell in self._jobs}
         # What an operator has started in the container is no job's doing.
         if sum(tasks.values()) > self._most_processes + 1:
@@ -228,12 +215,12 @@ class _Keeper:
         _signal_all(signal.SIGCONT)
 
     def _free_memory(self) -> None:
-        processes, (victim, until) = _processes(), self._victim
+        processes, (victim, until) = readings.processes(), self._victim
         if victim in processes and not processes[victim].is_dead and time.monotonic() < until:
             return
-        families = _families(processes)
+        families = readings.families(processes)
         owners = {pid: shell for shell in self._jobs for pid in families.get(shell, ())}
-        if owners and _cgroup_memory_bytes() > self._most_bytes:
+        if owners and readings.memory_bytes() > self._most_bytes:
             victim = max(owners, key=lambda pid: processes[pid].resident_bytes)
             self._victim = victim, time.monotonic() + _DYING_SECONDS
             self._kill_largest(owners[victim])
@@ -265,7 +252,9 @@ class _Keeper:
         job.peak_bytes = max(job.peak_bytes, largest)
         self._send_usage(job, 0, 0, 0, 0)
         if job.may_have_lacked_memory:
-            job.lacked_memory |= code == _KILLED or largest > 2 * max(job.largest_seen_bytes, _own_bytes())
+            job.lacked_memory |= code == _KILLED or largest > 2 * max(
+                job.largest_seen_bytes, readings.own_bytes()
+            )
         # The start script reports in, and then speaks only to say that it cannot run the program.
         said = _waiting(job.channel)
         if cut_short:
@@ -278,22 +267,22 @@ class _Keeper:
         for descriptor in {job.channel, *job.pipes} - {-1}:
             os.close(descriptor)
         # After a kill for memory, the engine would give that as the cause of any later end.
-        is_spent = not self._jobs and (self._kills > 0 or _holds_shared_memory())
+        is_spent = not self._jobs and (self._kills > 0 or readings.holds_shared_memory())
         fields = (code, time.monotonic() - job.started, could_not_run, job.lacked_memory, is_spent)
         self._send(REPORT, job.number, REPORT_FIELDS.pack(*fields))
 
     def _notice_kills(self) -> None:
         """The kernel counts its kills for the whole container. It takes the largest process, so see whose has gone."""
-        kills = _cgroup_number("oom_kill", "memory.events", "memory/memory.oom_control")
+        kills = readings.kills_for_memory()
         fresh, self._kills = kills - self._kills, kills
         if fresh <= 0:
             return
-        living = {pid for pid, process in _processes().items() if not process.is_dying}
+        living = {pid for pid, process in readings.processes().items() if not process.is_dying}
         gone = sorted(
             (process.resident_bytes, shell)
             for shell, job in self._jobs.items()
             for pid, process in job.processes.items()
-            if pid not in living and process.resident_bytes > _own_bytes()
+            if pid not in living and process.resident_bytes > readings.own_bytes()
         )[-fresh:]
         for shell, job in self._jobs.items():
             job.lacked_memory |= len(self._jobs) == 1 or shell in [owner for _, owner in gone]
@@ -302,11 +291,11 @@ class _Keeper:
 
     def _look(self) -> None:
         cost = time.process_time()
-        processes = _processes()
+        processes = readings.processes()
         self._notice_kills()
-        families = _families(processes)
+        families = readings.families(processes)
         resident = sum(process.resident_bytes for pid, process in processes.items() if pid != 1)
-        used = _cgroup_memory_bytes() or resident
+        used = readings.memory_bytes() or resident
         for shell, job in self._jobs.items():
             job.processes = {pid: processes[pid] for pid in families.get(shell, ())}
             own = job.processes.values()
@@ -317,18 +306,17 @@ class _Keeper:
             job.largest_seen_bytes = max([job.largest_seen_bytes, *sizes])
             job.cpu_seconds = max(job.cpu_seconds, sum(process.cpu_seconds for process in own))
             if len(self._backlog) < _BACKLOG_BYTES:
-                unlinked = _unlinked_bytes(list(job.processes), self._device)
+                unlinked = unlinked_bytes([f"/proc/{pid}" for pid in job.processes], self._device)
                 self._send_usage(job, share, sum(process.tasks for process in own), *unlinked)
         self._look_due = time.monotonic() + max(_TICK_SECONDS, _REST_FACTOR * (time.process_time() - cost))
 
     def _send_usage(self, job: _Job, *now: int) -> None:
         """Sent while the job runs too, so that a container which is killed whole has still been measured."""
-        total = _cgroup_cpu_seconds()
+        total = readings.cpu_seconds()
         if job.alone:
             job.cpu_seconds = max(job.cpu_seconds, total - job.cpu_before)
         if self._begun == 1:
-            peak = _cgroup_number(None, "memory.peak", "memory/memory.max_usage_in_bytes")
-            job.peak_bytes = max(job.peak_bytes, peak)
+            job.peak_bytes = max(job.peak_bytes, readings.peak_memory_bytes())
         self._send(USAGE, job.number, USAGE_FIELDS.pack(total, job.cpu_seconds, job.peak_bytes, *now))
 
 
@@ -407,7 +395,9 @@ def _kill_all_but(shells: set[int]) -> list[resource.struct_rusage]:
             return usages
     killed: set[int] = set()
     rounds = 0
-    while strays := {top: pids for top, pids in _families(_processes()).items() if top not in shells}:
+    while strays := {
+        top: pids for top, pids in readings.families(readings.processes()).items() if top not in shells
+    }:
         rounds += 1
         if rounds == _ROUNDS_BEFORE_FREEZING:
             _signal_all(signal.SIGSTOP)
@@ -434,96 +424,9 @@ def _signal_all(number: int) -> None:
         return
 
 
-def _processes() -> dict[int, _Process]:
-    found = {}
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        try:
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                found[int(pid)] = _Process(file.read().rpartition(b")")[2].split())
-        except (OSError, IndexError):
-            continue
-    return found
-
-
-def _families(processes: dict[int, _Process]) -> dict[int, list[int]]:
-    """For each child of this process, itself and all that are under it."""
-    children: dict[int, list[int]] = {}
-    for pid, process in processes.items():
-        children.setdefault(process.parent, []).append(pid)
-    families = {top: [top] for top in children.pop(1, ())}
-    for family in families.values():
-        for pid in family:
-            family += children.pop(pid, ())
-    return families
-
-
 def _waiting(source: int) -> bytes:
     os.set_blocking(source, False)
     try:
         return os.read(source, _CHUNK_BYTES)
     except (BlockingIOError, ConnectionError):
         return b""
-
-
-def _unlinked_bytes(pids: list[int], device: int) -> tuple[int, int]:
-    """The size of files in /work, and in /tmp, that are deleted but still open, which no scan would find."""
-    in_work: dict[int, int] = {}
-    in_tmp: dict[int, int] = {}
-    for pid in pids:
-        for name in _names(f"/proc/{pid}/fd"):
-            try:
-                status = os.stat(f"/proc/{pid}/fd/{name}")
-                if stat.S_ISREG(status.st_mode) and status.st_nlink == 0 and status.st_dev == device:
-                    is_tmp = os.readlink(f"/proc/{pid}/fd/{name}").startswith("/tmp/")
-                    (in_tmp if is_tmp else in_work)[status.st_ino] = status.st_size
-            except OSError:
-                continue
-    return min(sum(in_work.values()), 2**63), min(sum(in_tmp.values()), 2**63)
-
-
-def _holds_shared_memory() -> bool:
-    """Which outlives its processes, and would stay in an idle container."""
-    segments = (_content(f"/proc/sysvipc/{kind}").count(b"\n") > 1 for kind in ("shm", "msg", "sem"))
-    return bool(_names("/dev/shm") or _names("/dev/mqueue") or any(segments))
-
-
-def _own_bytes() -> int:
-    """A child starts with this as its own high-water mark."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-
-
-def _cgroup_cpu_seconds() -> float:
-    return (
-        _cgroup_number("usage_usec", "cpu.stat") / 1e6 or _cgroup_number(None, "cpuacct/cpuacct.usage") / 1e9
-    )
-
-
-def _cgroup_memory_bytes() -> int:
-    """Without the page cache, which the kernel would drop before it killed anything."""
-    return sum(_cgroup_number(key, "memory.stat", "memory/memory.stat") for key in ("anon", "rss", "shmem"))
-
-
-def _cgroup_number(key: str | None, *names: str) -> int:
-    """From the first of the container's cgroup files that has it (v2 and v1 differ), or else 0."""
-    for name in names:
-        words = _content(f"/sys/fs/cgroup/{name}").split()
-        try:
-            return int(words[words.index(key.encode()) + 1 if key else 0])
-        except (IndexError, ValueError):
-            continue
-    return 0
-
-
-def _content(path: str) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return file.read(_CHUNK_BYTES)
-    except OSError:
-        return b""
-
-
-def _names(folder: str) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except OSError:
-        return []

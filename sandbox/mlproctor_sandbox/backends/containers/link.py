@@ -1,5 +1,6 @@
 """Our end of a keeper's streams: orders go to the keeper, and frames come back."""
 
+import inspect
 import itertools
 import selectors
 import socket
@@ -12,15 +13,24 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from importlib import resources
 from typing import Any, NamedTuple
 
-from mlproctor_sandbox.backends.containers import keeper
+from mlproctor_sandbox.backends.containers import keeper, readings
 from mlproctor_sandbox.capture import Capture
-from mlproctor_sandbox.host.gpu_handles import CANNOT_TELL
+from mlproctor_sandbox.host import open_files
 
 _CHUNK_BYTES = 256 * 1024
 _MAX_FRAME_BYTES = 1024 * 1024
+# An image has none of our files, so each module is made from its text, and put where an import will find it.
+_PROGRAM = """
+import sys
+for name, text in {sources!a}:
+    module = sys.modules[name] = type(sys)(name)
+    package, _, last = name.rpartition(".")
+    setattr(sys.modules.setdefault(package, type(sys)(package)), last, module)
+    exec(text, vars(module))
+module.keep(**{settings!a})
+"""
 
 
 class Usage(NamedTuple):
@@ -82,7 +92,7 @@ class KeeperLink:
 
     def instruct(self, **settings: object) -> None:
         """Send the keeper, with the arguments of its `keep`. Nothing more may be sent until it has `answered`."""
-        program = f"{_keeper_text()}\nkeep(**{settings!a}, gpu_handles=gpu_handles)\nos._exit(0)"
+        program = _PROGRAM.format(sources=_sources(), settings=settings)
         self._send(f"{program!a}\n".encode())
 
     def hold_to(self, memory_bytes: int, processes: int, largest_file: int) -> None:
@@ -108,7 +118,7 @@ class KeeperLink:
         self._order(keeper.GPU_HANDLES, job, b"")
         with suppress(TimeoutError):
             return answer.result(seconds)
-        return CANNOT_TELL
+        return open_files.CANNOT_TELL
 
     def kill_largest(self, job: KeptJob) -> None:
         self._order(keeper.KILL_LARGEST, job, b"")
@@ -188,6 +198,6 @@ def frames(buffer: bytearray, header: struct.Struct) -> Iterator[tuple[list[Any]
 
 
 @cache
-def _keeper_text() -> str:
-    parts = ("backends/containers/keeper.py", "host/gpu_handles.py")
-    return "\n".join(resources.files("mlproctor_sandbox").joinpath(part).read_text("utf-8") for part in parts)
+def _sources() -> list[tuple[str, str]]:
+    """The keeper comes last, and each module after those that it imports."""
+    return [(module.__name__, inspect.getsource(module)) for module in (open_files, readings, keeper)]

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 
-from mlproctor_sandbox.host.gpu_handles import HAS_HANDLE, NO_HANDLE
+from mlproctor_sandbox.host.open_files import HAS_HANDLE, NO_HANDLE
 
 # Programs pass each other files all the time, and one that is still loading can leave them waiting for seconds.
 _DOUBT_SECONDS = 30

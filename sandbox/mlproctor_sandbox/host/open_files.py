@@ -1,4 +1,9 @@
-"""Whether processes have a GPU open. This text is also sent to a container's keeper, so it imports nothing of ours."""
+"""What processes have open, from their folders in a /proc. A process may go at any moment, and is then passed over.
+
+This is also sent to a container's keeper, so it imports nothing of ours and runs on Python 3.8.
+"""
+
+from __future__ import annotations
 
 import os
 import re
@@ -15,8 +20,32 @@ _MAPPED_NODE = re.compile(rb" /((dev/)?nvidia[^/\n]*|/deleted| \(deleted\))?\n")
 _WAITING_DESCRIPTORS = re.compile(rb"scm_fds:\s*[1-9]")
 
 
+def names_in(folder: str) -> list[str]:
+    """Empty if the folder has gone, or is closed to us."""
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def unlinked_bytes(processes: list[str], device: int, tmp: str = "/tmp") -> tuple[int, int]:
+    """The size of files in /work, and in `tmp`, that are deleted but still open, which no scan would find."""
+    in_work: dict[int, int] = {}
+    in_tmp: dict[int, int] = {}
+    for process in processes:
+        for name in names_in(f"{process}/fd"):
+            try:
+                status = os.stat(f"{process}/fd/{name}")
+                if stat.S_ISREG(status.st_mode) and status.st_nlink == 0 and status.st_dev == device:
+                    is_tmp = os.readlink(f"{process}/fd/{name}").startswith(f"{tmp}/")
+                    (in_tmp if is_tmp else in_work)[status.st_ino] = status.st_size
+            except OSError:
+                continue
+    return min(sum(in_work.values()), 2**63), min(sum(in_tmp.values()), 2**63)
+
+
 def gpu_handles(processes: list[str]) -> int:
-    """Of the processes with these folders in a /proc."""
+    """Whether any of them has a GPU open."""
     found, give_up = NO_HANDLE, time.thread_time() + _MOST_CPU_SECONDS
     for process in processes:
         try:
