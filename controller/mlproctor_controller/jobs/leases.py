@@ -140,7 +140,7 @@ def commit(tx: Transaction, caller: Caller, job_id: str, report: Commit) -> tupl
         lost_time.add(tx, run.id, LossCause.JOB_LOST, stopped_at, tx.now)
     charges.charge(tx, run, job)
     if job.gpu and job.state is not JobState.LOST:
-        pods.charge_transfer(tx, run, job, report.data_seconds)
+        pods.charge_transfer(tx, run, job, report.data_seconds + report.gpu_test_seconds)
     return run, job
 
 

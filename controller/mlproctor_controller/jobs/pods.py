@@ -53,11 +53,14 @@ def _start(tx: Transaction, run: Run, job: Job, request: Take) -> None:
         job.conditions = job.conditions | {"hardware": job.conditions["hardware"] | {"cpu_model": cpu_model}}
 
 
-def charge_transfer(tx: Transaction, run: Run, job: Job, data_seconds: float) -> None:
-    """For a GPU job that has ended and been charged. Its pod had the device while it fetched and saved `/work`."""
+def charge_transfer(tx: Transaction, run: Run, job: Job, free_seconds: float) -> None:
+    """For a GPU job that has ended and been charged. Its pod had the device while it fetched and saved `/work`.
+
+    `free_seconds` went on its data and on testing the device.
+    """
     if not (job.pod and job.started_at) or any(other.gpu for other in job_state.running(tx, run)):
         return
-    held = (tx.now - job.started_at).total_seconds() - job.wall_seconds - data_seconds
+    held = (tx.now - job.started_at).total_seconds() - job.wall_seconds - free_seconds
     one_way = (
         run.workspace_bytes / TRANSFER_BYTES_PER_SECOND + run.workspace_files / TRANSFER_FILES_PER_SECOND
     )

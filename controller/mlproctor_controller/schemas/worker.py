@@ -377,6 +377,8 @@ class Commit(Leased):
     skipped: list[str] = Field(default_factory=list, fail_fast=True)
     wall_seconds: NonNegativeFloat = 0
     shared_gpu_seconds: NonNegativeFloat = 0
+    gpu_test_seconds: NonNegativeFloat = 0
+    """How long it waited for its GPU to be tested, before its command and after."""
     writes_version: Size | None = None
     """For a background job, the version up to which the agent's writes reached it. Later ones win over its changes."""
     cpu_seconds: NonNegativeFloat = 0

@@ -124,7 +124,7 @@ def test_moving_work_with_a_gpu_is_charged_past_an_allowance_and_our_slowness_is
     run = with_large_workspace(rules)
     assert [charged(rules, run, 60) for _ in range(3)] == [10, 30, 70]
     assert charged(rules, run, 500) == 90
-    assert charged(rules, run, 60, data_seconds=55) == 15
+    assert charged(rules, run, 60, data_seconds=25, gpu_test_seconds=30) == 15
     assert charged(rules, run, 60, code="node_fault") == 10
     assert rules.on(run, lambda _, row: row.gpu_seconds) == pytest.approx(215, abs=5)
 

@@ -2,11 +2,13 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
 from mlproctor_sandbox.host.driver import GpuFault
 from mlproctor_sandbox.open import open_sandbox
+from mlproctor_workers.jobs import execution
 from mlproctor_workers.jobs import gpus as gpus_module
 from mlproctor_workers.jobs.gpus import Gpus
 from mlproctor_workers.replay.machine import first_gpu
@@ -101,6 +103,22 @@ def test_a_device_is_blamed_only_if_it_still_fails_once_its_neighbours_are_dead(
         is_broken,
         False,
     )
+
+
+def test_a_job_reports_how_long_its_gpu_was_tested_before_and_after_it(tmp_path, monkeypatch):
+    clock = Mock(monotonic=Mock(return_value=0))
+
+    def slow_test(*_):
+        clock.monotonic.return_value += 7
+
+    monkeypatch.setattr(execution, "time", clock)
+    monkeypatch.setattr(gpus_module, "prove_gpu", slow_test)
+    resources = Mock(gpus=Gpus(None, [SMALL], tmp_path, lambda: 1, tested="when used"))
+    job = execution.Execution(resources, Mock(assignment=Mock(autosave_seconds=0)), Mock())
+    with job._gpu(SMALL.uuid, threading.Event()):
+        clock.monotonic.return_value += 100
+    job._fault_of(SMALL, threading.Event())
+    assert job._report["gpu_test_seconds"] == 14
 
 
 def test_a_replay_uses_only_a_gpu_that_passes(sandbox, driver):

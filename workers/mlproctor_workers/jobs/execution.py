@@ -129,7 +129,7 @@ class Execution:
         with (
             self._data(stop, self._room(slot)) as (data, models),
             self._agent(stop, slot) as agent,
-            self._resources.gpus.held(self._job.gpu_uuid, self._job.run, stop) as gpu,
+            self._gpu(uuid, stop) if (uuid := self._job.gpu_uuid) else contextlib.nullcontext() as gpu,
         ):
             if self._job.beside:
                 self._resources.await_files(self._lease, stop, self._heartbeater.stderr)
@@ -143,7 +143,7 @@ class Execution:
         was_cut_off = was_cut_off and not self._resources.misuse(began)
         if neighbour.stopped_for and self._report["code"] is JobCode.CANCELLED:
             self._end_as_neighbour(neighbour.stopped_for.fault)
-        elif gpu and self._has_failed() and (fault := self._resources.gpus.fault_of(gpu, stop)):
+        elif gpu and self._has_failed() and (fault := self._fault_of(gpu, stop)):
             self._blame_gpu(fault)
         if self._heartbeater.lease_lost:
             raise LeaseLost("the lease ended while the job ran")
@@ -307,6 +307,27 @@ class Execution:
             yield hosted.Hosted(
                 self._job.run, agent, task, files, resources.relay, is_isolated, resources.is_in_pod
             )
+
+    @contextlib.contextmanager
+    def _gpu(self, uuid: str, stop: threading.Event) -> Iterator[Gpu]:
+        with contextlib.ExitStack() as held:
+            with self._testing_gpu():
+                gpu = held.enter_context(self._resources.gpus.held(uuid, self._job.run, stop))
+            yield gpu
+
+    def _fault_of(self, gpu: Gpu, stop: threading.Event) -> str | None:
+        with self._testing_gpu():
+            return self._resources.gpus.fault_of(gpu, stop)
+
+    @contextlib.contextmanager
+    def _testing_gpu(self) -> Iterator[None]:
+        """A pod has its device meanwhile, and the run must not be charged for that."""
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            before = self._report.get("gpu_test_seconds", 0)
+            self._report["gpu_test_seconds"] = before + time.monotonic() - began
 
     def _task(self, token: str) -> TaskReply:
         try:

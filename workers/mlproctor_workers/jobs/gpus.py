@@ -92,11 +92,8 @@ class Gpus:
                     self._test(device, gone)
 
     @contextlib.contextmanager
-    def held(self, uuid: str | None, run: str, stop: threading.Event) -> Iterator[Gpu | None]:
+    def held(self, uuid: str, run: str, stop: threading.Event) -> Iterator[Gpu]:
         """A run's jobs share the device. Raises GpuFault if it does not work."""
-        if uuid is None:
-            yield None
-            return
         device = self._devices[uuid]
         if device.fault or time.monotonic() > device.tested_at + PASS_SECONDS:
             self._test(device, stop)
