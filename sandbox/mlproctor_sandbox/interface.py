@@ -235,4 +235,4 @@ class Sandbox(Protocol):
         """Release whatever idle workstations have prepared."""
 
     def reap(self) -> None:
-        """Remove what killed callers left and is past its time limit. Raises SandboxError if it cannot."""
+        """Remove what killed callers left, and what has long been idle. Raises SandboxError if it cannot."""

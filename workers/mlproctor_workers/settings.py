@@ -13,13 +13,10 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from mlproctor_controller.limits import MIB
 from mlproctor_controller.schemas.worker import Pool
+from mlproctor_sandbox.backends.kubernetes.settings import split_list
 from mlproctor_sandbox.interface import DEFAULT_RUNTIME, RUNTIME_NAME, Gpu, Sandbox
 from mlproctor_sandbox.open import DockerOptions, open_sandbox
 from mlproctor_workers.worker import Node
-
-
-def _listed(value: object) -> object:
-    return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
 def _images(value: object) -> object:
@@ -42,7 +39,7 @@ class NodeSettings(BaseSettings):
 
     worker_folder: Path
     worker_name: str = Field(default_factory=socket.gethostname, max_length=200)
-    pools: Annotated[list[Pool], NoDecode, BeforeValidator(_listed), Field(min_length=1)] = list(
+    pools: Annotated[list[Pool], NoDecode, BeforeValidator(split_list), Field(min_length=1)] = list(
         get_args(Pool)
     )
     slots: int | None = Field(default=None, ge=1, le=1024)
@@ -50,7 +47,7 @@ class NodeSettings(BaseSettings):
     runtime_image: str | None = None
     gpu_runtime_image: str | None = None
     runtime_images: Annotated[dict[str, str], NoDecode, BeforeValidator(_images)] = {}
-    agent_images: Annotated[list[str], NoDecode, BeforeValidator(_listed)] = []
+    agent_images: Annotated[list[str], NoDecode, BeforeValidator(split_list)] = []
     docker_runtime: str | None = None
     data_cache_mib: NonNegativeInt = Node.data_cache_bytes // MIB
     checkout_cache_mib: NonNegativeInt = Node.checkout_cache_bytes // MIB

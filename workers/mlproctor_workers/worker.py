@@ -105,7 +105,7 @@ class Worker:
 
     def start(self) -> None:
         self.report()
-        threading.Thread(target=self._keep_house, name="report", daemon=True).start()
+        threading.Thread(target=self._keep_reporting, name="report", daemon=True).start()
         retest = self.resources.gpus.keep_retesting
         threading.Thread(target=retest, args=[self._gone], name="gpus", daemon=True).start()
         self.puller.thread.start()
@@ -197,7 +197,7 @@ class Worker:
                 return True
         return False
 
-    def _keep_house(self) -> None:
+    def _keep_reporting(self) -> None:
         while self._await_next_report():
             self._do(self.data.trim, self.resources.sandbox.reap, self.find_room, self.report)
 

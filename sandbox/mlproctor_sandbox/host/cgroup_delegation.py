@@ -39,14 +39,20 @@ def delegate(own: Membership, wanted: set[str]) -> tuple[Path, set[str]]:
 
 
 def _vacate(folder: Path, *, all_ours: bool) -> bool:
-    members = [int(pid) for pid in (folder / "cgroup.procs").read_text().split()]
-    if not all_ours and not all(map(_is_own_offspring, members)):
+    members = _members(folder)
+    strangers = {pid for pid in members if not (all_ours or _is_own_offspring(pid))}
+    # One that has ended since it was listed cannot be traced to us, but is no longer in the way.
+    if strangers & _members(folder):
         return False
     (folder / _LEAF).mkdir(exist_ok=True)
-    for pid in members:
+    for pid in members - strangers:
         with suppress(ProcessLookupError):
             (folder / _LEAF / "cgroup.procs").write_text(str(pid))
     return True
+
+
+def _members(folder: Path) -> set[int]:
+    return set(map(int, (folder / "cgroup.procs").read_text().split()))
 
 
 def _is_delegated(folder: Path) -> bool:

@@ -112,7 +112,7 @@ class Installed:
 
 
 def is_ours(name: str) -> bool:
-    """mlproctor ships the answers of its starter tasks."""
+    """mlproctor ships the labels of its starter tasks."""
     return name.lower().startswith("mlproctor")
 
 

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from mlproctor_sandbox.host.cgroup_mounts import own_cgroups
+from mlproctor_sandbox.host import cgroup_delegation
+from mlproctor_sandbox.host.cgroup_mounts import Membership, own_cgroups
 from mlproctor_sandbox.host.cgroups import Cgroups
 from mlproctor_sandbox.interface import Limits
+from tests.support.files import write_files
 from tests.support.waiting import until
 
 
@@ -83,6 +85,20 @@ def test_hardware_is_cut_down_to_the_processs_own_limits(grouped):
         join = "".join(f"echo 0 > {entrance}; " for entrance in group.entrances)
         seen = subprocess.check_output(["sh", "-c", f'{join}exec "$0" -c "$1"', sys.executable, code])
     assert seen.split() == [b"1", b"%d" % 2**28]
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_a_process_that_ends_while_its_group_is_looked_at_is_no_stranger(tmp_path, monkeypatch, has_ended):
+    write_files(tmp_path, {"cgroup.controllers": "memory", "cgroup.type": "domain", "cgroup.procs": "7 8"})
+
+    def is_ours(pid):
+        if has_ended:
+            (tmp_path / "cgroup.procs").write_text("7")
+        return pid == 7
+
+    monkeypatch.setattr(cgroup_delegation, "_is_own_offspring", is_ours)
+    _, enabled = cgroup_delegation.delegate(Membership(tmp_path.parent, tmp_path), {"memory"})
+    assert enabled == ({"memory"} if has_ended else set())
 
 
 @pytest.mark.parametrize(

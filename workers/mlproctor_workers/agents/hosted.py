@@ -62,7 +62,7 @@ class Hosted:
                 on_cpu=on_cpu,
             )
             files, argv = self._files(access, seconds), self.prepared.argv
-            env = {**job.env, **self.prepared.env, **self._variables(access)}
+            env = {**job.env, **self._variables(access)}
             if self.agent.spec.layout == "mlebench":
                 files |= {**mlebench.files(self.task), "mlebench.py": _source("mlebench.py")}
                 argv, env = [*mlebench.START, *argv], mlebench.variables(self.agent, seconds) | env

@@ -6,7 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from mlproctor._admin.agents import AgentSpec
@@ -29,8 +29,7 @@ class Prepared:
     folders: dict[str, Path]
     """Read-only, by their places in the sandbox."""
     argv: list[str]
-    env: dict[str, str] = field(default_factory=dict)
-    """What must be set before `argv` starts. It sets the agent's own `[env]` itself, inside the sandbox."""
+    """It sets the agent's own `[env]` itself, inside the sandbox."""
     is_broken: bool = False
 
 

@@ -52,7 +52,7 @@ class Dispatcher:
         """Of devices that its pods have held, whether or not a run was charged."""
         self._counted_at = time.monotonic()
         self.puller = Puller(gateway, self._offer.identity, self._place)
-        self.thread = threading.Thread(target=self._keep_house, name="rounds", daemon=True)
+        self.thread = threading.Thread(target=self._keep_making_rounds, name="rounds", daemon=True)
 
     def start(self) -> None:
         threading.Thread(
@@ -104,7 +104,7 @@ class Dispatcher:
         finally:
             placing.is_over = True
 
-    def _keep_house(self) -> None:
+    def _keep_making_rounds(self) -> None:
         while not self._stopping.is_set():
             try:
                 self._make_round()

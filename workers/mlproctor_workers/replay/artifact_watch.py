@@ -16,7 +16,7 @@ PERIOD_SECONDS = 0.01
 
 
 @contextlib.contextmanager
-def sighting(root: Path, path: str, sought: Set[str], seen: set[str]) -> Iterator[None]:
+def watching_for(root: Path, path: str, sought: Set[str], seen: set[str]) -> Iterator[None]:
     """Adds to `seen` each of the hashes in `sought` that the file has at some moment, the last one included."""
     over = threading.Event()
 
@@ -36,7 +36,7 @@ def sighting(root: Path, path: str, sought: Set[str], seen: set[str]) -> Iterato
                         sought & {live_files.digest(file, min(facts.st_size, limits.ARTIFACT_BYTES))[0]}
                     )
 
-    thread = threading.Thread(target=watch, name="sighting", daemon=True)
+    thread = threading.Thread(target=watch, name="artifact", daemon=True)
     thread.start()
     try:
         yield

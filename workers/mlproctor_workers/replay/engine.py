@@ -25,7 +25,7 @@ from mlproctor_workers.jobs import shell
 from mlproctor_workers.jobs.command import command_for
 from mlproctor_workers.jobs.execution import ENDING_CODES
 from mlproctor_workers.replay import machine, verdict
-from mlproctor_workers.replay.artifact_watch import sighting
+from mlproctor_workers.replay.artifact_watch import watching_for
 from mlproctor_workers.replay.files import RecordedSource, Store
 from mlproctor_workers.replay.record import RecordedRun, Target, changes_of
 from mlproctor_workers.replay.report import FileDifference, JobFinding, JobReport, ReplayReport
@@ -233,7 +233,7 @@ class Replay:
         )
         command = replace(command, models=self._models)
         stdout, stderr = Capture(limits.OUTPUT_BYTES), Capture(limits.OUTPUT_BYTES)
-        with sighting(work, assignment.artifact_path, self._sought[job.job], self._seen[job.job]):
+        with watching_for(work, assignment.artifact_path, self._sought[job.job], self._seen[job.job]):
             outcome = self._checkout.workstation.run(command, stdout, stderr, self._never)
         collected = self._checkout.collect_changes(self._source)
         code = JobCode.TIME_LIMIT if outcome.ending is Ending.TIMED_OUT else ENDING_CODES.get(outcome.ending)

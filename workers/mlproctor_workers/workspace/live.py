@@ -45,7 +45,7 @@ class _Look:
 
 
 class LiveCheckout:
-    """One job's means to the checkout that it shares. The checkout is locked only to look and to record."""
+    """One job's access to the checkout that it shares. The checkout is locked only to look and to record."""
 
     def __init__(self, checkout: Checkout, overlap: Overlap, lease: Lease, scratch: Path) -> None:
         self._checkout, self._overlap, self._lease, self._scratch = checkout, overlap, lease, scratch
@@ -97,8 +97,11 @@ class LiveCheckout:
         if path and not stat.S_ISDIR(found[path].st_mode):
             found = {path: found[path]}
         else:
-            with live_files.opened(self._root, path) as folder:
-                found = {} if folder is None else live_files.children(folder, path)
+            found = {}
+            # A job may have put a file in the folder's place by now.
+            with live_files.opened(self._root, path) as folder, contextlib.suppress(NotADirectoryError):
+                if folder is not None:
+                    found = live_files.children(folder, path)
             found = {each: facts for each, facts in found.items() if each.rpartition("/")[2] > after}
         entries, spare_bytes = [], limits.LARGE_FILE_BYTES
         for each in sorted(found)[: limits.LIST_ENTRIES]:

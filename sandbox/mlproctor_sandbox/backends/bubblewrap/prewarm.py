@@ -126,7 +126,7 @@ class Prewarmed(Generic[T]):
     def _has_builder(self) -> bool:
         if self._builder is None:
             # It never ends, since a sandbox dies with the thread that started it.
-            builder = threading.Thread(target=self._work, name="standby", daemon=True)
+            builder = threading.Thread(target=self._work, name="prewarm", daemon=True)
             with suppress(RuntimeError):  # no thread can start now
                 builder.start()
                 self._builder = builder

@@ -1,1 +1,1 @@
-"""The Docker sandbox: one container for each job, whose first process is our keeper."""
+"""Jobs in Docker containers, whose first process is our keeper."""

@@ -114,7 +114,7 @@ def create(
         hostname="sandbox",
         environment=visible_gpu(command),
         use_config_proxy=False,
-        labels=engine.labels(None if _lasts(command, tmp) else command),
+        labels=engine.labels(None if _lasts(command, tmp) else command.label),
         # Without `detach`, the engine closes this when its one client goes away: the lifeline.
         stdin_open=True,
         stop_signal="SIGKILL",

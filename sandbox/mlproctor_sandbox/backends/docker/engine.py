@@ -15,10 +15,10 @@ import docker
 from docker.errors import APIError, DockerException, NotFound
 
 from mlproctor_sandbox.backends.containers.running import SETUP_SECONDS
-from mlproctor_sandbox.interface import Command, RuntimeIdentity, RuntimeMissing, SandboxError
+from mlproctor_sandbox.interface import RuntimeIdentity, RuntimeMissing, SandboxError
 
-_OWNER, _JOB, _SECONDS = "mlproctor.owner", "mlproctor.job", "mlproctor.seconds"
-# A live worker has removed its container well within this time of its limit, or of its exit.
+_OWNER, _JOB = "mlproctor.owner", "mlproctor.job"
+# A live worker has removed its container well within this time of its exit.
 _GRACE_SECONDS = 10
 _MOST_REMOVALS = 8
 _ADVICE = {
@@ -86,7 +86,7 @@ class Engine:
     def copy_out(self, image: Image, folder: str, archive: Path) -> None:
         """Write a folder of an image as a tar file, if the image has it. Nothing is run."""
         with self.connect() as api:
-            made = api.create_container(image.id, ["true"], network_disabled=True, labels=self.labels(None))
+            made = api.create_container(image.id, ["true"], network_disabled=True, labels=self.labels())
             try:
                 with suppress(NotFound):
                     chunks, _ = api.get_archive(made["Id"], folder)
@@ -95,10 +95,9 @@ class Engine:
             finally:
                 self.remove(api, made["Id"])
 
-    def labels(self, only: Command | None) -> dict[str, str]:
-        """`only` is the one command that the container is for, unless it is a workstation's."""
-        job = {_JOB: only.label, _SECONDS: str(only.limits.seconds)} if only else {}
-        return {_OWNER: self._owner, **job}
+    def labels(self, job: str | None = None) -> dict[str, str]:
+        """`job` is given if the container is for that one alone."""
+        return {_OWNER: self._owner} | ({_JOB: job} if job else {})
 
     def remove(self, api: Any, container: str) -> None:
         """Kill and remove a container. If that fails, `reap` tries again."""
@@ -137,7 +136,7 @@ class Engine:
             failure = None
             for container in [
                 *self._unremoved.copy(),
-                *(each["Id"] for each in listed if _is_overdue(api, each)),
+                *(each["Id"] for each in listed if _is_abandoned(api, each)),
             ]:
                 try:
                     self.remove(api, container)
@@ -173,21 +172,18 @@ class Engine:
             ) from error
 
 
-def _is_overdue(api: Any, listed: Mapping[str, Any]) -> bool:
-    try:
-        seconds = listed["Labels"].get(_SECONDS)
-        # A workstation's has no limit, and exits when its worker dies.
-        if seconds is None and listed["State"] not in ("created", "exited", "dead"):
-            return False
-        cutoff = time.time() - float(seconds or 0) - _GRACE_SECONDS
-        if listed["Created"] > cutoff:
-            return False
-        if listed["State"] == "created":
-            return bool(listed["Created"] + SETUP_SECONDS < cutoff)
-        since = api.inspect_container(listed["Id"])["State"]["StartedAt" if seconds else "FinishedAt"]
-        return datetime.fromisoformat(since).timestamp() < cutoff
-    except (NotFound, ValueError):
+def _is_abandoned(api: Any, listed: Mapping[str, Any]) -> bool:
+    """A running container never is, since its keeper holds the time limits, and exits when its worker dies."""
+    cutoff = time.time() - _GRACE_SECONDS
+    if listed["State"] == "created":
+        return bool(listed["Created"] + SETUP_SECONDS < cutoff)
+    if listed["State"] not in ("exited", "dead"):
         return False
+    try:
+        ended = api.inspect_container(listed["Id"])["State"]["FinishedAt"]
+    except NotFound:
+        return False
+    return datetime.fromisoformat(ended).timestamp() < cutoff
 
 
 def _first_cause(error: BaseException) -> BaseException:

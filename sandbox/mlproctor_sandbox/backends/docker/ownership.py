@@ -19,16 +19,17 @@ def job_user() -> tuple[int, int]:
 
 def hand_over(work: Path, inputs: Sequence[Path], hide: Sequence[Path]) -> None:
     """Let the job write all of `work`, in which others may be running, and read all of `inputs`."""
-    statuses = {folder: folder.stat() for folder in inputs}
-    if os.geteuid() == 0:
-        if work.stat().st_uid != JOB_ID:
-            os.chown(work, JOB_ID, JOB_ID)
-        for folder, name, found, _ in walk(work):
-            if found.st_uid != JOB_ID:
-                with suppress(FileNotFoundError):
-                    os.chown(name, JOB_ID, JOB_ID, dir_fd=folder, follow_symlinks=False)
-        for top, status in statuses.items():
-            _make_readable(top, tuple(hide), (status.st_ino, status.st_ctime_ns))
+    if os.geteuid() != 0:
+        return
+    if work.stat().st_uid != JOB_ID:
+        os.chown(work, JOB_ID, JOB_ID)
+    for folder, name, found, _ in walk(work):
+        if found.st_uid != JOB_ID:
+            with suppress(FileNotFoundError):
+                os.chown(name, JOB_ID, JOB_ID, dir_fd=folder, follow_symlinks=False)
+    for top in inputs:
+        status = top.stat()
+        _make_readable(top, tuple(hide), (status.st_ino, status.st_ctime_ns))
 
 
 @lru_cache(maxsize=256)

@@ -76,7 +76,7 @@ def manifest(name: str, plan: PodPlan, settings: PodSettings, pinned: Mapping[st
     if not settings.pod_image:
         raise SandboxUnavailable("a pod needs the service's image for our container; set PROCTOR_POD_IMAGE")
     siblings, template = plan.siblings, settings.template(gpu=plan.is_for_gpus)
-    has_cache = any(each.cached for each in siblings) or bool(plan.uses_cache and settings.pod_cache_claim)
+    has_cache = any(each.cached for each in siblings)
     if has_cache and not settings.pod_cache_claim:
         raise SandboxUnavailable("a pod cannot mount the cache without PROCTOR_POD_CACHE_CLAIM")
     tokens = {each.name: secrets.token_hex(16) for each in siblings}

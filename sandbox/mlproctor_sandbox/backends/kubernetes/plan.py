@@ -85,8 +85,6 @@ class PodPlan:
     """What our container will keep on the pod's disk, besides the siblings' /work and /tmp."""
     grace_seconds: int = 30
     """How long our container has after SIGTERM. Its siblings run until it has ended."""
-    uses_cache: bool = False
-    """Whether our container has the cache's claim, even if no sibling mounts any of it."""
     like_gpu_pods: bool = False
     """Whether it has the template of pods with a GPU, even if no sibling asks for a device."""
 

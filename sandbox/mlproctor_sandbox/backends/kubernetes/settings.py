@@ -30,7 +30,8 @@ def _checked_template(template: dict[str, dict[str, Any]]) -> dict[str, dict[str
     }
 
 
-def _listed(value: object) -> object:
+def split_list(value: object) -> object:
+    """A variable may separate a list's items by commas or by spaces."""
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
@@ -74,7 +75,7 @@ class PodSettings(BaseSettings):
     """The resource that such a pod asks for."""
     pod_start_seconds: PositiveFloat = 600
     """How long a pod may take to be placed and to pull its images."""
-    pod_unreachable: Annotated[list[_Address], NoDecode, BeforeValidator(_listed)] = []
+    pod_unreachable: Annotated[list[_Address], NoDecode, BeforeValidator(split_list)] = []
     """The release's own services, as `host:port`, which the self-test must fail to reach from a pod."""
 
     def template(self, *, gpu: bool) -> dict[str, dict[str, Any]]:
