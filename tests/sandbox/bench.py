@@ -1,20 +1,21 @@
 """A bench on which to run jobs in any sandbox."""
 
 import dataclasses
+import itertools
 import json
-import os
 import secrets
+import shlex
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 from mlproctor_sandbox.capture import Capture
 from mlproctor_sandbox.interface import Command, Limits, Outcome
 from tests.support import docker
 from tests.support.needs import missing, reaches_for
+from tests.support.processes import processes_with
 
 MIB = 2**20
 LIMITS = Limits(
@@ -89,19 +90,35 @@ class Bench:
         assert result.ended == ("exited", 0), result
         return result.stdout.strip()
 
+    def sampled(self, code):
+        """The outcome of Python code that stays, once it has run, until the sandbox has looked at it a few times."""
+        ran, looks = self.work / "ran", itertools.count()
+
+        def look(_):
+            if ran.exists() and next(looks) == 8:
+                ran.unlink()
+
+        stay = "import os, time\nopen('ran', 'w').close()\nwhile os.path.exists('ran'): time.sleep(0.02)"
+        return self.sh_with(shlex.join(["python3", "-c", f"{code}\n{stay}"]), check_room=look)[0]
+
     def errno(self, statement):
         """The name of the error that a Python statement meets, or `allowed`."""
+        return self.errnos(statement)[0]
+
+    def errnos(self, *statements):
+        """The same for each of several, in one job."""
+        attempts = (
+            f"try: {statement}\nexcept OSError as error: print(errno.errorcode[error.errno])\nelse: print('allowed')\n"
+            for statement in statements
+        )
         result = self.python(
             "import ctypes, errno, os, socket\n"
             "libc = ctypes.CDLL(None, use_errno=True)\n"
             "def call(code):\n"
-            "    if code == -1: raise OSError(ctypes.get_errno(), '')\n"
-            f"try: {statement}\n"
-            "except OSError as error: print(errno.errorcode[error.errno])\n"
-            "else: print('allowed')"
+            "    if code == -1: raise OSError(ctypes.get_errno(), '')\n" + "".join(attempts)
         )
         assert result.ended == ("exited", 0), result
-        return result.stdout.strip()
+        return result.stdout.split()
 
     def start(self, script, **options):
         return self.pool.submit(self.sh, script, stdout=self.stdout, **options)
@@ -131,12 +148,7 @@ class Bench:
         if not Path("/proc/self/cmdline").exists():
             found = subprocess.run(["pgrep", "-fx", f"sleep {self.nap}"], capture_output=True, text=True)
             return list(map(int, found.stdout.split()))
-        pids = []
-        for pid in filter(str.isdigit, os.listdir("/proc")):
-            with suppress(OSError):
-                if Path(f"/proc/{pid}/cmdline").read_bytes() == f"sleep\0{self.nap}\0".encode():
-                    pids.append(int(pid))
-        return pids
+        return processes_with(f"sleep\0{self.nap}\0")
 
     def close(self):
         self.stop.set()

@@ -1,4 +1,4 @@
-"""Every sandbox, each on a bench. A new sandbox joins the suite in OPENERS."""
+"""Every sandbox, each on a bench. A new sandbox joins the suite in OPENERS, and in the fixtures at the end."""
 
 import functools
 import shutil
@@ -26,6 +26,18 @@ OPENERS = {
 }
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if chosen := item.get_closest_marker("ci_sandboxes"):
+            (name,) = (
+                item.callspec.params[each]
+                for each in {"bench", "isolated", "limited"} & item.callspec.params.keys()
+            )
+            if name not in chosen.args:
+                item.add_marker("thorough")
+
+
 @pytest.fixture(autouse=True)
 def no_other_engine(monkeypatch):
     """Unless a test starts an engine, there is none, whatever runs on this machine."""
@@ -36,7 +48,8 @@ def no_other_engine(monkeypatch):
 
 @pytest.fixture(scope="session")
 def shared_engine(tmp_path_factory):
-    with docker.engine(tmp_path_factory.mktemp("engine")) as running:
+    """It gives containers as few open files as Docker 29 does."""
+    with docker.engine(tmp_path_factory.mktemp("engine"), ["--default-ulimit=nofile=1024:4096"]) as running:
         yield running
 
 
@@ -78,7 +91,11 @@ def bench_for(names):
 
 # backends/test_kubernetes.py has a sample of these for CI.
 PODS = pytest.param("kubernetes", marks=pytest.mark.thorough)
-bench = bench_for([*OPENERS, PODS])
+# Having no cgroups changes only how jobs are measured and limited.
+bench = bench_for(
+    ["bubblewrap", pytest.param("no-cgroups", marks=pytest.mark.thorough), "docker", "none", PODS]
+)
+metered = bench_for([*OPENERS, PODS])
 limited = bench_for(["bubblewrap", "no-cgroups", "docker", PODS])
 isolated = bench_for(["bubblewrap", "docker", PODS])
 contained = bench_for(["docker"])

@@ -15,11 +15,11 @@ from mlproctor_sandbox.host.disk import empty_folder, walk
 from tests.deploy.namespace import network_of
 from tests.sandbox.bench import LIMITS, MIB, Bench
 from tests.support import pods as support
+from tests.support.processes import processes_with
 
 _NO_MOUNTS = "a pod's mounts are fixed, so no file of /work is mounted read-only"
 _KILLED = "a job with too many processes is killed, where elsewhere it is refused one"
 _SHARED_NETWORK = "a pod has an interface, which its policy closes, and its containers share a loopback"
-_ITS_CONTAINER = "the service is a container of the pod, which ends with it"
 DIFFERENCES = {
     "test_a_read_only_file_cannot_be_changed_and_its_neighbours_can": _NO_MOUNTS,
     "test_a_path_that_a_neighbour_can_swap_is_not_mounted": _NO_MOUNTS,
@@ -28,8 +28,7 @@ DIFFERENCES = {
     "test_a_job_that_finds_no_process_left_fails_as_its_runs_own_doing": _KILLED,
     "test_loopback_is_the_only_interface": _SHARED_NETWORK,
     "test_an_agent_reaches_nothing_but_its_port_and_a_job_not_even_that": _SHARED_NETWORK,
-    "test_killing_the_service_kills_its_job": _ITS_CONTAINER,
-    "test_killing_the_service_kills_its_workstations_job": _ITS_CONTAINER,
+    "test_killing_the_service_kills_its_job": "the service is a container of the pod, which ends with it",
     "test_a_workstation_makes_nothing_until_it_is_used_and_leaves_nothing": "its folders come and go with the pod",
     "test_tmp_and_home_last_and_are_no_other_runs": "a pod has one workstation",
     "test_a_neighbour_that_keeps_the_device_is_dead_before_the_gpu_job_is_over": "a GPU job has a pod to itself",
@@ -81,15 +80,6 @@ class RealPod:
     def is_worn(self):
         """After a second restart the kubelet would make the tests wait."""
         return any(each["restartCount"] for each in self.status()["initContainerStatuses"])
-
-
-def processes_with(command_line):
-    found = []
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, UnicodeError):
-            if Path(f"/proc/{pid}/cmdline").read_text() == command_line:
-                found.append(int(pid))
-    return found
 
 
 class PodBench(Bench):

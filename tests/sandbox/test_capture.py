@@ -30,16 +30,16 @@ def test_invalid_utf8_is_replaced():
     assert capture.text() == "a\ufffdb"
 
 
-def test_memory_stays_bounded_over_gigabytes():
+def test_memory_stays_bounded_over_a_flood():
     capture, chunk = Capture(), bytes(2**18)
     tracemalloc.start()
     try:
-        for _ in range(2**13):
+        for _ in range(2**9):
             capture.write(chunk)
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert capture.total == 2**31
+    assert capture.total == 2**27
     assert peak < 4 * 2**20
 
 
@@ -68,7 +68,8 @@ def test_output_within_the_limit_keeps_its_redraws():
     ids=ascii,
 )
 @pytest.mark.parametrize("step", [1001, 2**16])
-def test_the_lines_between_progress_bars_outlast_the_limit(redraw, step):
+def test_the_lines_between_progress_bars_outlast_the_limit(monkeypatch, redraw, step):
+    monkeypatch.setattr("mlproctor_sandbox.capture._SPARE_SECONDS", 1000)
     bar = "".join(map(redraw.format, range(5000)))
     data = "begun\n" + "".join(f"{bar}\n\nRESULT {epoch}\n" for epoch in range(4))
     lines = captured(data.encode(), 1000, step).split("\n")

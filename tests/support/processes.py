@@ -1,30 +1,35 @@
 """This machine's processes, by their ids."""
 
 import contextlib
+import os
 from pathlib import Path
 
 
 def processes_with(text):
     """The ids of this machine's processes whose command line holds the text."""
-    found = []
-    for line in Path("/proc").glob("[0-9]*/cmdline"):
-        with contextlib.suppress(OSError):
-            if text.encode() in line.read_bytes():
-                found.append(int(line.parent.name))
-    return found
+    return [pid for pid in _listed() if text.encode() in read(pid, "cmdline")]
 
 
 def children_of(parent):
-    pids = (int(each.name) for each in Path("/proc").glob("[0-9]*"))
-    return [pid for pid in pids if _status(pid)[1:] == [str(parent)]]
+    return [pid for pid in _listed() if _status(pid)[1:] == [b"%d" % parent]]
 
 
 def is_alive(pid):
-    return _status(pid)[:1] not in ([], ["Z"])
+    return _status(pid)[:1] not in ([], [b"Z"])
+
+
+def read(pid, name):
+    """One of a process's files in /proc, which is empty if the process has gone."""
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/{name}").read_bytes()
+    return b""
+
+
+def _listed():
+    """Not by `glob`, which fails if a process goes while it looks at that one."""
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
 def _status(pid):
     """The state and the parent of a process; nothing if it has gone."""
-    with contextlib.suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
-    return []
+    return read(pid, "stat").rpartition(b")")[2].split()[:2]

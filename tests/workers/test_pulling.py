@@ -98,7 +98,7 @@ def test_a_worker_that_hangs_up_during_its_claim_holds_up_no_other(scene, rules,
     monkeypatch.setattr(scheduling, "claim_together", hung_up)
     job = rules.queue_job(run)
     scene.until_open(0)
-    assert scene.link.claim(rules.asking("other", "other", 5)).assignment.job == job
+    assert scene.link.claim(rules.asking("other", "other", 20)).assignment.job == job
 
 
 def test_a_worker_that_asked_long_ago_must_ask_again_and_another_gets_the_job_if_it_does_not(
@@ -117,7 +117,7 @@ def test_a_worker_that_asked_long_ago_must_ask_again_and_another_gets_the_job_if
 def test_a_gateway_that_stops_sends_its_workers_elsewhere(scene):
     (poll,) = scene.poll("node")
     scene.polls.close()
-    assert poll.result(5) is None
+    assert poll.result(15) is None
 
 
 @both_ways

@@ -13,7 +13,7 @@ from mlproctor_runner import limits
 from mlproctor_runner.agents import process
 from mlproctor_runner.agents.confinement import Confinement
 from mlproctor_runner.errors import RunnerError
-from tests.support.processes import processes_with
+from tests.support.processes import processes_with, read
 from tests.support.waiting import until
 
 LABEL = "a-label"
@@ -39,6 +39,7 @@ def run(script, confinement, environment=ENVIRONMENT):
     program = process.Program(argv, environment, said.append, confinement)
     code = program.wait(60)
     process.stop(program)
+    program._relay.join()
     return code, said
 
 
@@ -55,6 +56,7 @@ def run(script, confinement, environment=ENVIRONMENT):
 )
 def test_what_is_hidden_can_be_read_only_without_confinement(confinement, script):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={"TOKEN": LABEL}) as other:
+        until(lambda: read(other.pid, "environ"))
         script = script.format(other=other.pid)
         assert LABEL in str(run(script, None))
         assert LABEL not in str(run(script, confinement))
@@ -123,6 +125,7 @@ def test_a_stopped_program_has_time_to_save_and_leaves_no_process(confinement, m
     program = process.Program(["sh", "-c", script], ENVIRONMENT, said.append, confinement)
     until(lambda: said)
     process.stop(program)
+    program._relay.join()
     assert (program.wait(0), said) == (7, ["up", "saved"])
     until(lambda: not processes_with(mark))
 

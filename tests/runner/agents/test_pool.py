@@ -12,15 +12,14 @@ from mlproctor import operations as ops
 from mlproctor._admin.experiments import CellState, Declaration
 from mlproctor_runner import experiments, limits
 from mlproctor_runner.agents.journal import Journal
-from mlproctor_runner.agents.pool import AgentPool, PlannedRun
+from mlproctor_runner.agents.pool import AgentPool, PlannedRun, _Batch
 from mlproctor_runner.errors import RunnerError
 from tests.support.processes import is_alive
+from tests.support.service import Service
 from tests.support.tasks import submission
 from tests.support.waiting import until
 
 HANGS = "trap 'touch asked; exit 1' TERM; echo $$ > pid.new; mv pid.new pid; sleep 300 & wait"
-# With no account on that platform, the broker sends nothing: an official task's verdict stays pending, then blocked.
-UNREACHABLE_PLATFORM = {"platforms": '["grader","kaggle"]'}
 
 
 def plan(pool, task, label, **fields):
@@ -28,7 +27,7 @@ def plan(pool, task, label, **fields):
     return PlannedRun(label, partial(pool.client.call, request), **fields)
 
 
-def with_submission(pool, task, label, state=None):
+def with_submission(pool, task, label, state):
     def begin():
         begun = pool.client.call(ops.Begin(task=task))
         pool.client.run(begun.run).write("submission.csv", submission())
@@ -96,28 +95,30 @@ def test_a_full_quota_is_waited_for(service, served, supervising, said, monkeypa
     assert list(played.results) == ["a"]
 
 
-def test_after_an_error_nothing_begins_and_what_is_under_way_is_played_out(team, served, supervising):
+def test_after_an_error_nothing_begins_and_what_is_under_way_is_played_out(
+    team, served, supervising, monkeypatch
+):
     script = "if mkdir first; then exit 69; fi; until [ -e go ]; do sleep 0.05; done"
-    pool = AgentPool(supervising(script), 2)
+    pool, collect = AgentPool(supervising(script), 2), _Batch._collect
 
-    def release_the_second():
-        if Path("first").exists() and len(pool.supervisor._programs) == 1:
+    def release_the_second(batch):
+        collect(batch)
+        if batch.error:
             Path("go").touch()
 
+    monkeypatch.setattr(_Batch, "_collect", release_the_second)
     with pytest.raises(RunnerError, match="could not use its model"):
-        pool.play(
-            [plan(pool, served[0], label) for label in "abc"],
-            journal=Journal(Path("out")),
-            check=release_the_second,
-        )
+        pool.play([plan(pool, served[0], label) for label in "abc"], journal=Journal(Path("out")))
     runs = sorted(pool.client.runs.all(), key=lambda result: result.state)
     assert [result.state for result in runs] == ["active", "finished"]
     pool.client.runs.cancel(runs[0].run)
 
 
 def test_a_signal_stops_the_agents_even_if_another_thread_receives_it_and_their_runs_stay_live(
-    team, served, supervising
+    team, served, supervising, monkeypatch
 ):
+    monkeypatch.setattr(limits, "STOP_SECONDS", 60)
+
     def interrupt():
         until(Path("pid").exists)
         signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)
@@ -153,25 +154,32 @@ def test_abandoning_an_experiment_stops_its_agents(team, served, supervising):
     pool.client.runs.cancel(pool.client.runs.all()[0].run)
 
 
+@pytest.fixture
+def official_task(tmp_path, monkeypatch):
+    """Of a service with no account on its platform. The broker sends nothing, so each verdict ends up blocked."""
+    settings = {"platforms": '["grader","kaggle"]', "platform_patience_seconds": 0.3}
+    with Service(tmp_path, starter_tasks=False, **settings) as service:
+        monkeypatch.setenv("PROCTOR_URL", service.url)
+        monkeypatch.setenv("PROCTOR_TOKEN", service.token)
+        yield service.new_task(official=True)
+
+
 @pytest.mark.system
-def test_an_infra_failure_is_rerun_twice_in_a_cell_and_never_in_a_rollout(own_service, supervising):
-    service = own_service(**UNREACHABLE_PLATFORM, platform_patience_seconds=0.3)
-    pool, task = AgentPool(supervising("true"), 3), service.new_task(official=True)
+def test_an_infra_failure_is_rerun_twice_in_a_cell_and_never_in_a_rollout(official_task, supervising):
+    pool = AgentPool(supervising("true"), 3)
     states = {"fresh": CellState.NOT_STARTED, "failed before": CellState.NEEDS_RERUN, "episode": None}
-    played = pool.play([with_submission(pool, task, label, state) for label, state in states.items()])
+    played = pool.play(
+        [with_submission(pool, official_task, label, state) for label, state in states.items()]
+    )
     assert [result.status for result in pool.client.runs.all()] == ["infra_failure"] * (3 + 2 + 1)
     assert (list(played.results), set(played.given_up)) == (["episode"], {"fresh", "failed before"})
     assert "each of 2 reruns" in played.shortfall()
 
 
-@pytest.mark.system
-def test_a_run_that_waits_for_its_verdict_leaves_its_place_to_the_next(own_service, supervising):
-    service = own_service(**UNREACHABLE_PLATFORM, platform_patience_seconds=3600)
-    pool, task = AgentPool(supervising("true"), 1), service.new_task(official=True)
-
-    def stop_once_both_wait():
-        if [result.state for result in pool.client.runs.all()] == ["finalizing"] * 2:
-            raise RunnerError("both wait")
-
-    with pytest.raises(RunnerError, match="both wait"):
-        pool.play([with_submission(pool, task, label) for label in "ab"], check=stop_once_both_wait)
+def test_a_run_that_waits_for_its_verdict_leaves_its_place_to_the_next(
+    team, served, supervising, monkeypatch
+):
+    pool, both_wait = AgentPool(supervising("true"), 1), threading.Barrier(2)
+    result = pool.supervisor.result
+    monkeypatch.setattr(pool.supervisor, "result", lambda run: (both_wait.wait(60), result(run))[1])
+    assert set(pool.play([plan(pool, served[0], label) for label in "ab"]).results) == set("ab")

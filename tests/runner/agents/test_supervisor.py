@@ -29,12 +29,15 @@ def test_a_program_that_outlasts_its_run_is_stopped(team, served, supervising, s
 
 
 def test_the_deadline_stops_a_program_that_ignores_sigterm_and_its_children(
-    service, team, supervising, monkeypatch
+    team, served, supervising, monkeypatch
 ):
     monkeypatch.setattr(limits, "TIDY_SECONDS", 3600)
     monkeypatch.setattr(limits, "STOP_SECONDS", 0.2)
-    supervisor = supervising("trap '' TERM; sleep 300 & echo $! > child; wait")
-    run = supervisor.client.begin(service.new_task(wall_seconds=3))
+    supervisor = supervising("trap '' TERM; sleep 300 & echo $! > new; mv new child; wait")
+    run, watch = supervisor.client.begin(served[0]), supervisor._watch
+    nearly_over = run.status().model_copy(update={"seconds_left": 0.2})
+    monkeypatch.setattr(run, "status", lambda: nearly_over)
+    monkeypatch.setattr(supervisor, "_watch", lambda *what: until(Path("child").exists) and watch(*what))
     assert supervisor.supervise(run).code is None
     until(lambda: not is_alive(int(Path("child").read_text())))
 
@@ -72,43 +75,40 @@ def test_a_lost_model_finishes_an_examination_and_leaves_a_learning_run_open(tea
     learning.finish()
 
 
-@pytest.mark.system
 @pytest.mark.parametrize("closes", [False, True])
 def test_an_agent_that_fails_in_an_outage_starts_again_or_its_run_is_marked(
-    own_service, supervising, said, closes
+    route, served, supervising, said, monkeypatch, closes
 ):
-    service, journal = own_service(), Journal(Path("out"))
-    supervisor = supervising(FAILS_ONCE)
-    run = supervisor.client.begin(service.new_task())
+    monkeypatch.setattr(limits, "TIDY_SECONDS", 3600)
+    supervisor, journal = supervising(FAILS_ONCE), Journal(Path("out"))
+    run = supervisor.client.begin(served[0])
     with ThreadPoolExecutor() as threads:
         ended = threads.submit(supervisor.supervise, run, journal=journal)
         until(Path("started").exists)
         if closes:
             supervisor.client.runs.cancel(run.id)  # as its deadline would
-        service.kill()
+        route.cut()
         Path("fail").touch()
         until(lambda: any(line.startswith("Waiting for the service") for line in said))
-        service.start()
+        route.is_cut = False
         assert (ended.result().code, ended.result().in_outage) == ((1, True) if closes else (0, False))
     assert journal.fault(run) == ("closed while its agent was not running" if closes else None)
     assert "The service is back" in said
 
 
-@pytest.mark.system
-def test_an_agent_is_stopped_when_an_outage_goes_on_too_long(own_service, supervising, monkeypatch):
+@pytest.mark.parametrize("has_started", [False, True])
+def test_an_outage_is_not_waited_out_for_ever(route, team, served, supervising, monkeypatch, has_started):
     monkeypatch.setattr(limits, "OUTAGE_SECONDS", 0.3)
-    service = own_service()
-    supervisor = supervising(f"kill -9 {service.process.pid}; sleep 200")
-    with pytest.raises(RunnerError, match=r"no answer from .* Once it is back"):
-        supervisor.supervise(supervisor.client.begin(service.new_task()))
-
-
-@pytest.mark.system
-def test_an_outage_is_not_waited_out_for_ever(own_service, supervising, monkeypatch):
-    monkeypatch.setattr(limits, "OUTAGE_SECONDS", 0.3)
-    service = own_service()
-    supervisor = supervising("true")
-    run = supervisor.client.begin(service.new_task())
-    service.kill()
-    with pytest.raises(RunnerError, match=r"no answer from .* Once it is back"):
-        supervisor.supervise(run)
+    supervisor = supervising("echo $$ > pid.new; mv pid.new pid; exec sleep 200")
+    run = supervisor.client.begin(served[0])
+    with ThreadPoolExecutor() as threads:
+        if not has_started:
+            route.cut()
+        ended = threads.submit(supervisor.supervise, run)
+        if has_started:
+            until(Path("pid").exists)
+            route.cut()
+        with pytest.raises(RunnerError, match=r"no answer from .* Once it is back"):
+            ended.result()
+    assert not (has_started and is_alive(int(Path("pid").read_text())))
+    team.runs.cancel(run.id)

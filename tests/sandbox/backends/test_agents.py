@@ -12,7 +12,7 @@ from mlproctor._admin.hosting import ModelLimits
 from mlproctor_sandbox.capture import Capture
 from mlproctor_sandbox.interface import Command, RuntimeMissing
 from mlproctor_sandbox.open import DockerOptions, open_sandbox
-from mlproctor_workers.agents.hosted import ending
+from mlproctor_workers.agents import hosted
 from mlproctor_workers.agents.relay import Relay
 from tests.sandbox.bench import LIMITS, MIB, Result
 from tests.support import agent_ports
@@ -46,7 +46,9 @@ def run_agent(bench, gateway, *argv, stdout=None, bounds=None, on_cpu=lambda _: 
     stdout, stderr = stdout or Capture(), Capture()
     with agent_ports.hosted(gateway.relay, argv, **fields).command(job, bench.work.parent, on_cpu) as command:
         outcome = bench.execute(command, stdout, stderr, bench.stop)
-    return Result(dataclasses.replace(outcome, ending=ending(command, outcome)), stdout.text(), stderr.text())
+    return Result(
+        dataclasses.replace(outcome, ending=hosted.ending(command, outcome)), stdout.text(), stderr.text()
+    )
 
 
 def printed(result):
@@ -133,13 +135,13 @@ def test_the_port_needs_no_process_that_an_agent_could_kill(bubblewrap, gateway)
     assert [name for name in names if name not in ("sh", "sleep")] == ["python3"]
 
 
-def test_an_agent_is_warned_before_its_time_is_up(bench, gateway):
+def test_an_agent_is_warned_before_its_time_is_up(bench, gateway, monkeypatch):
     script = "trap 'echo saved; exit 0' TERM; sleep 100 & wait"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mlproctor_workers.agents.hosted.WARNING_SHARE", 0.9)
-        result = run_agent(bench, gateway, "sh", "-c", script, bounds={"seconds": 5})
+    monkeypatch.setattr(hosted, "WARNING_SECONDS", LIMITS.seconds - 1)
+    monkeypatch.setattr(hosted, "WARNING_SHARE", 1)
+    result = run_agent(bench, gateway, "sh", "-c", script)
     assert (result.outcome.ending, result.stdout) == ("timed_out", "saved\n")
-    assert 0.5 <= result.outcome.wall_seconds < 5
+    assert result.outcome.wall_seconds >= 1
 
 
 def test_an_agent_ends_with_its_own_code_or_as_a_missing_program(bench, gateway):
@@ -149,18 +151,16 @@ def test_an_agent_ends_with_its_own_code_or_as_a_missing_program(bench, gateway)
 
 def test_an_agent_outlives_a_child_that_takes_too_much_memory(limited, gateway):
     hog = "python3 -c 'import time; held = b\"x\" * 300 * 2**20; time.sleep(60)'"
-    cpu = []
     result = run_agent(
         limited,
         gateway,
         "sh",
         "-c",
-        f"{hog}; echo $?; sleep 0.3",
+        f"{hog}; echo $?; until [ -e told ]; do sleep 0.05; done",
         bounds={"memory_bytes": 128 * MIB},
-        on_cpu=cpu.append,
+        on_cpu=lambda seconds: seconds > 0 and (limited.work / "told").touch(),
     )
     assert printed(result) == 137
-    assert max(cpu) > 0
     alone = run_agent(limited, gateway, "sh", "-c", f"exec {hog}", bounds={"memory_bytes": 128 * MIB})
     assert alone.outcome.ending == "out_of_memory"
 
@@ -199,7 +199,10 @@ print(urllib.request.urlopen(request).read().decode(), end="")
 """
 
 
-@pytest.mark.parametrize("artifact", ["submission.csv", "out/predictions.csv"])
+@pytest.mark.parametrize(
+    "artifact",
+    ["submission.csv", pytest.param("out/predictions.csv", marks=pytest.mark.ci_sandboxes("bubblewrap"))],
+)
 def test_an_agent_for_mle_bench_finds_its_layout(isolated, gateway, tmp_path, artifact):
     checked = []
 

@@ -70,6 +70,7 @@ def test_a_gpu_job_asks_for_its_one_device_and_runs_in_the_gpu_image(contained, 
 def test_a_workstation_has_one_container_which_goes_when_it_is_closed_or_has_long_been_idle(
     contained, engine, monkeypatch
 ):
+    monkeypatch.setattr("mlproctor_sandbox.backends.docker.running.KEEPER_SECONDS", 60)
     contained.with_workstation().output("true")
     (first,) = containers(engine, "suite")
     with running(contained, engine) as (_, found):
@@ -264,9 +265,9 @@ def test_a_worker_that_is_not_root_can_read_and_remove_what_its_job_made(engine)
 
 
 def test_a_job_ends_at_its_limit_while_its_worker_is_frozen(contained):
-    with contained.in_another_process(f"yes & sleep {contained.nap}", seconds=2) as worker:
+    with contained.in_another_process(f"yes & sleep {contained.nap}", seconds=1) as worker:
         try:
-            until(contained.nappers)
+            until(lambda: contained.nappers() or worker.poll() is not None)
             worker.send_signal(signal.SIGSTOP)
             until(lambda: not contained.nappers())
         finally:
@@ -284,18 +285,22 @@ def test_a_frozen_container_is_stopped_through_the_engine(contained, engine):
 def test_a_job_that_joins_a_container_which_is_slow_to_stop_another_is_not_killed_with_it(
     contained, engine, monkeypatch
 ):
-    monkeypatch.setattr("mlproctor_sandbox.backends.docker.running.KEEPER_SECONDS", 2)
-    told, end = threading.Event(), Link.end
-    monkeypatch.setattr(Link, "end", lambda link, job: (told.set(), end(link, job)))
-    stop = threading.Event()
+    monkeypatch.setattr("mlproctor_sandbox.backends.docker.running.KEEPER_SECONDS", 0.1)
+    stop, joined, end = threading.Event(), [], Link.end
+
+    def end_as_another_joins(link, job):
+        end(link, job)
+        joined.append(contained.start("true"))
+        until(lambda: len(link._jobs) == 2)
+
+    monkeypatch.setattr(Link, "end", end_as_another_joins)
     with running(contained.with_workstation(), engine, stop=stop) as (stopped, found):
         found.pause()
         stop.set()
-        until(told.is_set)
-        joined = contained.start("true")
-        assert not wait([stopped, joined], timeout=4).done
+        (other,) = until(lambda: joined)
+        assert not wait([stopped, other], timeout=1).done
         found.unpause()
-        assert (stopped.result().ended, joined.result().ended) == (("stopped", None), ("exited", 0))
+        assert (stopped.result().ended, other.result().ended) == (("stopped", None), ("exited", 0))
 
 
 def test_a_container_killed_from_outside_is_not_the_jobs_failure(contained, engine):
@@ -311,19 +316,23 @@ def test_a_job_that_has_the_keeper_killed_for_memory_is_out_of_memory(contained)
     assert contained.sh(fill, memory_bytes=2**25, shm_bytes=2**27).outcome.ending == "out_of_memory"
 
 
-def test_the_reaper_takes_its_own_at_start_up_and_anyones_once_overdue(contained, engine, monkeypatch):
-    def leave(owner, seconds):
-        labels = {"mlproctor.owner": owner, "mlproctor.seconds": str(seconds)}
+def test_the_reaper_takes_its_own_at_start_up_and_anyones_a_while_after_their_end(
+    contained, engine, monkeypatch
+):
+    def leave(owner, *argv):
+        labels = {"mlproctor.owner": owner}
         return engine.client.containers.run(
-            engine.image, ["sleep", "90"], detach=True, network_mode="none", labels=labels
+            engine.image, list(argv), detach=True, network_mode="none", labels=labels
         )
 
+    monkeypatch.setattr(engine_module, "_GRACE_SECONDS", 3600)
     with running(contained, engine) as (job, live):
-        leave("returning", 3600)
-        overdue = leave("gone", 0.01)
+        leave("returning", "sleep", "90")
+        (ended := leave("gone", "true")).wait()
         sandbox = open_sandbox("docker", docker=DockerOptions("returning", engine.image))
         until(lambda: not containers(engine, "returning"))
-        assert containers(engine, "gone") == [overdue]
+        sandbox.reap()
+        assert containers(engine, "gone") == [ended]
         monkeypatch.setattr(engine_module, "_GRACE_SECONDS", 0)
         until(lambda: sandbox.reap() or not containers(engine, "gone"))
         assert containers(engine, "suite") == [live]
@@ -345,8 +354,5 @@ def test_an_engine_that_goes_away_is_no_jobs_failure_and_is_used_again_when_back
     assert contained.output("echo back") == "back"
 
 
-def test_a_job_may_open_many_files_under_the_default_limit_of_docker_29(contained, tmp_path, monkeypatch):
-    with docker.engine(tmp_path / "engine", ["--default-ulimit=nofile=1024:4096"]) as strict:
-        monkeypatch.setenv("DOCKER_HOST", strict.host)
-        contained.sandbox = open_sandbox("docker", docker=DockerOptions("files", strict.image))
-        assert contained.output("ulimit -n") == "4096"
+def test_a_job_may_open_many_files_under_the_default_limit_of_docker_29(contained):
+    assert contained.output("ulimit -n") == "4096"

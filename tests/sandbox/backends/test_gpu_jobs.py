@@ -189,10 +189,14 @@ def receiving(bench, code):
 def test_a_neighbour_that_keeps_the_device_is_dead_before_the_gpu_job_is_over(
     isolated, driver, monkeypatch, keep, cause
 ):
-    monkeypatch.setattr(gpu_watch, "_DOUBT_SECONDS", 2)
+    monkeypatch.setattr(gpu_watch, "_PAUSE_SECONDS", 0.05)
     neighbour = receiving(isolated, f"os.spawnlp(os.P_NOWAIT, 'sleep', 'sleep', '{isolated.nap}'); {keep}")
     until(isolated.nappers)
-    assert isolated.python(SEND.format(NODE, ""), gpu=SMALL).ended == ("exited", 0)
+    sender = isolated.pool.submit(isolated.python, SEND.format(NODE, "open('sent', 'w')"), gpu=SMALL)
+    until(lambda: (isolated.work / "sent").exists() or sender.done())
+    if keep != "take()":
+        monkeypatch.setattr(gpu_watch, "_DOUBT_SECONDS", 0)
+    assert sender.result().ended == ("exited", 0)
     assert isolated.nappers() == []
     result = neighbour.result()
     assert (result.ended, cause in result.stderr) == (("exited", 137), True)
@@ -204,32 +208,24 @@ def test_a_neighbour_that_keeps_only_a_mapping_of_the_device_is_killed(bubblewra
     keep = "ctypes.CDLL(None).mmap(None, 4096, 1, 2, node := take(), None); os.close(node)"
     neighbour = receiving(bubblewrap, keep)
     bubblewrap.python(SEND.format("'/dev/nvidia0', os.O_RDONLY", ""), gpu=SMALL)
-    assert "for holding another job's GPU" in neighbour.result(timeout=30).stderr
+    assert "for holding another job's GPU" in neighbour.result().stderr
 
 
-def test_a_neighbour_that_is_passed_a_file_by_a_gpu_job_carries_on(isolated, driver, monkeypatch):
-    monkeypatch.setattr(gpu_watch, "_DOUBT_SECONDS", 2)
+def test_a_neighbour_that_is_passed_a_file_by_a_gpu_job_carries_on(isolated, driver):
+    """The GPU job is not over until a look has found that the neighbour, which has the file by then, has no device."""
     neighbour = receiving(isolated, "os.fork() or os._exit(0); os.openpty(); os.write(take(), b'shared')")
-    send = SEND.format("'file', os.O_WRONLY | os.O_CREAT, 0o644", "time.sleep(3)")
+    received = "while not os.path.getsize('file'): time.sleep(0.02)"
+    send = SEND.format("'file', os.O_WRONLY | os.O_CREAT, 0o644", received)
     assert isolated.python(send, gpu=SMALL).ended == ("exited", 0)
     (isolated.work / "go").touch()
     assert (neighbour.result().ended, (isolated.work / "file").read_text()) == (("exited", 0), "shared")
 
 
-@pytest.mark.parametrize(
-    ("statement", "error"),
-    [
-        ("call(libc.unshare(0x400))", "EPERM"),
-        ("call(libc.syscall(436, 900, 900, 2))", "ENOSYS"),
-        (
-            "call(libc.clone(libc.getpid, ctypes.byref(ctypes.create_string_buffer(8192), 4096), 0x10900, 0))",
-            "EPERM",
-        ),
-    ],
-    ids=["unshare", "close_range", "clone"],
-)
-def test_no_thread_can_have_descriptors_of_its_own(isolated, statement, error):
-    assert isolated.errno(statement) == error
+def test_no_thread_can_have_descriptors_of_its_own(isolated):
+    stack = "ctypes.byref(ctypes.create_string_buffer(8192), 4096)"
+    unshare, close_range = "call(libc.unshare(0x400))", "call(libc.syscall(436, 900, 900, 2))"
+    clone = f"call(libc.clone(libc.getpid, {stack}, 0x10900, 0))"
+    assert isolated.errnos(unshare, close_range, clone) == ["EPERM", "ENOSYS", "EPERM"]
 
 
 def test_without_isolation_a_neighbour_may_open_the_device_as_nvidia_smi_does(unisolated, driver):

@@ -14,10 +14,6 @@ from tests.support.waiting import until
 SEALED = "-path /dev/mqueue/closed -prune -o"
 
 
-def status(isolated, field):
-    return isolated.output(f"grep ^{field}: /proc/self/status").split()[1]
-
-
 def test_loopback_is_the_only_interface(isolated):
     assert isolated.python("import socket; print(socket.if_nameindex())").stdout == "[(1, 'lo')]\n"
 
@@ -38,12 +34,11 @@ def test_a_socket_family_that_ignores_namespaces_cannot_be_made(isolated):
     assert isolated.errno("socket.socket(40, socket.SOCK_STREAM)") == "EAFNOSUPPORT"
 
 
-@pytest.mark.parametrize(
-    "change", ["echo x > /data/a", "rm /data/a", "chmod 0 /data/a", "touch /data/b", "ln /data/a /work/a"]
-)
-def test_data_cannot_be_changed(isolated, change):
+def test_data_cannot_be_changed(isolated):
     (isolated.data / "a").write_text("kept")
-    assert isolated.sh(change).outcome.exit_code in (1, 2)
+    changes = ["echo x > /data/a", "rm /data/a", "chmod 0 /data/a", "touch /data/b", "ln /data/a /work/a"]
+    codes = isolated.output("".join(f"({change}); echo $?; " for change in changes)).split()
+    assert [code in ("1", "2") for code in codes] == [True] * len(changes), codes
     assert [file.read_text() for file in isolated.data.iterdir()] == ["kept"]
 
 
@@ -120,13 +115,10 @@ def test_a_job_is_not_root(isolated):
     )
 
 
-@pytest.mark.parametrize("kind", ["CapInh", "CapPrm", "CapEff", "CapAmb"])
-def test_a_job_has_no_capabilities(isolated, kind):
-    assert int(status(isolated, kind), 16) == 0
-
-
-def test_a_job_cannot_gain_privileges(isolated):
-    assert status(isolated, "NoNewPrivs") == "1"
+def test_a_job_has_no_capabilities_and_cannot_gain_privileges(isolated):
+    status = dict(line.split(":", 1) for line in isolated.output("cat /proc/self/status").splitlines())
+    assert [int(status[kind], 16) for kind in ("CapInh", "CapPrm", "CapEff", "CapAmb")] == [0] * 4
+    assert int(status["NoNewPrivs"]) == 1
 
 
 def test_a_job_is_in_a_session_of_its_own(isolated):
@@ -143,40 +135,39 @@ def test_kernel_keyrings_are_closed(isolated):
 
 
 def test_a_job_cannot_take_over_its_first_process(isolated):
-    seize = 0x4206
-    assert isolated.errno(f"call(libc.ptrace({seize}, 1, 0, 0))") == "EPERM"
-    refusal = "EROFS" if isolated.sandbox.name == "bubblewrap" else "EACCES"
-    assert isolated.errno("open('/proc/1/mem', 'r+b')") == refusal
-    if isolated.sandbox.name != "bubblewrap":
-        assert isolated.errno("open('/proc/1/fd/1', 'wb')") == "EACCES"
-    assert isolated.errno("import resource; resource.prlimit(1, resource.RLIMIT_NOFILE, (0, 0))") == "EPERM"
+    seize, is_keeper = 0x4206, isolated.sandbox.name != "bubblewrap"
+    refusals = {
+        f"call(libc.ptrace({seize}, 1, 0, 0))": "EPERM",
+        "open('/proc/1/mem', 'r+b')": "EACCES" if is_keeper else "EROFS",
+        "import resource; resource.prlimit(1, resource.RLIMIT_NOFILE, (0, 0))": "EPERM",
+        **({"open('/proc/1/fd/1', 'wb')": "EACCES"} if is_keeper else {}),
+    }
+    assert isolated.errnos(*refusals) == list(refusals.values())
 
 
 def test_a_job_that_signals_every_process_is_still_held_to_its_time(isolated):
     signals = "for name in TERM ALRM STOP KILL; do kill -s $name 1; done; kill -s STOP -1"
-    result = isolated.sh(f"{signals}; sleep 90", seconds=1)
+    result = isolated.sh(f"{signals}; sleep 90", seconds=0.5)
     assert result.ended == ("timed_out", None)
 
 
-@pytest.mark.parametrize(
-    "attempt",
-    [
+def test_a_job_cannot_leave_a_setuid_file(isolated):
+    (isolated.work / "f").touch()
+    refusals = isolated.errnos(
         "os.chmod('f', 0o4755)",
         "os.fchmod(os.open('f', os.O_RDONLY), 0o4755)",
         "os.open('g', os.O_CREAT | os.O_WRONLY, 0o4755)",
-        "os.mknod('g', 0o104755)",
-    ],
-)
-def test_a_job_cannot_leave_a_setuid_file(isolated, attempt):
-    (isolated.work / "f").touch()
-    assert isolated.errno(attempt) == "EPERM"
+        "os.mknod('h', 0o104755)",
+    )
+    assert refusals == ["EPERM"] * 4
     assert not any(file.stat().st_mode & stat.S_ISUID for file in isolated.work.iterdir())
 
 
 def test_a_job_does_not_own_the_hosts_device_nodes(isolated):
-    for name in ("null", "zero", "full", "random", "urandom", "tty"):
-        device, inode, owner = map(int, isolated.output(f"stat -c '%d %i %u' /dev/{name}").split())
-        host = os.stat(f"/dev/{name}")
+    nodes = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty")]
+    seen = isolated.output(f"stat -c '%d %i %u' {' '.join(nodes)}").splitlines()
+    for host, line in zip(map(os.stat, nodes), seen, strict=True):
+        device, inode, owner = map(int, line.split())
         assert (device, inode) != (host.st_dev, host.st_ino) or owner != 1000
 
 

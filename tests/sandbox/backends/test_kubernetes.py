@@ -65,6 +65,12 @@ def plan(node, image=None, **more):
     )
 
 
+@contextmanager
+def failing(pods, cause):
+    with pods as maker, pytest.raises(PodFailed, match=cause):
+        yield maker
+
+
 @pytest.mark.parametrize(
     "behaviour",
     [
@@ -295,11 +301,9 @@ def test_the_self_test_passes_in_a_closed_pod_and_surveys_its_runtime(make, node
 
 
 def test_a_pod_whose_network_is_open_runs_nothing_and_names_the_plugin(make, node):
-    with (
-        make(pod_template={}) as pods,
-        pytest.raises(SandboxError, match=r"reached the API server.*network plugin"),
-    ):
-        prove(pods, node.images.runtime())
+    impatient = f"import {network.__name__} as network; network.PATIENCE_SECONDS = 0{SERVING}"
+    with failing(make(pod_template={}), r"reached the API server.*network plugin") as pods:
+        pods.create(replace(plan(node), command=["python3", "-c", impatient])).wait(threading.Event())
 
 
 @pytest.mark.thorough
@@ -345,18 +349,14 @@ def test_a_pod_is_found_and_called_by_the_next_maker_and_its_eviction_is_named(m
             pod.call("/echo")
 
 
-@contextmanager
-def failing(pods, cause):
-    with pods as maker, pytest.raises(PodFailed, match=cause):
-        yield maker
-
-
 def test_a_pod_that_cannot_be_placed_is_named_and_removed(make, node):
     template = {"spec": {"nodeSelector": {"pool": "absent"}}}
     with failing(
-        make(pod_template=template, pod_start_seconds=2), r"not be placed within 2 s.*selector"
+        make(pod_template=template, pod_start_seconds=0.1), r"not be placed within 0\.1 s.*selector"
     ) as pods:
-        pods.create(plan(node)).wait(threading.Event())
+        pod = pods.create(plan(node))
+        until(lambda: pod.fault() or pod.is_unplaced)
+        pod.wait(threading.Event())
 
 
 def test_a_failed_pull_is_named_and_its_pod_removed(make, node):

@@ -50,6 +50,7 @@ def test_a_job_that_kills_itself_is_not_out_of_memory(limited):
     assert limited.sh("kill -KILL $$").ended == ("exited", 137)
 
 
+@pytest.mark.ci_sandboxes("bubblewrap", "docker")
 def test_a_machine_that_runs_out_of_memory_kills_a_job_before_its_worker(limited):
     assert limited.output("cat /proc/self/oom_score_adj") == "1000"
 
@@ -87,7 +88,7 @@ def test_orphans_do_not_use_up_the_process_limit(limited):
 @pytest.mark.system
 def test_cpu_time_stays_within_the_cores_granted(isolated):
     isolated.needs("cores")
-    outcome = isolated.sh("for n in 1 2 3; do yes > /dev/null & done; wait", cores=1, seconds=1.5).outcome
+    outcome = isolated.sh("for n in 1 2 3; do yes > /dev/null & done; wait", cores=1, seconds=1).outcome
     assert 0 < outcome.cpu_seconds < outcome.wall_seconds * 1.1 + 0.35
 
 
@@ -104,47 +105,50 @@ def test_cpu_time_stays_within_the_cores_granted(isolated):
     ],
     ids=["one-file", "finished", "running", "hard-links", "sparse", "locked-folder", "deleted-but-open"],
 )
+@pytest.mark.ci_sandboxes("bubblewrap", "docker")
 def test_too_many_bytes_end_a_job(limited, script):
     result = limited.sh(script, disk_bytes=8 * MIB)
     assert result.outcome.ending == "disk_quota"
     assert f"quota of {8 * MIB} bytes" in result.stderr
 
 
+@pytest.mark.ci_sandboxes("bubblewrap", "docker")
 def test_no_file_grows_far_past_the_quota(limited):
     limited.sh("head -c 20000000 /dev/zero > big", disk_bytes=8 * MIB)
     assert (limited.work / "big").stat().st_size <= 8 * MIB + 1
 
 
-@pytest.mark.parametrize("mode", [0, 1])
-def test_blocks_cannot_be_taken_without_writing_them(isolated, mode):
-    take = f"call(libc.fallocate(os.open('f', os.O_CREAT | os.O_RDWR, 0o600), {mode}, 0, 4096))"
-    assert isolated.errno(take) in ("EOPNOTSUPP", "ENOTSUP")
-
-
-@pytest.mark.parametrize("request_number", [0x40305828, 0x4030582A, 0x40305839])
-def test_nor_can_they_be_taken_through_ioctl(isolated, request_number):
+def test_blocks_cannot_be_taken_without_writing_them(isolated):
+    file = "os.open('f', os.O_CREAT | os.O_RDWR, 0o600)"
     span = "ctypes.create_string_buffer(bytes(16) + (4096).to_bytes(8, 'little'), 48)"
-    take = f"call(libc.ioctl(os.open('f', os.O_CREAT | os.O_RDWR, 0o600), {request_number}, {span}))"
-    assert isolated.errno(take) in ("EOPNOTSUPP", "ENOTSUP")
-    assert isolated.errno("call(libc.ioctl(1, 0x5450))") == "allowed"  # FIONCLEX
+    ways = [f"call(libc.fallocate({file}, {mode}, 0, 4096))" for mode in (0, 1)]
+    ways += [
+        f"call(libc.ioctl({file}, {request}, {span}))" for request in (0x40305828, 0x4030582A, 0x40305839)
+    ]
+    *refusals, other_request = isolated.errnos(*ways, "call(libc.ioctl(1, 0x5450))")  # FIONCLEX
+    assert (set(refusals) <= {"EOPNOTSUPP", "ENOTSUP"}, other_request) == (True, "allowed"), refusals
 
 
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_posix_fallocate_still_works(isolated):
     take = "import os; os.posix_fallocate(os.open('f', os.O_CREAT | os.O_RDWR, 0o600), 0, 50_000)"
     assert isolated.sh(f'python3 -c "{take}"; wc -c < f').stdout == "50000\n"
 
 
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_a_job_may_fill_its_quota_exactly(bench):
     assert bench.sh("truncate -s 1000 a; touch b", disk_bytes=1000, files=2).ended == ("exited", 0)
 
 
 @pytest.mark.parametrize("script", ["seq 30 | xargs touch", "seq 30 | xargs mkdir; sleep 60"])
+@pytest.mark.ci_sandboxes("bubblewrap", "docker")
 def test_too_many_files_end_a_job(bench, script):
     result = bench.sh(script, files=20)
     assert result.outcome.ending == "disk_quota"
     assert "20 files" in result.stderr
 
 
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_nesting_too_deep_to_scan_ends_a_job(bench):
     result = bench.run("mkdir", "-p", "d/" * 150)
     assert result.outcome.ending == "disk_quota"
@@ -168,11 +172,13 @@ def test_a_job_that_keeps_a_folder_from_being_counted_is_ended(unisolated, monke
     assert (result.outcome.ending, "kept locked" in result.stderr) == ("disk_quota", True)
 
 
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_links_are_not_followed_when_counting(bench):
     (bench.data / "big").write_bytes(bytes(5000))
     assert bench.sh(f"ln -s {bench.data} d; ln -s . loop", disk_bytes=2000).ended == ("exited", 0)
 
 
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_a_workspace_over_its_quota_can_shrink_but_not_grow(bench):
     for name in "abc":
         (bench.work / name).write_bytes(bytes(1000))
@@ -181,6 +187,7 @@ def test_a_workspace_over_its_quota_can_shrink_but_not_grow(bench):
 
 
 @pytest.mark.parametrize("folder", ["/tmp", "$HOME", "/dev/shm"])
+@pytest.mark.ci_sandboxes("bubblewrap", "docker")
 def test_scratch_space_is_bounded(limited, folder):
     script = f"for n in 1 2 3 4; do head -c 3000000 /dev/zero > {folder}/$n || exit; done; sleep 60"
     result = limited.sh(script, disk_bytes=8 * MIB, shm_bytes=4 * MIB)
@@ -188,6 +195,7 @@ def test_scratch_space_is_bounded(limited, folder):
     assert "No space left" in result.stderr or "grew past its limit" in result.stderr
 
 
+@pytest.mark.ci_sandboxes("bubblewrap", "docker")
 def test_shared_memory_may_be_larger_than_the_disk_quota(limited):
     script = "head -c 3000000 /dev/zero > /dev/shm/a"
     assert limited.sh(script, disk_bytes=MIB, shm_bytes=4 * MIB).ended == ("exited", 0)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -51,9 +50,11 @@ def test_an_ordinary_user_gets_isolation_and_watched_limits(bubblewrap):
     with tempfile.TemporaryDirectory(dir="/tmp") as readable:
         os.chmod(readable, 0o755)
         copy = Path(readable, "runtime")
-        if subprocess.run(["cp", "-al", runtime.folder, copy], capture_output=True).returncode != 0:
-            shutil.rmtree(copy, ignore_errors=True)
-            shutil.copytree(runtime.folder, copy, symlinks=True)
+        copy.mkdir()
+        # Other tests keep their images beside these, and may be making one now.
+        parts = [runtime.folder / name for name in ("etc", "sha256", "usr")]
+        if subprocess.run(["cp", "-al", *parts, copy], capture_output=True).returncode != 0:
+            subprocess.run(["cp", "-a", "--remove-destination", *parts, copy], check=True)
         argv = [sys.executable, "-c", SERVICE, copy, json.dumps(JOBS)]
         report = json.loads(subprocess.check_output(argv, env=os.environ | {"TMPDIR": "/tmp"}))
     assert report == {

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import threading
 from contextlib import ExitStack
-from pathlib import Path
 
 import pytest
 
@@ -15,7 +14,7 @@ from mlproctor_sandbox.interface import Command
 from mlproctor_sandbox.process.self_test import prove_isolation
 from mlproctor_sandbox.process.start_script import released_script
 from tests.sandbox.bench import LIMITS, MIB
-from tests.support.processes import children_of
+from tests.support.processes import children_of, read
 from tests.support.waiting import until
 
 SET_CHILD_SUBREAPER = 36
@@ -27,23 +26,23 @@ def bench(bubblewrap):
 
 
 def waiting():
-    """The first process of each sandbox that this process's prewarmed has started."""
+    """The first process of each sandbox that this process has started."""
     return [inner for pid in children_of(os.getpid()) if is_bubblewrap(pid) for inner in children_of(pid)]
 
 
 def is_bubblewrap(pid):
-    return Path(f"/proc/{pid}/comm").read_text() == "bwrap\n"
+    return read(pid, "comm") == b"bwrap\n"
 
 
-def stand_by(bench):
+def prewarmed(bench):
     bench.workstation.expect(Command(["false"], {}, bench.work, bench.data, LIMITS))
     (pid,) = until(waiting)
-    until(lambda: Path(f"/proc/{pid}/comm").read_text() == "sh\n")
+    until(lambda: read(pid, "comm") == b"sh\n")
     return pid
 
 
 def test_the_next_job_has_the_waiting_sandbox_with_its_own_command_and_the_files_as_they_are_now(bench):
-    pid = stand_by(bench)
+    pid = prewarmed(bench)
     (bench.work / "late").write_text("written since")
     job = bench.start(f"cat late; echo ' '$A; sleep {bench.nap}", env={"A": "given"}, seconds=99)
     until(lambda: bench.stdout.text() == "written since given\n")
@@ -66,14 +65,14 @@ def test_a_job_in_a_waiting_sandbox_passes_the_self_test(bench):
 
 
 def test_a_job_with_other_limits_gets_its_own(bench):
-    stand_by(bench)
+    prewarmed(bench)
     assert bench.output("df -k --output=size /dev/shm | tail -1", shm_bytes=MIB) == "1024"
     assert waiting() == []
 
 
 @pytest.mark.parametrize("name", ["work", "data", "tmp"])
 def test_a_folder_that_was_made_again_is_mounted_again(bench, name):
-    stand_by(bench)
+    prewarmed(bench)
     folder = bench.scratch / "tmp" if name == "tmp" else getattr(bench, name)
     folder.rmdir()
     folder.mkdir()
@@ -82,14 +81,14 @@ def test_a_folder_that_was_made_again_is_mounted_again(bench, name):
 
 
 def test_a_sandbox_that_was_killed_while_it_waited_is_replaced(bench):
-    pid = stand_by(bench)
+    pid = prewarmed(bench)
     os.kill(pid, signal.SIGKILL)
     assert bench.output("echo ran") == "ran"
 
 
 def test_a_job_is_not_blamed_for_the_death_of_bubblewrap_while_its_sandbox_waited(bench):
-    pid = stand_by(bench)
-    outer = int(Path(f"/proc/{pid}/stat").read_text().split()[3])
+    pid = prewarmed(bench)
+    outer = int(read(pid, "stat").split()[3])
     os.kill(outer, signal.SIGKILL)
     os.waitid(os.P_PID, outer, os.WEXITED | os.WNOWAIT)
     assert bench.output("echo ran") == "ran"
@@ -100,20 +99,20 @@ def test_a_sandbox_that_was_never_used_leaves_no_zombie_to_a_service_that_is_ini
     prctl = ctypes.CDLL(None).prctl
     assert prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
     try:
-        pid = stand_by(bench)
+        pid = prewarmed(bench)
         bench.sandbox.stand_down()
-        assert not Path(f"/proc/{pid}").exists()
+        assert not read(pid, "stat")
     finally:
         prctl(SET_CHILD_SUBREAPER, 0, 0, 0, 0)
 
 
 def test_a_waiting_sandbox_goes_with_its_workstation_or_with_time(bench, monkeypatch):
-    pid = stand_by(bench)
+    pid = prewarmed(bench)
     bench.sandbox.reap()
     assert waiting() == [pid]
     bench.workstation.close()
     assert waiting() == []
-    stand_by(bench.with_workstation())
+    prewarmed(bench.with_workstation())
     monkeypatch.setattr(prewarm, "KEPT_SECONDS", 0)
     bench.sandbox.reap()
     assert waiting() == []
@@ -123,7 +122,7 @@ def test_a_waiting_sandbox_goes_with_its_workstation_or_with_time(bench, monkeyp
 def test_when_jobs_come_back_to_back_the_next_sandbox_is_set_up_while_one_runs(bench, monkeypatch, is_brief):
     monkeypatch.setattr(prewarm, "_BRIEF_SECONDS", 60)
     bench.output("true")
-    used = stand_by(bench)
+    used = prewarmed(bench)
     job = bench.start("while [ ! -e go ]; do sleep 0.01; done")
     (following,) = until(lambda: set(waiting()) - {used})
     monkeypatch.setattr(prewarm, "_BRIEF_SECONDS", 60 * is_brief)
@@ -134,7 +133,7 @@ def test_when_jobs_come_back_to_back_the_next_sandbox_is_set_up_while_one_runs(b
 
 
 def test_a_command_far_larger_than_a_socket_holds_arrives_whole(bench):
-    stand_by(bench)
+    prewarmed(bench)
     variables = {f"V{number}": "x" * 100_000 for number in range(8)}
     assert bench.output("env | grep '^V[0-9]' | wc -c", env=variables) == str(8 * 100_004)
 

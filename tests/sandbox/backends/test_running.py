@@ -53,6 +53,7 @@ def test_nothing_is_inherited_from_the_service_but_the_blas_settings(bench, monk
     assert "OPENBLAS_L2_SIZE=262144" in variables
 
 
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_thread_counts_follow_the_cores_granted(bench):
     assert bench.output("echo $OMP_NUM_THREADS $OPENBLAS_NUM_THREADS $MKL_NUM_THREADS", cores=3) == "3 3 3"
 
@@ -67,6 +68,7 @@ def test_a_job_inherits_no_other_open_file(bench):
 
 
 @pytest.mark.parametrize("program", ["no-such-program", "./absent.sh", "python3 train.py", "cd", "-x", ""])
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_a_missing_program_is_named(bench, program):
     result = bench.run(program)
     assert result.ended == ("program_not_found", 127)
@@ -74,6 +76,7 @@ def test_a_missing_program_is_named(bench, program):
 
 
 @pytest.mark.parametrize("program", ["./train.py", "./folder"])
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_what_cannot_be_executed_gives_126(bench, program):
     (bench.work / "train.py").write_text("print(1)")
     (bench.work / "folder").mkdir()
@@ -83,6 +86,7 @@ def test_what_cannot_be_executed_gives_126(bench, program):
 
 
 @pytest.mark.parametrize("first_line", [b"#!/opt/absent/python\n", b"#!/bin/sh\r\n", b"#! /absent -x\n"])
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_a_script_without_its_interpreter_says_so(bench, first_line):
     (bench.work / "run").write_bytes(first_line)
     (bench.work / "run").chmod(0o755)
@@ -94,12 +98,14 @@ def test_a_script_without_its_interpreter_says_so(bench, first_line):
 @pytest.mark.parametrize(
     ("argument", "reason"), [("a\0b", "NUL"), ("\ud800", "Unicode"), ("x" * 2**17, "longer")], ids=range(3)
 )
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_an_impossible_argument_is_the_commands_fault(bench, argument, reason):
     result = bench.run("echo", argument)
     assert result.ended == ("program_not_found", 126)
     assert reason in result.stderr
 
 
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_a_program_that_itself_exits_127_was_found(bench):
     (bench.work / "run").write_text("#!/bin/sh\nno-such-program\n")
     (bench.work / "run").chmod(0o755)
@@ -121,6 +127,7 @@ def test_a_missing_work_folder_is_a_failure_of_the_sandbox(bench):
         bench.run("true")
 
 
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_a_variable_that_cannot_be_set_is_a_failure_of_the_sandbox(bench):
     with pytest.raises(SandboxError, match="A-B"):
         bench.run("true", env={"A-B": "1"})
@@ -147,7 +154,7 @@ def test_a_flood_of_output_keeps_its_head_and_tail(bench):
     assert len(stdout.text()) < 1100
 
 
-@pytest.mark.parametrize("script", ["sleep 90", "trap '' TERM; yes", "exec >&- 2>&-; sleep 90"])
+@pytest.mark.parametrize("script", ["trap '' TERM; yes", "exec >&- 2>&-; sleep 90"])
 def test_a_job_is_ended_at_its_time_limit(bench, script):
     result = bench.sh(script, seconds=0.2)
     assert result.ended == ("timed_out", None)
@@ -162,6 +169,7 @@ def test_stop_ends_a_running_job(bench):
     assert bench.nappers() == []
 
 
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_a_job_stopped_beforehand_never_runs(bench):
     bench.stop.set()
     assert bench.sh("touch ran").ended == ("stopped", None)
@@ -178,7 +186,14 @@ def test_background_children_die_with_the_job(bench):
     assert bench.nappers() == []
 
 
-def test_killing_the_service_kills_its_job(bench):
+@pytest.mark.parametrize(
+    "in_workstation",
+    [False, pytest.param(True, marks=pytest.mark.ci_sandboxes("bubblewrap"))],
+    ids=["alone", "in-a-workstation"],
+)
+def test_killing_the_service_kills_its_job(bench, in_workstation):
+    if in_workstation:
+        bench.with_workstation()
     with bench.in_another_process(f"sleep {bench.nap} & sleep {bench.nap}") as service:
         try:
             until(lambda: len(bench.nappers()) == 2)
@@ -195,33 +210,33 @@ def test_jobs_run_side_by_side_from_many_threads(bench):
 
 def test_a_run_leaves_no_file_open_in_the_service(bench):
     bench.run("true")
-    before = set(os.listdir("/dev/fd"))
+    before = len(os.listdir("/dev/fd"))
     bench.run("true")
     bench.sh("sleep 90", seconds=0.05)
-    assert len(os.listdir("/dev/fd")) <= len(before)
+    until(lambda: len(os.listdir("/dev/fd")) <= before)
 
 
 BURN = "import time\nwhile time.process_time() < 0.3: pass\nprint('burnt')\n"
 
 
-def test_cpu_time_counts_a_child(bench):
-    assert bench.sh(f'python3 -c "{BURN}"; true').outcome.cpu_seconds >= 0.27
+def test_cpu_time_counts_a_child(metered):
+    assert metered.sh(f'python3 -c "{BURN}"; true').outcome.cpu_seconds >= 0.27
 
 
-def test_cpu_time_counts_a_job_that_was_stopped(bench):
-    job = bench.start(f'python3 -c "{BURN}time.sleep(90)"')
-    until(bench.stdout.text)
-    bench.stop.set()
+def test_cpu_time_counts_a_job_that_was_stopped(metered):
+    job = metered.start(f'python3 -c "{BURN}time.sleep(90)"')
+    until(metered.stdout.text)
+    metered.stop.set()
     assert job.result().outcome.cpu_seconds >= 0.27
 
 
-def test_peak_memory_is_the_jobs_own(bench):
-    hold = bench.python("import time; held = b'x' * 100 * 2**20; time.sleep(0.3)")
-    assert 100 * 2**20 <= hold.outcome.peak_memory_bytes < 200 * 2**20
-    assert 0 < bench.run("true").outcome.peak_memory_bytes < 20 * 2**20
+def test_peak_memory_is_the_jobs_own(metered):
+    assert 100 * 2**20 <= metered.sampled("held = b'x' * 100 * 2**20").peak_memory_bytes < 200 * 2**20
+    assert 0 < metered.run("true").outcome.peak_memory_bytes < 20 * 2**20
 
 
 @pytest.mark.system
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_the_scientific_stack_works_in_parallel(bench):
     result = bench.python(
         "import multiprocessing, joblib, pandas, scipy.stats\n"
@@ -235,11 +250,13 @@ def test_the_scientific_stack_works_in_parallel(bench):
     assert (result.stdout, result.stderr) == ("1.0\n[1, 2]\n[3, 4]\n", "")
 
 
+@pytest.mark.ci_sandboxes("bubblewrap", "none")
 def test_the_runtime_holds_nothing_of_mlproctor(bench):
     code = "import pkgutil; print([m.name for m in pkgutil.iter_modules() if 'proctor' in m.name])"
     assert bench.python(code).stdout == "[]\n"
 
 
+@pytest.mark.ci_sandboxes("bubblewrap", "none")
 def test_the_usual_tools_are_there(bench):
     script = "printf 'b,2\\na,1\\n' | sort | awk -F, '{print $1}' | gzip | gunzip | sed s/a/c/ | xargs"
     assert bench.output(f"{script}; bash -c 'echo {{1..3}}'; python -c 'print(4)'") == "c b\n1 2 3\n4"
@@ -260,14 +277,14 @@ def test_a_job_that_reads_back_its_own_output_does_not_hang_what_relays_it(isola
     code = """
 import os, random, select, time
 out, err = (os.open(f"/proc/self/fd/{n}", os.O_RDONLY | os.O_NONBLOCK) for n in (1, 2))
-end = time.monotonic() + 2
+end, choose = time.monotonic() + 1, random.Random(17)
 while time.monotonic() < end:
     os.write(1, b".")
-    for _ in range(random.randrange(3000)): pass
+    for _ in range(choose.randrange(3000)): pass
     try: os.read(out, 1)
     except BlockingIOError: continue
     os.write(2, b".")
     while select.select([err], [], [], 0)[0]:
-        assert time.monotonic() < end + 10, "nothing is relayed"
+        assert time.monotonic() < end + 60, "nothing is relayed"
 """
     assert isolated.python(code).ended == ("exited", 0)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import threading
+import time
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -86,6 +87,7 @@ def test_tmp_and_home_last_and_are_no_other_runs(station, tmp_path):
         assert other.output("find $TMPDIR -type f") == ""
 
 
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_tmp_is_given_up_only_when_no_job_is_running(station):
     job = beside(station, "echo kept > ~/a", "cat ~/a")
     assert station.output("true") == ""
@@ -96,6 +98,7 @@ def test_tmp_is_given_up_only_when_no_job_is_running(station):
     assert station.output("ls ~") == ""
 
 
+@pytest.mark.ci_sandboxes("bubblewrap", "docker")
 def test_shared_memory_does_not_outlast_the_jobs(shared):
     shared.output("touch /dev/shm/a")
     assert shared.output("ls /dev/shm") == ""
@@ -116,6 +119,7 @@ def test_stopping_one_job_ends_its_processes_and_no_others(station):
     assert station.nappers() == []
 
 
+@pytest.mark.ci_sandboxes("bubblewrap", "docker")
 def test_children_that_leave_their_session_stay_with_their_own_job(shared):
     leave = f"(setsid sleep {shared.nap} &)"
     job = beside(shared, leave)
@@ -125,6 +129,7 @@ def test_children_that_leave_their_session_stay_with_their_own_job(shared):
     assert finish(shared, job).ended == ("exited", 0)
 
 
+@pytest.mark.ci_sandboxes("bubblewrap", "docker")
 def test_a_job_that_kills_every_process_makes_no_neighbour_a_fault_of_the_sandbox(shared):
     killer = holding(shared, "trap '' TERM; echo up; until [ -e go ]; do kill -KILL -1 2>/dev/null; done")
     assert {shared.run("true").ended for _ in range(5)} <= {("exited", 0), ("exited", 137)}
@@ -132,21 +137,13 @@ def test_a_job_that_kills_every_process_makes_no_neighbour_a_fault_of_the_sandbo
     assert shared.output("echo next") == "next"
 
 
-def test_killing_the_service_kills_its_workstations_job(station):
-    with station.in_another_process(f"sleep {station.nap} & sleep {station.nap}") as service:
-        try:
-            until(lambda: len(station.nappers()) == 2)
-        finally:
-            service.kill()
-    until(lambda: not station.nappers())
-
-
-def test_each_job_has_its_own_cpu_time_and_peak_memory(station):
+def test_each_job_has_its_own_cpu_time_and_peak_memory(metered):
+    station = metered.with_workstation()
     quiet = holding(station, "echo up; sleep 90")
-    busy = station.python("import time; held = b'x' * 60 * 2**20\nwhile time.process_time() < 0.3: pass")
+    busy = station.sampled("import time; held = b'x' * 60 * 2**20\nwhile time.process_time() < 0.3: pass")
     station.stop.set()
     quiet = quiet.result().outcome
-    assert (busy.outcome.cpu_seconds >= 0.27, busy.outcome.peak_memory_bytes >= 60 * MIB) == (True, True)
+    assert (busy.cpu_seconds >= 0.27, busy.peak_memory_bytes >= 60 * MIB) == (True, True)
     assert (quiet.cpu_seconds < 0.2, quiet.peak_memory_bytes < 20 * MIB) == (True, True)
 
 
@@ -194,11 +191,14 @@ def test_a_job_that_finds_no_process_left_fails_as_its_runs_own_doing(isolated):
 @pytest.mark.system
 def test_jobs_share_their_cores(isolated):
     isolated.with_workstation().needs("cores")
-    jobs = [isolated.start("yes > /dev/null", cores=1, seconds=2) for _ in range(3)]
+    isolated.output("true", cores=1)  # so that its container's start is not timed
+    began = time.monotonic()
+    jobs = [isolated.start("yes > /dev/null", cores=1, seconds=1) for _ in range(3)]
     outcomes = [job.result().outcome for job in jobs]
-    assert 0 < sum(each.cpu_seconds for each in outcomes) < 2.8
+    assert 0 < sum(each.cpu_seconds for each in outcomes) < (time.monotonic() - began) * 1.1 + 0.35
 
 
+@pytest.mark.ci_sandboxes("bubblewrap", "docker")
 def test_jobs_share_their_quota_of_files_that_are_deleted_but_open(shared):
     hide = "exec 3>$$.{0}; rm $$.{0}; head -c 5000000 /dev/zero >&3; echo up; sleep 30"
     jobs = [holding(shared, hide.format(name)) for name in "ab"]
@@ -215,6 +215,7 @@ def test_jobs_share_their_quota_of_files_that_are_deleted_but_open(shared):
     ],
     ids=["bytes", "files", "depth"],
 )
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_a_tmp_over_its_limit_ends_its_jobs_and_is_emptied(station, script, cause):
     neighbour = beside(station)
     for result in (station.sh(script), neighbour.result()):
@@ -248,6 +249,7 @@ def test_tmp_lacks_room_only_if_the_disk_is_still_short_without_caches(bubblewra
     assert (outcome.ending, outcome.short_of_disk) == expected
 
 
+@pytest.mark.ci_sandboxes("bubblewrap", "docker")
 def test_tmp_counts_its_deleted_files_apart_from_works_and_not_its_holes(shared):
     hide = "exec {0}>/tmp/a; rm /tmp/a; head -c 5000000 /dev/zero >&{0}"
     shared.output(f"truncate -s 7M big /tmp/b /tmp/c; {hide.format(3)}; sleep 0.5")
@@ -264,6 +266,7 @@ def test_tmp_counts_its_deleted_files_apart_from_works_and_not_its_holes(shared)
         "mkdir ~/d; ln -s {outside} ~/d/link; mkfifo ~/d/pipe; chmod 0 ~/d",
     ],
 )
+@pytest.mark.ci_sandboxes("bubblewrap", "docker")
 def test_a_wrecked_home_is_mended_and_nothing_outside_is_touched(shared, tmp_path, wreck):
     (outside := tmp_path / "outside").mkdir(mode=0o500)
     before = outside.stat()
@@ -274,6 +277,7 @@ def test_a_wrecked_home_is_mended_and_nothing_outside_is_touched(shared, tmp_pat
     assert (outside.stat(), os.listdir(outside), shared.scratch.exists()) == (before, [], False)
 
 
+@pytest.mark.ci_sandboxes("bubblewrap", "docker")
 def test_a_job_that_keeps_locking_the_folders_makes_no_neighbour_a_fault_of_the_sandbox(shared):
     lock = "import os\nprint(1)\nwhile True: os.chmod('/work', 0); os.chmod('/tmp', 0)"
     holding(shared, f'python3 -S -c "{lock}"')

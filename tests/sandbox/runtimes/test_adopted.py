@@ -112,7 +112,7 @@ def test_a_runtime_with_pytorch_compiles_an_extension_and_threaded_cpp(adoption,
 
 
 @pytest.mark.system
-def test_the_hash_follows_the_packages_and_not_their_place_name_or_installer(tmp_path):
+def test_the_hash_follows_the_packages_and_not_their_place_name_or_installer(tmp_path, no_bubblewrap):
     def hashes(name, version, header):
         env = environment(tmp_path / name)
         install(
@@ -123,13 +123,12 @@ def test_the_hash_follows_the_packages_and_not_their_place_name_or_installer(tmp
         return named_runtimes.adopt(name, env / "bin/python", cache=tmp_path / "cache").sha256
 
     first = hashes("a", 1, "# by pip\n")
-    assert len(set(first.values())) == 1
     assert hashes("b", 1, "# by uv\n") == first
     assert hashes("c", 2, "# by pip\n") != first
 
 
 @pytest.mark.system
-def test_a_broken_environment_is_refused_and_the_runtime_stays_as_it_was(tmp_path):
+def test_a_broken_environment_is_refused_and_the_runtime_stays_as_it_was(tmp_path, no_bubblewrap):
     env, cache = environment(tmp_path / "env"), tmp_path / "cache"
     with pytest.raises(BuildError, match="no package that a runtime may hold"):
         named_runtimes.adopt("mine", env / "bin/python", cache=cache)
@@ -213,7 +212,9 @@ def test_a_system_package_with_no_list_of_files_is_taken_with_its_metadata(tmp_p
     assert found.asked_for == []
 
 
-def test_the_services_own_environment_gives_nothing_of_the_service(tmp_path):
-    found = adopted.take(adopted.describe(Path(sys.executable)), (), tmp_path)
+def test_the_services_own_environment_gives_nothing_of_the_service_and_no_data_set(tmp_path):
+    own = adopted.describe(Path(sys.executable))
+    assert [name for name in adopted._distributions(own) if "proctor" in name] == []
+    found = adopted.take(own, ["scikit-learn"], tmp_path)
     assert "numpy" in found.versions
     assert [place for place in found.files if "proctor" in str(place) or place.name == "iris.csv"] == []

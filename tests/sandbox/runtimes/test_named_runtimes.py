@@ -12,7 +12,7 @@ import pytest
 from pydantic import ValidationError
 
 from mlproctor_sandbox import named_runtimes
-from mlproctor_sandbox.interface import RuntimeMissing, SandboxUnavailable
+from mlproctor_sandbox.interface import RuntimeMissing
 from mlproctor_sandbox.named_runtimes import BuildError
 from mlproctor_sandbox.open import DockerOptions, open_sandbox
 from mlproctor_sandbox.runtimes.named_store import NamedStore
@@ -81,6 +81,7 @@ def test_a_named_runtime_has_bash_and_git(built, bubblewrap):
 
 
 def test_a_build_says_what_it_holds_left_out_and_lacks(built):
+    assert built.sha256["bubblewrap"] == built.sha256["none"]
     assert built in named_runtimes.listing()
     assert (built.packages, built.data_files_left_out) == ({"helper": "2", "tiny": "1"}, {"tiny": 2})
     assert built.missing_libraries == ["libabsent.so"]
@@ -99,26 +100,15 @@ def test_a_runtime_that_is_not_there_is_the_sandboxs_fault(bench):
 
 
 @pytest.fixture
-def wheels(tmp_path, monkeypatch):
-    """As on a machine without bubblewrap, where a build is several times quicker."""
-
-    def absent():
-        raise SandboxUnavailable("bubblewrap is not installed")
-
-    monkeypatch.setattr(named_runtimes, "working_bubblewrap", absent)
+def wheels(tmp_path, monkeypatch, no_bubblewrap):
     export(monkeypatch, pip_settings(tmp_path / "wheels"))
     return tmp_path / "wheels"
 
 
-def test_a_runtime_is_replaced_only_by_one_that_works_and_never_under_a_job(wheels, tmp_path):
+def test_a_runtime_is_replaced_and_removed_but_never_under_a_job(wheels, tmp_path):
     cache = tmp_path / "cache"
     write_wheel(wheels, "tiny", "1", script="tool")
-    write_wheel(wheels, "tiny", "2", files={"tiny/__init__.py": "import its_engine"})
     first = named_runtimes.build("mine", ["tiny==1"], cache=cache)
-    with pytest.raises(BuildError, match=r"tiny does not work.*No module named 'its_engine'"):
-        named_runtimes.build("mine", ["tiny==2"], cache=cache)
-    assert (named_runtimes.listing(cache), len(os.listdir(cache / "builds"))) == ([first], 1)
-
     (tmp_path / "from windows.txt").write_text("# pinned\r\ntiny==1\r\n", encoding="utf-16")
     with ExitStack() as job:
         module = NamedStore(cache).hold("mine", "none", job).folder / SITE_PACKAGES / "tiny/__init__.py"

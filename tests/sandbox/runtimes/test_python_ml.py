@@ -115,7 +115,9 @@ def test_each_reader_opens_a_file_of_its_kind(python_ml, bubblewrap):
     ]
 
 
+@pytest.mark.thorough
 def test_networks_for_images_and_for_text_run(python_ml, bubblewrap):
+    """In CI, tests/service/test_deep_learning.py runs real ones."""
     assert printed(bubblewrap, python_ml, NETWORKS) == ["1 3", "1 2 8"]
 
 

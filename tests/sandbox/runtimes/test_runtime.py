@@ -114,6 +114,7 @@ def test_an_unwritable_cache_falls_back_on_a_private_temporary_folder(tiny, tmp_
     assert build(None).folder.parent != cache
 
 
+@pytest.mark.ci_sandboxes("bubblewrap", "none")
 def test_the_runtime_has_the_services_package_versions(bench):
     code = "from importlib.metadata import version; print(version('scikit-learn'))"
     assert bench.python(code).stdout.strip() == metadata.version("scikit-learn")
@@ -126,6 +127,7 @@ def test_a_sandbox_knows_its_runtimes_packages(bench):
     assert {name: metadata.version(name) for name in python.PACKAGES}.items() <= packages.items()
 
 
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_importing_scikit_learn_compiles_nothing(isolated):
     code = (
         "import sys; compiled = []\n"
@@ -136,11 +138,13 @@ def test_importing_scikit_learn_compiles_nothing(isolated):
     assert isolated.python(code).stdout == "[]\n"
 
 
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_compiled_parts_of_the_standard_library_find_their_libraries(isolated):
     modules = "bz2, ctypes, hashlib, lzma, sqlite3, ssl, uuid, zlib"
     assert isolated.python(f"import {modules}").ended == ("exited", 0)
 
 
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_time_zones_are_known(isolated):
     code = (
         "import datetime, zoneinfo; print(datetime.datetime.now(zoneinfo.ZoneInfo('Asia/Tokyo')).utcoffset())"
@@ -148,6 +152,7 @@ def test_time_zones_are_known(isolated):
     assert isolated.python(code).stdout == "9:00:00\n"
 
 
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_a_job_reads_parquet_and_images_and_draws_a_plot(bench):
     code = (
         "import matplotlib.pyplot as plt, pandas, PIL.Image\n"
@@ -160,6 +165,7 @@ def test_a_job_reads_parquet_and_images_and_draws_a_plot(bench):
     assert result.stdout == "7 (100, 50)\n", result
 
 
+@pytest.mark.ci_sandboxes("bubblewrap")
 def test_a_job_has_bash_and_a_git_that_needs_no_setting_up(isolated):
     script = (
         "mkdir -p one/{a,b} && cd one && echo 1 >a/f && git init -q && git add . && git commit -qm first && "

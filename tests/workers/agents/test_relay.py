@@ -1,5 +1,6 @@
 """The relay, between a client on the port and a stand-in for the gateway."""
 
+import asyncio
 import contextlib
 import socket
 import threading
@@ -23,9 +24,12 @@ class Port:
         listener = held.enter_context(socket.create_server(("127.0.0.1", 0), backlog=512))
         self.gateway, self.address, self._held = gateway, listener.getsockname(), held
         self.serving = held.enter_context(contextlib.ExitStack())
-        self.fault = threading.Event()
+        self.faults = set()
+        """The relay's task for each connection that has met one."""
         self.serving.enter_context(
-            Relay(gateway.url).serving(Access(RUN, SECRET, TOKEN), listener, self.fault.set)
+            Relay(gateway.url).serving(
+                Access(RUN, SECRET, TOKEN), listener, lambda: self.faults.add(asyncio.current_task())
+            )
         )
         self.http = held.enter_context(
             httpx.Client(
@@ -198,10 +202,10 @@ def test_a_call_that_the_gateway_drops_is_noted_as_our_fault(port, streams):
         handler.close_connection = True
 
     port.http.post("/v1/responses")
-    assert not port.fault.is_set()
+    assert not port.faults
     port.gateway.answer = die
     port.send("POST /v1/responses")
-    assert port.fault.wait(30)
+    until(lambda: port.faults)
 
 
 def test_an_agent_that_is_dropped_for_not_reading_has_met_no_fault_of_ours(port, monkeypatch):
@@ -222,7 +226,7 @@ def test_an_agent_that_is_dropped_for_not_reading_has_met_no_fault_of_ours(port,
     assert dropped.wait(30)
     while connection.recv(MIB):
         pass
-    assert not port.fault.is_set()
+    assert not port.faults
 
 
 def test_an_agent_has_only_so_many_connections(monkeypatch):
@@ -249,14 +253,19 @@ def test_an_agent_that_asks_without_pause_is_slowed_and_not_refused(monkeypatch)
         assert time.monotonic() - began >= 0.5
 
 
-def test_a_call_waits_through_a_restart_unless_its_agent_has_given_up(port):
+def test_a_call_waits_through_a_restart_unless_its_agent_has_given_up(port, monkeypatch):
+    monkeypatch.setattr(relaying, "_HANG_UP_SECONDS", 1)
     port.gateway.__exit__()
-    port.send("POST /v1/responses", b"abandoned" * 10_000).close()
-    waiting = port.send("POST /v1/responses", b"wanted")
-    time.sleep(2 * relaying.RETRY_SECONDS)
-    port.gateway.__enter__()
+    with socket.socket() as reserved:  # so that no other test is given the gateway's port meanwhile
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+        reserved.bind(("127.0.0.1", port.gateway.port))
+        port.send("POST /v1/responses", b"abandoned" * 10_000).close()
+        (abandoned,) = until(port.faults.copy)
+        waiting = port.send("POST /v1/responses", b"wanted")
+        until(lambda: len(port.faults) == 2)
+        port.gateway.__enter__()
     assert status_of(waiting) == 200
-    time.sleep(2 * relaying.RETRY_SECONDS)
+    until(abandoned.done)
     assert [call.body for call in port.gateway.calls] == [b"wanted"]
 
 

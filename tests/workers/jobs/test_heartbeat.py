@@ -79,11 +79,13 @@ def test_an_agent_is_said_to_be_busy_only_after_it_has_been_computing(held):
         lambda sent: beats.append(json.loads(sent.content).get("busy"))
     )
     for cpu_seconds in (0.01, 100, 100):
-        time.sleep(1)
+        noted_at, before = held.heartbeater._cpu_noted
+        held.heartbeater._cpu_noted = noted_at - 1, before  # as if a second had passed
         held.heartbeater.note_cpu(cpu_seconds)
         held.heartbeater.stdout.write(b".")
         until(lambda: held.job.refresh().stdout == "." * held.heartbeater.stdout.total)
-    assert [busy for busy in beats if busy is not None] == [False, True, False]
+    # The news may go in a call of its own, just before the output.
+    assert [busy for busy in beats if busy is not None] in ([False, True, False], [False, True, False, False])
 
 
 def test_a_job_that_the_controller_has_given_up_is_stopped_before_its_next_renewal(held):
@@ -114,21 +116,23 @@ def test_orders_that_do_not_come_leave_the_job_running(held):
     assert held.link.post(route, json=request)["stop"] is False
 
 
-@pytest.mark.parametrize("failing", [True, False], ids=["away", "only its waits fail"])
-def test_a_job_is_stopped_only_after_a_whole_term_with_no_answer(idle, failing):
+@pytest.mark.parametrize(
+    ("is_away", "term", "age"), [(True, 1.5, 0), (False, 600, 300)], ids=["away", "only its waits fail"]
+)
+def test_a_job_is_stopped_only_after_a_whole_term_with_no_answer(idle, is_away, term, age):
     held = Held(idle)
 
     def cut(request):
-        if failing or json.loads(request.content)["wait"]:
+        if is_away or json.loads(request.content)["wait"]:
             raise httpx.ConnectError("away")
 
     held.link.http.event_hooks["request"].append(cut)
-    brief = held.lease.assignment.model_copy(update={"lease_seconds": 1.5, "patience_seconds": 0})
-    lease = Lease(held.link, held.lease._secret, brief, began := time.monotonic())
+    brief = held.lease.assignment.model_copy(update={"lease_seconds": term, "patience_seconds": 0})
+    lease = Lease(held.link, held.lease._secret, brief, began := time.monotonic() - age)
     with contextlib.closing(held.link.http), Heartbeater(lease) as heartbeater:
-        until(lambda: heartbeater.stop.is_set() or lease.seconds_left() > 100)
-    assert heartbeater.lease_lost == bool(failing)
-    assert not failing or time.monotonic() - began > 1.5
+        until(lambda: heartbeater.stop.is_set() or lease.seconds_left() > 2 * term + 1)
+    assert heartbeater.lease_lost == is_away
+    assert not is_away or time.monotonic() - began > term
     idle.op("finish", run=held.run.id).raise_for_status()
 
 

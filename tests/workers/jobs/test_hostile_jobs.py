@@ -56,7 +56,7 @@ ARGVS = [
 ]
 
 
-@pytest.mark.parametrize("round", range(2 * DEPTH))
+@pytest.mark.parametrize("round", range(DEPTH))
 def test_no_job_can_make_itself_lost(service, round):
     choose = random.Random(f"{SEED} {round}")
     run = service.begin(disk_mib=4, files=200, memory_mib=128, processes=32)

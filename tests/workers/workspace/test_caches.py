@@ -7,7 +7,7 @@ pytestmark = pytest.mark.system
 
 
 def test_caches_stay_within_their_bounds_spare_what_is_in_use_and_are_filled_again(tmp_path):
-    with Service(tmp_path, data_cache_mib=1, checkout_cache_mib=1) as service:
+    with Service(tmp_path, starter_tasks=False, data_cache_mib=1, checkout_cache_mib=1) as service:
         runs = [service.begin(data={"big.txt": letter * 700_000}) for letter in "abc"]
         busy = runs[0].job(["sh", "-c", "cp /data/big.txt copy; echo up; sleep 300"])
         until(lambda: busy.refresh().stdout)

@@ -3,14 +3,19 @@
 import hashlib
 import json
 import random
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from mlproctor_controller.limits import LARGE_FILE_BYTES
+from mlproctor_workers.workspace import live
+from mlproctor_workers.workspace.checkout import Checkout
+from mlproctor_workers.workspace.overlap import Overlap
 from tests.support.refusals import refused
 from tests.support.tasks import submission
 from tests.support.waiting import until
-from tests.workers.workspace.test_workspace import SNAPSHOT, sh, stored
+from tests.workers.workspace.test_workspace import DEPTH, SNAPSHOT, blob, sh, stored
 
 
 def background(run, line, *arguments):
@@ -65,21 +70,40 @@ def test_an_edit_is_refused_if_a_running_job_has_changed_the_file(service):
         assert (answer.status_code, run.read("config")) == (409, b"job\n")
 
 
-@pytest.mark.parametrize(
-    "writing",
-    ["exec 3>submission.csv; echo id,y >&3", "while :; do echo row >> submission.csv; sleep 0.1; done &"],
-    ids=["held open", "appended to"],
-)
-def test_an_artifact_that_is_still_being_written_is_refused_at_no_cost(service, writing):
+def test_an_artifact_that_is_still_being_written_is_refused_at_no_cost(service):
     with service.begin() as run:
         run.write("submission.csv", submission(5))
-        job = background(run, writing)
+        job = background(run, "exec 3>submission.csv; echo id,y >&3")
         with refused("conflict", "still being written"):
             run.evaluate()
         assert run.status().submissions_left == 2
         job.cancel().wait()
         run.write("submission.csv", submission(4))
         assert float(run.evaluate().wait().raw_score) == 4
+
+
+@pytest.fixture
+def files(tmp_path):
+    """A checkout with nothing staged, in which the test plays the job."""
+    lease = SimpleNamespace(assignment=SimpleNamespace(artifact_path="out"))
+    return live.LiveCheckout(Checkout(tmp_path, None), Overlap(None, 0), lease, tmp_path)
+
+
+@pytest.mark.parametrize("more", ["", "a row"])
+def test_a_closed_file_is_being_written_if_it_grows_within_a_moment(files, tmp_path, monkeypatch, more):
+    def meanwhile(_):
+        with (tmp_path / "out").open("a") as file:
+            file.write(more)
+
+    (tmp_path / "out").write_text("id,y")
+    monkeypatch.setattr(live, "time", SimpleNamespace(sleep=meanwhile, time_ns=time.time_ns))
+    assert files.is_being_written("out") == bool(more)
+
+
+def test_a_folder_that_becomes_a_file_as_it_is_listed_fails_no_call(files, tmp_path, monkeypatch):
+    (tmp_path / "a").touch()
+    monkeypatch.setattr(live.live_files, "along", lambda *_: {"a": tmp_path.stat()})
+    assert files.listing("a", "").entries == []
 
 
 def test_a_look_at_the_log_stores_no_checkpoint_and_the_jobs_end_does(service):
@@ -89,10 +113,10 @@ def test_a_look_at_the_log_stores_no_checkpoint_and_the_jobs_end_does(service):
         sha256 = sh(run, "cat log").stdout.split()[0]
         assert [(each.size, each.sha256) for each in run.list() if each.name == "model"] == [(size, None)]
         assert run.read("log").decode().startswith(sha256)
-        assert not list(service.home.rglob(f"*{sha256[4:]}"))
+        assert not blob(service, sha256).exists()
         job.cancel().wait()
         assert hashlib.sha256(run.read("model")).hexdigest() == sha256
-        assert list(service.home.rglob(f"*{sha256[4:]}"))
+        assert blob(service, sha256).exists()
 
 
 def test_a_running_job_cannot_lead_the_worker_outside_its_folder(service, tmp_path):
@@ -120,7 +144,7 @@ def test_a_job_that_churns_its_files_is_never_lost_and_fails_no_call(service):
     )
     with service.begin() as run:
         job = background(run, churn)
-        for _ in range(8):
+        for _ in range(4 * DEPTH):
             for op, fields in (
                 ("read", {"path": "a/b/c"}),
                 ("list", {"path": "a/b"}),
@@ -131,7 +155,7 @@ def test_a_job_that_churns_its_files_is_never_lost_and_fails_no_call(service):
         assert job.cancel().wait().state == "cancelled"
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", range(DEPTH))
 def test_the_manifest_ends_equal_to_the_checkout_whatever_overlapped(service, seed):
     choose, names = random.Random(seed), ["a", "b", "a/c", "a/c/d", "b/e"]
     with service.begin() as run:
@@ -164,12 +188,11 @@ def test_the_manifest_ends_equal_to_the_checkout_whatever_overlapped(service, se
 def test_a_command_beside_a_training_does_not_make_an_older_artifact_the_latest(service):
     with service.begin() as run:
         run.write("submission.csv", submission(9))
-        line = (
-            'printf %s "$0" > submission.csv; sleep 2; echo started; until [ -e spoil ]; do sleep 0.05; done'
-        )
-        job = run.job(["sh", "-c", f"{line}; echo half > submission.csv", submission(2)], background=True)
-        until(lambda: "started" in job.refresh().stdout)
+        line = 'printf %s "$0" > submission.csv; until [ -e spoil ]; do sleep 0.05; done'
+        draft = submission(2.03125)  # which no other test stores
+        job = run.job(["sh", "-c", f"{line}; echo half > submission.csv", draft], background=True)
+        until(blob(service, hashlib.sha256(draft.encode()).hexdigest()).exists)
         sh(run, "ls")
         run.write("spoil", "")
         job.wait()
-    assert float(service.finished(run).raw_score) == 2
+    assert float(service.finished(run).raw_score) == 2.03125
