@@ -7,9 +7,17 @@ from mlproctor_controller.evaluations import deliveries, submissions
 from mlproctor_controller.evaluations import state as evaluation_state
 from mlproctor_controller.experiments import declarations
 from mlproctor_controller.log import entries as log_entries
+from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.runs import state as run_state
 from mlproctor_controller.storage.tables import Run
 from mlproctor_controller.storage.transaction import Transaction
+
+
+def retry_run(tx: Transaction, caller: Caller, run_id: str) -> Run:
+    run_lookup.hold_beginnings(tx)  # or a rerun could begin meanwhile
+    run = run_lookup.find(tx, caller, run_id, lock=True)
+    retry_blocked(tx, caller, run)
+    return run
 
 
 def retry_blocked(tx: Transaction, caller: Caller, run: Run) -> None:

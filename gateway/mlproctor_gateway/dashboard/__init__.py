@@ -40,5 +40,8 @@ PAGES = [
 
 def install(app: FastAPI) -> None:
     """After the API's routes, so that an agent's call is never matched against a page."""
-    app.router.routes += [assets.route, *(page.route() for page in (*PAGES, *routing.ways_back(PAGES)))]
+    app.router.routes += [
+        assets.route,
+        *(page.route() for page in (*PAGES, *routing.redirects_from_forms(PAGES))),
+    ]
     app.router.default = routing.not_found

@@ -11,7 +11,7 @@ from starlette.routing import Route
 
 TYPES = {"style.css": "text/css", "script.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _SERVED = TYPES | {"run.css": "text/css", "run.js": "text/javascript"}
-"""With those that the static site has no page for."""
+"""A run's pages need two more, which the static site leaves out."""
 
 
 @functools.cache

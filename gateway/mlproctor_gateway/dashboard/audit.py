@@ -60,7 +60,7 @@ def entries(visit: Visit) -> Response:
 @pages.post("/audit/verify", ANYONE, heavy=True, body_bytes=UPLOAD_BYTES, again=front)
 def verify(visit: Visit) -> Response:
     given = visit.form.get("key", "").split()[:_MOST_KEYS]
-    if json_limits.marks(content := visit.files.get("file", b"")) > _MOST_VALUES:
+    if json_limits.count_values(content := visit.files.get("file", b"")) > _MOST_VALUES:
         raise Refusal(Code.TOO_LARGE, f"the file holds over {_MOST_VALUES:,} values; use `proctor verify`")
     try:
         document = parse_json(content)

@@ -24,29 +24,13 @@ from mlproctor_scoring.spec import Tier
 from mlproctor_scoring.wording import inert
 
 _COLUMNS = (
-    *(
-        "track",
-        "protocol_sha256",
-        "division",
-        "rank",
-        "system",
-        "team",
-        "experiment",
-        "models",
-        "overall",
-        *Tier,
-    ),
-    *("tasks_low", "tasks_high", "seeds_low", "seeds_high", "expected_runs", "scored_runs", "reruns"),
-    *("outside_runs", "submissions", "hardware", "cpu_hours", "gpu_hours", "self_reported_cost_usd"),
+    *("track", "protocol_sha256", "division", "rank", "system", "team", "experiment", "models"),
+    *("overall", *Tier, "tasks_low", "tasks_high", "seeds_low", "seeds_high"),
+    *("expected_runs", "scored_runs", "reruns", "outside_runs", "submissions"),
+    *("hardware", "cpu_hours", "gpu_hours", "self_reported_cost_usd"),
     *("unranked_because", "released", "closed_at", "agent_mode"),
-    *(
-        "metered_cost_usd",
-        "metered_calls",
-        "metered_input_tokens",
-        "metered_output_tokens",
-        "answering_models",
-    ),
-    *("name", "tasks", "seeds"),
+    *("metered_cost_usd", "metered_calls", "metered_input_tokens", "metered_output_tokens"),
+    *("answering_models", "name", "tasks", "seeds"),
 )
 
 

@@ -2,8 +2,7 @@
 
 import json
 import re
-import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -74,10 +73,6 @@ def machine(had: Machine | Hardware) -> str:
     return ", ".join(filter(None, (counted(had.cores, "core"), size(had.memory_bytes), had.gpu)))
 
 
-def command(argv: Sequence[object]) -> str:
-    return shlex.join(map(str, argv))
-
-
 def cut(text: object, most: int) -> str:
     whole = str(text)
     return whole if len(whole) <= most else whole[: most - 1] + "…"
@@ -100,7 +95,7 @@ def sentence(text: str, name: str | None = None) -> Markup:
 FILTERS: dict[str, Callable[..., Any]] = {
     **{
         each.__name__: each
-        for each in (score, raw, signed, duration, size, moment, machine, command, cut, message, sentence)
+        for each in (score, raw, signed, duration, size, moment, machine, cut, message, sentence)
     },
     "counted": counted,
     "dollars": dollars,

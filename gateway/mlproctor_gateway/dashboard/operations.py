@@ -5,7 +5,7 @@ from starlette.responses import Response
 from mlproctor.operations import EvaluationState
 from mlproctor_controller.jobs import workers
 from mlproctor_controller.lifecycle import finish
-from mlproctor_controller.lifecycle.retry import retry_blocked
+from mlproctor_controller.lifecycle.retry import retry_run
 from mlproctor_controller.maintenance import usage
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import Role
@@ -57,19 +57,15 @@ def resume(visit: Visit) -> Response:
 @pages.post("/runs/{run}/cancel", (Role.TEAM,))
 def cancel(visit: Visit) -> Response:
     with visit.controller.write() as tx:
-        finish.cancel(
-            tx, visit.caller, run := run_lookup.find(tx, visit.caller, visit.part("run"), lock=True)
-        )
+        run = run_lookup.find(tx, visit.caller, visit.part("run"), lock=True)
+        finish.cancel(tx, visit.caller, run)
     return _back(visit, run.id)
 
 
 @pages.post("/runs/{run}/retry", OPERATORS)
 def retry(visit: Visit) -> Response:
     with visit.controller.write() as tx:
-        run_lookup.hold_beginnings(tx)  # or a rerun could begin meanwhile
-        retry_blocked(
-            tx, visit.caller, run := run_lookup.find(tx, visit.caller, visit.part("run"), lock=True)
-        )
+        run = retry_run(tx, visit.caller, visit.part("run"))
     return _back(visit, run.id)
 
 

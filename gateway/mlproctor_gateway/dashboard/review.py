@@ -10,7 +10,7 @@ from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.reviews import blind, records
 from mlproctor_controller.storage.tables import Role
 from mlproctor_controller.views.paging import sliced
-from mlproctor_gateway.dashboard.papers import readable
+from mlproctor_gateway.dashboard.manuscripts import readable
 from mlproctor_gateway.dashboard.routing import Pages
 from mlproctor_gateway.dashboard.visit import Visit, attachment, redirect
 from mlproctor_gateway.http import errors

@@ -20,7 +20,7 @@ from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.storage.tables import Role
 from mlproctor_gateway.dashboard import cookies
 from mlproctor_gateway.dashboard.visit import Visit, redirect
-from mlproctor_gateway.http import auth, errors
+from mlproctor_gateway.http import auth, bodies, errors, urls
 
 ANYONE = None
 READERS = (Role.TEAM, Role.AUDITOR)
@@ -79,7 +79,7 @@ class Page:
         visit = Visit(request, request.app.state.controller, cookies.read(request))
         held = visit.secret
         try:
-            auth.require_text(request)
+            urls.require_text(request)
             await run_in_threadpool(self._identify, visit)
             auth.admit(request, visit.signed_in)
             if self.again:
@@ -93,7 +93,7 @@ class Page:
         except (Refusal, *errors.OUTAGES) as error:
             if not isinstance(error, Refusal):
                 structlog.get_logger().error("storage failed", cause=repr(getattr(error, "orig", error)))
-            response = await self._given_back(visit, error) or _refused(visit, error)
+            response = await self._refilled(visit, error) or _refused(visit, error)
         response.headers.update(HEADERS)
         if visit.secret and visit.secret != held:
             cookies.write(request, response, visit.secret)
@@ -110,7 +110,7 @@ class Page:
         )
         return response
 
-    async def _given_back(self, visit: Visit, error: Exception) -> Response | None:
+    async def _refilled(self, visit: Visit, error: Exception) -> Response | None:
         """The form again or, if that cannot be shown, a page that holds what was typed until it can.
 
         Another site's form is never filled in, or one click would send it.
@@ -168,7 +168,7 @@ class Pages(list[Page]):
         return add
 
 
-def ways_back(pages: list[Page]) -> list[Page]:
+def redirects_from_forms(pages: list[Page]) -> list[Page]:
     """A browser may be left at an address that only takes a form. Opening it leads to the page above."""
 
     def up(visit: Visit) -> Response:
@@ -214,7 +214,7 @@ def _refused(visit: Visit, error: Exception) -> Response:
 async def _read_form(visit: Visit, most: int) -> None:
     request = visit.request
     too_large = f"a form may be at most {most // limits.MIB} MiB; `proctor verify` checks larger files"
-    body = await auth.read_body(request, most, Refusal(Code.TOO_LARGE, too_large))
+    body = await bodies.read(request, most, Refusal(Code.TOO_LARGE, too_large))
 
     async def replay() -> Message:
         return {"type": "http.request", "body": body}

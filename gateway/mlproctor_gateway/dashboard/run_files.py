@@ -15,7 +15,7 @@ from mlproctor_controller.storage import freed, manifests
 from mlproctor_controller.views import activity
 from mlproctor_controller.views.paging import sliced
 from mlproctor_gateway.dashboard.content import previews
-from mlproctor_gateway.dashboard.papers import readable
+from mlproctor_gateway.dashboard.manuscripts import readable
 from mlproctor_gateway.dashboard.routing import READERS, Pages
 from mlproctor_gateway.dashboard.runs import heading
 from mlproctor_gateway.dashboard.visit import Visit, attachment

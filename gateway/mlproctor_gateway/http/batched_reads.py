@@ -24,7 +24,7 @@ T = TypeVar("T")
 Wanted = Sequence[tuple[Lookup[Any], str]]
 """Other rows that a read may look up. Each kind is then one statement for the whole batch."""
 
-_TOGETHER = 200
+_BATCH = 200
 _SLOW_SECONDS = 1.0
 _THREADS = 4
 
@@ -65,7 +65,7 @@ class SharedReads(Generic[Key, Row]):
                     await asyncio.wait(self._batches, return_when=asyncio.FIRST_COMPLETED)
                     continue
                 await self._gather()
-                reads, self._waiting = self._waiting[:_TOGETHER], self._waiting[_TOGETHER:]
+                reads, self._waiting = self._waiting[:_BATCH], self._waiting[_BATCH:]
                 batch = asyncio.create_task(self._answer(reads))
                 self._batches.add(batch)
                 batch.add_done_callback(self._batches.discard)
@@ -77,14 +77,14 @@ class SharedReads(Generic[Key, Row]):
     async def _gather(self) -> None:
         """Calls that the event loop already has in hand join the batch. It waits for no others."""
         counted = 0
-        while counted < len(self._waiting) < _TOGETHER:
+        while counted < len(self._waiting) < _BATCH:
             counted = len(self._waiting)
             for _ in range(2):  # a turn to read a socket, and one to run its request
                 await asyncio.sleep(0)
 
     async def _answer(self, reads: list[_Read]) -> None:
         try:
-            outcomes = await anyio.to_thread.run_sync(self._perform_or_part, reads, limiter=self._threads)
+            outcomes = await anyio.to_thread.run_sync(self._perform_or_split, reads, limiter=self._threads)
         except Exception as error:
             # Those behind have waited on the same database, and would each wait as long again.
             reads, self._waiting = reads + self._waiting, []
@@ -94,14 +94,14 @@ class SharedReads(Generic[Key, Row]):
                 failed = isinstance(outcome, Exception)
                 (read.answer.set_exception if failed else read.answer.set_result)(outcome)
 
-    def _perform_or_part(self, reads: list[_Read]) -> list[Any]:
+    def _perform_or_split(self, reads: list[_Read]) -> list[Any]:
         """Only an outage fails them all. Any other fault may be one read's own, so each is tried alone."""
         try:
             return self._perform(reads)
         except OUTAGES:
             raise
         except Exception as error:
-            return [error] if len(reads) == 1 else [self._perform_or_part([read])[0] for read in reads]
+            return [error] if len(reads) == 1 else [self._perform_or_split([read])[0] for read in reads]
 
     def _perform(self, reads: list[_Read]) -> list[Any]:
         outcomes = []

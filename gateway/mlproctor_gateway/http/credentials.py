@@ -2,9 +2,13 @@
 
 import time
 
+from starlette.requests import Request
+
 from mlproctor_controller.auth import tokens
 from mlproctor_controller.auth.tokens import Caller
+from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.storage.context import Controller
+from mlproctor_gateway.http import lease_port, urls
 from mlproctor_gateway.http.batched_reads import SharedReads
 
 _LONE_SECONDS = 0.01
@@ -23,3 +27,14 @@ class Credentials:
         if database.has_one_writer and self._last_asked > before + _LONE_SECONDS:
             return tokens.authenticate_on_sqlite(database, secret)
         return await self._reads.read(secret, tokens.caller_of)
+
+
+async def authenticate(request: Request) -> Caller:
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer" or not secret.strip():
+        raise Refusal(Code.UNAUTHORIZED, "send a token in the header `Authorization: Bearer TOKEN`")
+    if lease_port.has(request):
+        urls.require_text(request)
+        return await lease_port.authenticate(request, secret.strip())
+    credentials: Credentials = request.app.state.credentials
+    return await credentials.caller(secret.strip())

@@ -13,13 +13,13 @@ def require_few(body: bytes) -> None:
 
 def holds_over(body: bytes, most: int) -> bool:
     """It counts without parsing, and looks inside texts only if it has to."""
-    if len(body) <= most or marks(body) <= most:
+    if len(body) <= most or count_values(body) <= most:
         return False
     unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
     texts = unescaped.count(b'"') // 2  # a value has at most two: itself and its key
-    return texts > 2 * most or marks(b"".join(unescaped.split(b'"')[::2])) > most
+    return texts > 2 * most or count_values(b"".join(unescaped.split(b'"')[::2])) > most
 
 
-def marks(json: bytes) -> int:
-    """Each value in a list or an object follows one of these."""
+def count_values(json: bytes) -> int:
+    """Each value in a list or an object follows one of these characters. Those inside texts are counted too."""
     return sum(map(json.count, (b",", b"[", b"{")))

@@ -17,7 +17,7 @@ from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.schemas import frames
 from mlproctor_controller.schemas.worker import Artifact
 from mlproctor_controller.storage.blobs import Blobs, BlobWriter, Expected
-from mlproctor_gateway.http import auth
+from mlproctor_gateway.http import bodies
 
 BINARY = "application/octet-stream"
 _KEPT_TOGETHER = 64
@@ -35,16 +35,18 @@ def download(blobs: Blobs, file: Artifact, wanted: str) -> StreamingResponse:
             start, end, status = low, high, 206
             headers["Content-Range"] = f"bytes {start}-{end - 1}/{file.size}"
     headers["Content-Length"] = str(end - start)
-    return StreamingResponse(_begun(blobs.stream(file.sha256, start, end - start)), status, headers, BINARY)
+    return StreamingResponse(
+        _prefetched(blobs.stream(file.sha256, start, end - start)), status, headers, BINARY
+    )
 
 
 def download_many(blobs: Blobs, files: list[Artifact]) -> StreamingResponse:
     contents = blobs.stream_many(file.sha256 for file in files)
     body = frames.pack(zip((file.size for file in files), contents, strict=True))
-    return StreamingResponse(_begun(body), media_type=BINARY)
+    return StreamingResponse(_prefetched(body), media_type=BINARY)
 
 
-def _begun(chunks: Iterator[bytes]) -> Iterator[bytes]:
+def _prefetched(chunks: Iterator[bytes]) -> Iterator[bytes]:
     """Read before the status is sent, so that a store which is away is a refusal and not a broken body."""
     return itertools.chain([next(chunks, b"")], chunks)
 
@@ -100,7 +102,7 @@ async def receive_many(
         keep()
 
     try:
-        async for batch in auth.batches(http):
+        async for batch in bodies.batches(http):
             await run_in_threadpool(take, batch)
     finally:
         for unkept in filter(None, [*whole, writer]):

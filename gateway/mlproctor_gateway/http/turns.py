@@ -20,13 +20,13 @@ class Turns:
         self._threads = threads
         self._each_run = each_run
         self._each_token = each_token
-        self._lines = weakref.WeakValueDictionary[tuple[str | None, ...], asyncio.Semaphore]()
+        self._queues = weakref.WeakValueDictionary[tuple[str | None, ...], asyncio.Semaphore]()
 
     async def take(self, caller: Caller | None, work: Callable[[], T], run_id: str | None = None) -> T:
-        """Strangers share one line, and so does a token's work for no run."""
+        """Strangers share one queue, and so does a token's work for no run."""
         token = caller.root_id if caller else None
         run_id = caller.name if caller and caller.role is Role.RUN else run_id
-        own = self._lines.setdefault((token, run_id), asyncio.Semaphore(self._each_run))
-        shared = self._lines.setdefault((token,), asyncio.Semaphore(self._each_token))
+        own = self._queues.setdefault((token, run_id), asyncio.Semaphore(self._each_run))
+        shared = self._queues.setdefault((token,), asyncio.Semaphore(self._each_token))
         async with own, shared:
             return await anyio.to_thread.run_sync(work, limiter=self._threads)

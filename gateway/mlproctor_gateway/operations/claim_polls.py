@@ -28,10 +28,10 @@ from mlproctor_gateway.operations.long_poll import POLL_SECONDS
 FRESH_SECONDS = 2.0
 """A worker that asked longer ago may have vanished without a trace, and a job that is sent to it would be lost.
 So its poll is ended with nothing, and the job goes down the one that it opens next."""
-_RETURN_SECONDS = 0.25  # which is waited for this long
+_RETURN_SECONDS = 0.25  # for which that job is kept for the worker
 _RETRY_SECONDS = 0.03  # for a job that could not be claimed, since its run was locked
 _SLOW_CLAIM_SECONDS = 1
-_TOGETHER = 64
+_BATCH = 64
 
 
 @dataclass(eq=False)
@@ -40,22 +40,14 @@ class _Poll:
     request: Claim
     can_vanish: bool
     began: float = field(default_factory=time.monotonic)
-    orders: "asyncio.Queue[_Attempt | Grant | Exception | None]" = field(default_factory=asyncio.Queue)
+    outcome: asyncio.Future[Grant | Exception | None] = field(default_factory=asyncio.Future)
     is_new: bool = True
+    """Nobody has checked yet whether its lease has a job already."""
     claiming: threading.Lock = field(default_factory=threading.Lock)
     """Held by whoever is getting it a job."""
 
     def is_stale(self) -> bool:
         return self.can_vanish and time.monotonic() - self.began > FRESH_SECONDS
-
-
-@dataclass(frozen=True)
-class _Attempt:
-    """A claim that a poll makes for itself, which can be refused."""
-
-    job: str | None
-    """None if the poll needs no choice: its lease has a job already, or its token has lapsed."""
-    failed: asyncio.Future[bool]
 
 
 class ClaimPolls:
@@ -65,9 +57,11 @@ class ClaimPolls:
         self._latest: dict[str, _Poll] = {}
         """Of each worker."""
         self._may_wait, self._news = True, 0
-        """Whether a job may be waiting, and how often that was heard."""
+        """Whether a job may be waiting, and how many times the controller has said so."""
         self._returning: dict[str, float] = {}
+        """Until when each worker whose stale poll was ended is expected back."""
         self._passed_over: dict[str, float] = {}
+        """Until when each job that could not be claimed is left alone."""
         self._changed = asyncio.Event()
         self._thread = anyio.CapacityLimiter(1)
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -125,27 +119,12 @@ class ClaimPolls:
             self._changed.set()
         watcher = asyncio.create_task(watch())
         try:
-            while isinstance(order := await poll.orders.get(), _Attempt):
-                waited, assignment = time.monotonic() - poll.began, None
-                try:
-                    if poll in self._polls:
-                        assignment = await run_in_threadpool(self._claim, poll, order.job)
-                finally:
-                    if assignment is None:
-                        poll.claiming.release()
-                    order.failed.set_result(assignment is None)
-                if assignment:
-                    return Grant(assignment=assignment, waited_seconds=waited)
-            if isinstance(order, Exception):
-                raise order
-            return order
+            if isinstance(outcome := await poll.outcome, Exception):
+                raise outcome
+            return outcome
         finally:
             self._forget(poll)
             watcher.cancel()
-
-    def _claim(self, poll: _Poll, job: str | None) -> Assignment | None:
-        with self._controller.write() as tx:
-            return scheduling.claim(tx, poll.caller, poll.request, job)
 
     def _notice(self, change: Change) -> None:
         if change.wants_worker or self._may_wait:  # any change may have made room
@@ -161,7 +140,8 @@ class ClaimPolls:
 
     def _end(self, poll: _Poll, outcome: Grant | Exception | None = None) -> None:
         self._forget(poll)
-        poll.orders.put_nowait(outcome)
+        if not poll.outcome.done():
+            poll.outcome.set_result(outcome)
 
     def _dismiss(self, poll: _Poll, error: Exception | None = None) -> None:
         """Unless it is being given a job."""
@@ -198,10 +178,13 @@ class ClaimPolls:
             for poll in polls:
                 if poll not in chosen and began >= poll.began + poll.request.wait:
                     self._dismiss(poll)
-            await self._attempt(chosen)
+            await self._claim_chosen(chosen)
 
     def _look(self, polls: list[_Poll]) -> tuple[dict[_Poll, str | None], bool]:
-        """The polls that should claim, with their jobs, and whether any job is waiting."""
+        """The polls that should claim, with their jobs, and whether any job is waiting.
+
+        A poll needs no job chosen for it if its lease has one already, or if its token has lapsed.
+        """
         by_worker = {poll.request.node: poll for poll in polls}  # of each, the latest
         with self._controller.read() as tx:
             used = scheduling.used(tx, [poll.request.lease for poll in polls if poll.is_new])
@@ -219,10 +202,10 @@ class ClaimPolls:
                 poll.is_new = False
         return chosen, bool(waiting)
 
-    async def _attempt(self, chosen: dict[_Poll, str | None]) -> None:
+    async def _claim_chosen(self, chosen: dict[_Poll, str | None]) -> None:
         """The next look waits for these claims, or it would choose their jobs again."""
         claiming: dict[_Poll, str | None] = {}
-        for poll, job in itertools.islice(chosen.items(), _TOGETHER):
+        for poll, job in itertools.islice(chosen.items(), _BATCH):
             if poll not in self._polls or not poll.claiming.acquire(blocking=False):
                 self._changed.set()
             elif job and poll.is_stale():
@@ -231,26 +214,21 @@ class ClaimPolls:
             else:
                 self._returning.pop(poll.request.node, None)
                 claiming[poll] = job
-        granted = await self._start_together({poll: job for poll, job in claiming.items() if job})
-        attempts = []
+        granted = await self._claim_together({poll: job for poll, job in claiming.items() if job})
+        alone = {}
         for poll, job in claiming.items():
             if poll in granted:
                 self._end(poll, granted[poll])
-            elif poll not in self._polls:  # its worker hung up meanwhile, so nobody would make the attempt
-                self._changed.set()
             else:
-                attempts.append(_Attempt(job, asyncio.get_running_loop().create_future()))
-                poll.orders.put_nowait(attempts[-1])
-        if attempts:
-            await asyncio.wait([attempt.failed for attempt in attempts], timeout=_SLOW_CLAIM_SECONDS)
-        failed = [
-            each.job for each in attempts if each.job and (not each.failed.done() or each.failed.result())
-        ]
+                alone[asyncio.create_task(self._claim_alone(poll, job))] = job
+        if alone:
+            await asyncio.wait(alone, timeout=_SLOW_CLAIM_SECONDS)
+        failed = [job for claim, job in alone.items() if job and not (claim.done() and claim.result())]
         self._passed_over |= dict.fromkeys(failed, time.monotonic() + _RETRY_SECONDS)
-        if failed or len(chosen) > _TOGETHER:
+        if failed or len(chosen) > _BATCH:
             self._changed.set()
 
-    async def _start_together(self, jobs: dict[_Poll, str]) -> dict[_Poll, Grant]:
+    async def _claim_together(self, jobs: dict[_Poll, str]) -> dict[_Poll, Grant]:
         def start() -> dict[_Poll, Grant]:
             now = time.monotonic()
             asks = [scheduling.Ask(poll.caller, poll.request, job) for poll, job in jobs.items()]
@@ -264,7 +242,25 @@ class ClaimPolls:
 
         try:
             return await anyio.to_thread.run_sync(start, limiter=self._thread) if jobs else {}
-        except (
-            Exception
-        ):  # Each then tries alone, so that one job's fault stops no other, and its worker hears of it.
+        except Exception:  # Each then tries alone, so that one job's fault stops no other.
             return {}
+
+    async def _claim_alone(self, poll: _Poll, job: str | None) -> bool:
+        """Whether it got a job. Unlike the batch, this waits for the worker's row and tells a worker its refusal."""
+        waited = time.monotonic() - poll.began
+
+        def start() -> Assignment | None:
+            tokens.check_at_commit(poll.caller)
+            with self._controller.write() as tx:
+                return scheduling.claim(tx, poll.caller, poll.request, job)
+
+        try:
+            # Its worker may have hung up during the batch.
+            if poll in self._polls and (assignment := await run_in_threadpool(start)):
+                self._end(poll, Grant(assignment=assignment, waited_seconds=waited))
+                return True
+        except Exception as error:
+            self._end(poll, error)
+        else:
+            poll.claiming.release()
+        return False

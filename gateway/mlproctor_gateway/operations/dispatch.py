@@ -1,7 +1,6 @@
 """The one path of every agent operation, whichever way it came: perform it, wait if asked to, and record it."""
 
 import asyncio
-import contextlib
 import functools
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -20,7 +19,7 @@ from mlproctor_gateway.http.turns import Turns
 from mlproctor_gateway.operations import live_work
 from mlproctor_gateway.operations.call_record import CallRecord, observation
 from mlproctor_gateway.operations.handlers import HANDLERS, LONG_POLLS, Poll, looked_up
-from mlproctor_gateway.operations.job_answers import Answer
+from mlproctor_gateway.operations.job_answers import JobAnswers
 from mlproctor_gateway.operations.long_poll import POLL_SECONDS, Waiters, end_of_wait
 
 RESTART_SECONDS = 10
@@ -51,13 +50,13 @@ async def _answer(gateway: State, record: CallRecord, request: ops.Request[Any])
     if request.reads_papers:  # These may wait for an index to be built.
         turns = gateway.searches
     handle = functools.partial(HANDLERS[type(request)], gateway.controller, record.caller, request)
-    reply = await _through_restarts(gateway, lambda: turns.take(record.caller, handle, record.run_id))
+    reply = await _waiting_for_worker(gateway, lambda: turns.take(record.caller, handle, record.run_id))
     if isinstance(request, ops.Write):
         await live_work.after_write(gateway, record.caller, request.run)
     return reply
 
 
-async def _through_restarts(gateway: State, attempt: Callable[[], Awaitable[ops.Reply]]) -> ops.Reply:
+async def _waiting_for_worker(gateway: State, attempt: Callable[[], Awaitable[ops.Reply]]) -> ops.Reply:
     for _ in range(int(RESTART_SECONDS / POLL_SECONDS)):
         try:
             return await attempt()
@@ -92,41 +91,35 @@ async def _long_poll(gateway: State, record: CallRecord, request: Any) -> ops.Re
                 hosted.require_agent(record.caller, run)
             state = run.state
             reply, final = see(tx, run)
-            if starts_job:
-                gateway.claim_polls.hand_over(tx, run)
-            is_answer = starts_job and not request.wait and not record.recorder.holds(run.id)
             # The call that closes a run may wait until after the seal, so it is recorded now.
-            if is_answer or run.state is not state:
+            records_now = run.state is not state
+            if isinstance(request, ops.StartJob):
+                gateway.claim_polls.hand_over(tx, run)
+                # So is one that does not wait for its job, unless the run's earlier polls must come first.
+                records_now |= not request.wait and not record.recorder.holds(run.id)
+            if records_now:
                 record.record_in(tx, run, reply)
         return reply, final
 
-    clock, starts_job = asyncio.get_running_loop().time, isinstance(request, ops.StartJob)
+    async def wait(is_answered: Callable[[], Awaitable[bool]] | None = None) -> ops.Reply:
+        reply, final = first
+        clock, token = asyncio.get_running_loop().time, (tokens.ENDS, record.caller.token_id)
+        in_time = True  # the loop's clock is coarse, and may not have reached `end` when the wait does
+        while not final and in_time and clock() < end and not waiters.closing:
+            in_time = await waiter.wait(end)
+            if is_answered and await is_answered():
+                break
+            reply, final = await waiters.polls.read(request.run, see_again, [*wanted, token])
+        return reply
+
     end, wanted = end_of_wait(min(request.wait, ops.MAX_WAIT_SECONDS)), looked_up(request)
     # Listen before looking, or a change between the two would be missed.
-    with waiters.on(request.run, record.caller) as waiter, contextlib.ExitStack() as stack:
+    with waiters.on(request.run, record.caller) as waiter:
         if request.changes_the_run:
-            reply, final = await gateway.threads.take(record.caller, change, request.run)
+            first: tuple[ops.Reply, bool] = await gateway.threads.take(record.caller, change, request.run)
         else:
-            reply, final = await waiters.polls.read(request.run, see, wanted)
-        answer: Answer | None = None
-        if starts_job and isinstance(reply, ops.JobReply):
-            answer = stack.enter_context(gateway.job_answers.awaiting(reply.job, record))
-        while not final and clock() < end and not waiters.closing:
-            try:
-                async with asyncio.timeout_at(end):
-                    await waiter.changed.wait()
-            except TimeoutError:
-                end = 0  # the loop's clock is coarse, and may not have reached it
-            waiter.changed.clear()
-            if answer and answer.is_coming():
-                if recorded := await answer.settled():
-                    return recorded
-                answer = None
-            token = (tokens.ENDS, record.caller.token_id)
-            try:
-                reply, final = await waiters.polls.read(request.run, see_again, [*wanted, token])
-            except Exception:
-                if answer and (recorded := await answer.settled()):  # it was recorded meanwhile
-                    return recorded
-                raise
-        return (answer and await answer.settled()) or reply
+            first = await waiters.polls.read(request.run, see, wanted)
+        if isinstance(request, ops.StartJob) and isinstance(queued := first[0], ops.JobReply):
+            answers: JobAnswers = gateway.job_answers
+            return await answers.wait(queued.job, record, wait)
+        return await wait()

@@ -4,8 +4,7 @@ If the call waits at another gateway, or cannot be answered so, the commit wakes
 """
 
 import asyncio
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 
 import structlog
@@ -21,12 +20,12 @@ from mlproctor_gateway.operations.call_record import CallRecord
 
 logger = structlog.get_logger()
 
+Waiting = Callable[[Callable[[], Awaitable[bool]]], Awaitable[ops.Reply]]
+"""Waits for the job. It is given a check to make each time that it wakes, and stops if that is true."""
 
-class Answer(Future[ops.Reply | None]):
+
+class _Answer(Future[ops.Reply | None]):
     """It is running while a transaction that has recorded it is being committed. None means that the commit failed."""
-
-    def is_coming(self) -> bool:
-        return self.running() or self.done()
 
     async def settled(self) -> ops.Reply | None:
         """The answer if it has been recorded. If not, it never will be."""
@@ -34,17 +33,26 @@ class Answer(Future[ops.Reply | None]):
             return None
         return self.result() if self.done() else await asyncio.wrap_future(self)
 
+    async def is_recorded(self) -> bool:
+        return (self.running() or self.done()) and await self.settled() is not None
+
 
 class JobAnswers:
     def __init__(self) -> None:
-        self._by_job: dict[str, tuple[CallRecord, Answer]] = {}
+        self._by_job: dict[str, tuple[CallRecord, _Answer]] = {}
 
-    @contextlib.contextmanager
-    def awaiting(self, job_id: str, record: CallRecord) -> Iterator[Answer]:
-        answer = Answer()
+    async def wait(self, job_id: str, record: CallRecord, long_poll: Waiting) -> ops.Reply:
+        """An answer that was recorded is the one given, even if the long-poll saw another or failed."""
+        answer = _Answer()
         self._by_job[job_id] = record, answer
         try:
-            yield answer
+            reply = await long_poll(answer.is_recorded)
+        except Exception:
+            if recorded := await answer.settled():
+                return recorded
+            raise
+        else:
+            return await answer.settled() or reply
         finally:
             answer.cancel()
             self._by_job.pop(job_id, None)

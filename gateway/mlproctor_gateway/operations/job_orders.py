@@ -1,7 +1,5 @@
 """The long-poll that each running job's worker holds. While a job is silent, this is all that it costs."""
 
-import asyncio
-
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import State
 
@@ -31,12 +29,8 @@ async def renew_and_wait(gateway: State, caller: Caller, job_id: str, request: O
         seen = renewed = quiet or await run_in_threadpool(renew)
         while not (seen.orders.stop or seen.orders.syncs or waiters.closing):
             waiter.revision = seen.revision
-            try:
-                async with asyncio.timeout_at(end):
-                    await waiter.changed.wait()
-            except TimeoutError:
+            if not await waiter.wait(end):
                 break
-            waiter.changed.clear()
             wanted: Wanted = [(job_requests.JOBS, job_id), (tokens.ENDS, caller.token_id)]
             seen = await waiters.polls.read(request.run, lambda tx, run: renewals.look(tx, run, ask), wanted)
     return seen.orders.model_copy(update={"lease_seconds": renewed.orders.lease_seconds})

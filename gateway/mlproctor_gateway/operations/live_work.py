@@ -1,7 +1,6 @@
 """Lets a call see, or reach, the files of a background job that is still running."""
 
 import asyncio
-import contextlib
 import functools
 from typing import Any
 
@@ -126,12 +125,10 @@ async def _await_answer(
         waiter.revision = run.revision
         return syncs.outcome(tx, asked)
 
-    with gateway.waiters.on(run_id, caller) as waiter, contextlib.suppress(TimeoutError):
+    with gateway.waiters.on(run_id, caller) as waiter:
         while True:  # even while this gateway stops, since the worker answers through any
             is_over, answer = await gateway.waiters.polls.read(run_id, see)
             if is_over:
                 return True, answer
-            async with asyncio.timeout_at(end):
-                await waiter.changed.wait()
-            waiter.changed.clear()
-    return False, None
+            if not await waiter.wait(end):
+                return False, None

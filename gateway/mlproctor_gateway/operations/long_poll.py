@@ -46,6 +46,16 @@ class Waiter:
     """The run's revision when it was last looked at."""
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
+    async def wait(self, end: float) -> bool:
+        """Whether a change came before that moment of the loop's clock."""
+        try:
+            async with asyncio.timeout_at(end):
+                await self.changed.wait()
+        except TimeoutError:
+            return False
+        self.changed.clear()
+        return True
+
 
 class Waiters:
     def __init__(self, controller: Controller) -> None:

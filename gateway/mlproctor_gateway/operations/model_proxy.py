@@ -120,9 +120,8 @@ class Brokers:
             since = (
                 began if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout) else time.monotonic()
             )
-            if (
-                unread < limits.UNREAD_ANSWER_SECONDS / 2
-            ):  # or the broker hung up on an agent that did not read
+            # Otherwise the broker may have hung up on an agent that did not read.
+            if unread < limits.UNREAD_ANSWER_SECONDS / 2:
                 await run_in_threadpool(self._record_outage, caller, since)
             if is_streaming:
                 await send(

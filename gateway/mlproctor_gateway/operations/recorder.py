@@ -19,9 +19,9 @@ from mlproctor_gateway.http.errors import OUTAGES
 logger = structlog.get_logger()
 
 PERIOD_SECONDS = 1.0
-_PATIENCE_SECONDS = 5.0
+_FLUSH_SECONDS = 5.0
 _BATCH = 200
-_HELD = 5000
+_MOST_PENDING = 5000
 
 
 class Recorder:
@@ -43,7 +43,7 @@ class Recorder:
             await self.flush()
 
     def note(self, call: Call) -> None:
-        if len(self._pending) < _HELD:
+        if len(self._pending) < _MOST_PENDING:
             self._pending.append(call)
         else:
             logger.error("a call was not recorded, since too many wait", run=call.run_id, op=call.op)
@@ -65,7 +65,7 @@ class Recorder:
     async def flush(self) -> None:
         """Never fails, and never waits long: what an operation did must be told even if it cannot be recorded yet."""
         if self._pending:
-            await asyncio.wait([self._start_flush()], timeout=_PATIENCE_SECONDS)
+            await asyncio.wait([self._start_flush()], timeout=_FLUSH_SECONDS)
 
     def _start_flush(self) -> asyncio.Task[None]:
         # A task of its own, so that a caller who leaves cannot stop it between a commit and its count.

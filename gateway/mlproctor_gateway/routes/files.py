@@ -13,7 +13,7 @@ from mlproctor_controller.runs import disk_room, hosted, workspaces
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.schemas.worker import Artifact
 from mlproctor_controller.storage.tables import Role
-from mlproctor_gateway.http import allowances, auth
+from mlproctor_gateway.http import allowances, auth, bodies
 from mlproctor_gateway.http.auth import TheCaller, TheController
 from mlproctor_gateway.http.transfers import download, expected
 from mlproctor_gateway.operations import call_record, live_work
@@ -42,14 +42,14 @@ async def read_file(
             file = workspaces.file(tx, run_lookup.find(tx, caller, run), area, path)
         return file, download(controller.blobs, file, http.headers.get("range", ""))
 
-    seen = call_record.of(http, caller)
-    seen.set_request(Read.op, {"run": run, "area": area.value, "path": path, "stream": True})
-    async with seen.refusals():
+    record = call_record.of(http, caller)
+    record.set_request(Read.op, {"run": run, "area": area.value, "path": path, "stream": True})
+    async with record.refusals():
         await live_work.before(http.app.state, caller, Read.model_construct(run=run, area=area, path=path))
         file, response = await run_in_threadpool(begin)
     if "content-range" in response.headers:
-        seen.request["range"] = http.headers["range"]
-    await seen.record_reply(
+        record.request["range"] = http.headers["range"]
+    await record.record_reply(
         {"sha256": file.sha256, "size": file.size, "bytes": int(response.headers["content-length"])}
     )
     return response
@@ -79,20 +79,20 @@ async def write_file(
         with controller.write() as tx:
             return workspaces.write(tx, run_lookup.find(tx, caller, run, lock=True), path, stored)
 
-    seen = call_record.of(http, caller)
-    seen.set_request(Write.op, {"run": run, "area": area.value, "path": path, "stream": True})
-    async with seen.refusals():
+    record = call_record.of(http, caller)
+    record.set_request(Write.op, {"run": run, "area": area.value, "path": path, "stream": True})
+    async with record.refusals():
         await live_work.before(
             http.app.state, caller, Write.model_construct(run=run, area=area, path=path, base64="")
         )
-        room, quota, is_artifact = await run_in_threadpool(room_for, auth.declared_length(http))
-        with controller.blobs.writer(expected(http, auth.declared_length(http))) as writer:
-            async for batch in auth.batches(http):
+        room, quota, is_artifact = await run_in_threadpool(room_for, bodies.declared_length(http))
+        with controller.blobs.writer(expected(http, bodies.declared_length(http))) as writer:
+            async for batch in bodies.batches(http):
                 if writer.size + len(batch) > room:
                     room, quota, _ = await run_in_threadpool(room_for, writer.size + len(batch))
                 allowances.of(http).upload(run, writer.size + len(batch), quota)
                 await run_in_threadpool(take, batch)
             written = await run_in_threadpool(commit)
         await live_work.after_write(http.app.state, caller, run)
-    await seen.record_reply(call_record.observation(written))
+    await record.record_reply(call_record.observation(written))
     return {"ok": True, "result": written}

@@ -18,7 +18,7 @@ from mlproctor_controller import limits
 from mlproctor_controller.auth.tokens import Caller
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.storage.tables import Role
-from mlproctor_gateway.http import auth, errors, json_limits
+from mlproctor_gateway.http import auth, bodies, errors, json_limits
 from mlproctor_gateway.http.auth import TheCaller
 from mlproctor_gateway.operations import dispatch
 from mlproctor_gateway.operations.call_record import CallRecord
@@ -40,7 +40,7 @@ async def serve_mcp(http: Request, caller: TheCaller) -> Response:
             f"/mcp takes only a run's token, and this one's role is {caller.role}; `begin` gives one",
         )
     _require_own_origin(http)
-    body = await auth.read_body(http, limits.MCP_REQUEST_BYTES)
+    body = await bodies.read(http, limits.MCP_REQUEST_BYTES)
     json_limits.require_few(body)
     await run_in_threadpool(importlib.import_module, "mlproctor_gateway.operations.mcp_server")
     return _Answer(_DISPATCHERS.setdefault(caller, _dispatcher(http.app.state, caller)), body)

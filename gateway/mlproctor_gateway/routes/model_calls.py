@@ -18,7 +18,7 @@ from mlproctor_controller.schemas import model_calls
 from mlproctor_controller.schemas.model_calls import Call
 from mlproctor_controller.storage.tables import Role
 from mlproctor_controller.storage.tables.models import Model
-from mlproctor_gateway.http import allowances, auth, errors, json_limits
+from mlproctor_gateway.http import allowances, auth, bodies, errors, json_limits
 from mlproctor_gateway.http.auth import TheCaller, TheController
 from mlproctor_gateway.operations.model_proxy import ModelProxy
 
@@ -52,7 +52,7 @@ async def call_model(http: Request) -> Response:
     too_large = Refusal(
         Code.TOO_LARGE, f"the request is over {most // limits.MIB} MiB; send less of the conversation"
     )
-    body = await auth.read_body(http, most, too_large)
+    body = await bodies.read(http, most, too_large)
     json_limits.require_few(body)
     allowances.of(http).become_model_call(caller)
     headers = model_calls.chosen(http.headers, model_calls.REQUEST_HEADERS)

@@ -12,7 +12,7 @@ from mlproctor import operations as ops
 from mlproctor_controller import limits
 from mlproctor_controller.errors import Code, Refusal, quoted
 from mlproctor_controller.storage.tables import Role
-from mlproctor_gateway.http import allowances, auth, errors, json_limits
+from mlproctor_gateway.http import allowances, auth, bodies, errors, json_limits
 from mlproctor_gateway.operations import call_record, dispatch
 
 router = auth.router(*Role, direct=True)
@@ -28,16 +28,16 @@ _BODY = {"oneOf": [{"$ref": _REFERENCE.format(model=kind.__name__)} for kind in 
 @router.post("/v1/ops", openapi_extra={"requestBody": {"content": {"application/json": {"schema": _BODY}}}})
 async def operate(http: Request) -> Response:
     """Perform one agent operation."""
-    seen = call_record.of(http, http.state.caller)
-    async with seen.refusals():
-        body = await auth.read_body(http, limits.REQUEST_BYTES)
+    record = call_record.of(http, http.state.caller)
+    async with record.refusals():
+        body = await bodies.read(http, limits.REQUEST_BYTES)
         request, unknown = (
-            _parse(body, seen)
+            _parse(body, record)
             if len(body) < _PARSE_INLINE_BYTES
-            else await run_in_threadpool(_parse, body, seen)
+            else await run_in_threadpool(_parse, body, record)
         )
     http.state.op = request.op
-    reply = await dispatch.perform(http.app.state, seen, request)
+    reply = await dispatch.perform(http.app.state, record, request)
     answer: dict[str, Any] = {"ok": True, "result": reply}
     if unknown:
         answer["warnings"] = [
@@ -62,16 +62,16 @@ def schemas() -> dict[str, Any]:
     return components
 
 
-def _parse(body: bytes, seen: call_record.CallRecord) -> tuple[ops.Request[Any], list[str]]:
+def _parse(body: bytes, record: call_record.CallRecord) -> tuple[ops.Request[Any], list[str]]:
     json_limits.require_few(body)
-    message = auth.parse_json(body)
+    message = bodies.parse_json(body)
     op = message.pop("op", None) if isinstance(message, dict) else None
     if not isinstance(op, str):
         raise Refusal(
             Code.BAD_REQUEST, 'the body must be one JSON object with an "op", such as {"op": "ping"}'
         )
     if op not in ops.OPERATIONS:
-        seen.set_request(None, {"run": message.get("run")})
+        record.set_request(None, {"run": message.get("run")})
         raise Refusal(
             Code.BAD_REQUEST, f"there is no operation {quoted(op)}; choose from {', '.join(ops.OPERATIONS)}"
         )
@@ -79,7 +79,7 @@ def _parse(body: bytes, seen: call_record.CallRecord) -> tuple[ops.Request[Any],
     try:
         request = kind.model_validate({name: value for name, value in message.items() if value is not None})
     except ValidationError as error:
-        seen.set_request(
+        record.set_request(
             op, {name: message[name] for name in kind.model_fields if _is_plain(message.get(name))}
         )
         raise errors.invalid(error.errors(include_input=False)) from None

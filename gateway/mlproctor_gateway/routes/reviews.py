@@ -11,7 +11,7 @@ from mlproctor._admin.reviews import Assignment, Enrolled, Selected
 from mlproctor_controller.reviews import blind, claim_check, enrolment, records, report
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import Role
-from mlproctor_gateway.dashboard.papers import readable
+from mlproctor_gateway.dashboard.manuscripts import readable
 from mlproctor_gateway.http import auth
 from mlproctor_gateway.http.auth import TheCaller, TheController
 from mlproctor_gateway.http.turns import Turns
@@ -59,7 +59,7 @@ async def read_manuscript(
     number: Number, http: Request, controller: TheController, caller: TheCaller
 ) -> BlindManuscript:
     """Read a manuscript's text, brief and rubric, with nothing that says whose it is."""
-    return await _apart(http, partial(blind.view, controller, caller, number))
+    return await _as_a_check(http, partial(blind.view, controller, caller, number))
 
 
 @reviewers.get("/v1/manuscripts/{number}/archive", response_class=Response)
@@ -67,7 +67,7 @@ async def download_manuscript(
     number: Number, http: Request, controller: TheController, caller: TheCaller
 ) -> Response:
     """Download the paper and its code as a zip, without the files' metadata and their makers' names."""
-    content = await _apart(http, partial(blind.archive, controller, caller, number))
+    content = await _as_a_check(http, partial(blind.archive, controller, caller, number))
     headers = {
         "Content-Disposition": f'attachment; filename="manuscript-{number}.zip"',
         "X-Content-SHA256": hashlib.sha256(content).hexdigest(),
@@ -112,7 +112,7 @@ async def read_manuscript_report(
     claims: bool = True,
 ) -> ReviewReport:
     """Report on the manuscripts of one `run`, `task` or `experiment`: their stages, reviews, agreement and effort."""
-    return await _apart(
+    return await _as_a_check(
         http, partial(report.report, controller, caller, run, task, experiment, claims=claims)
     )
 
@@ -120,7 +120,7 @@ async def read_manuscript_report(
 @readers.get("/v1/runs/{run}/claims")
 async def read_claims(run: str, http: Request, controller: TheController, caller: TheCaller) -> Claims:
     """Trace each result figure in a run's manuscript and `SUMMARY.md` to the job that printed it."""
-    return await _apart(http, partial(claim_check.check, controller, caller, run))
+    return await _as_a_check(http, partial(claim_check.check, controller, caller, run))
 
 
 @owners.post("/v1/runs/{run}/interventions")
@@ -139,7 +139,7 @@ def list_interventions(run: str, controller: TheController, caller: TheCaller) -
         return records.interventions_in(tx, run_lookup.find(tx, caller, run))
 
 
-async def _apart(http: Request, work: Callable[[], T]) -> T:
+async def _as_a_check(http: Request, work: Callable[[], T]) -> T:
     """Reading a paper starts a child process, so it queues with the other checks and leaves threads free."""
     checkers: Turns = http.app.state.checkers
     return await checkers.take(http.state.caller, partial(readable, work))

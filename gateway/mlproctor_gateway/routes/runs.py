@@ -7,8 +7,7 @@ from fastapi import Query
 from mlproctor.operations import BeginReply
 from mlproctor.results import Result
 from mlproctor_controller.audit import visibility
-from mlproctor_controller.lifecycle import begin, finish
-from mlproctor_controller.lifecycle.retry import retry_blocked
+from mlproctor_controller.lifecycle import begin, finish, retry
 from mlproctor_controller.results import read
 from mlproctor_controller.runs import lookup as run_lookup
 from mlproctor_controller.storage.tables import Role
@@ -60,10 +59,7 @@ def cancel_run(run: str, controller: TheController, caller: TheCaller) -> Result
 def retry_run(run: str, controller: TheController, caller: TheCaller) -> Result:
     """Send the run's blocked evaluations to be scored again."""
     with controller.write() as tx:
-        run_lookup.hold_beginnings(tx)  # or a rerun could begin meanwhile
-        found = run_lookup.find(tx, caller, run, lock=True)
-        retry_blocked(tx, caller, found)
-        return read.view(tx, found)
+        return read.view(tx, retry.retry_run(tx, caller, run))
 
 
 @operators.post("/v1/runs/{run}/release")

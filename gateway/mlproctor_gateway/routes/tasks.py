@@ -67,13 +67,13 @@ def list_official_tasks(controller: TheController) -> list[OfficialStatus]:
 @auth.lists_files
 def plan_upload(request: UploadRequest, controller: TheController) -> UploadPlan:
     """Say which public files are still needed, and where to send the labels."""
-    settings, answers = controller.settings, request.answers_sha256
+    settings, labels = controller.settings, request.answers_sha256
     file_list_limits.require_few(settings, len(request.files))
     stored = controller.blobs.sizes(request.files)
     return UploadPlan(
         missing=[sha256 for sha256 in request.files if sha256 not in stored],
-        answers_url=answers and f"{settings.grader_url}/v1/answers/{answers}",
-        answers_grant=answers and grants.grant(settings.grant_key.get_secret_value(), answers),
+        answers_url=labels and f"{settings.grader_url}/v1/answers/{labels}",
+        answers_grant=labels and grants.grant(settings.grant_key.get_secret_value(), labels),
     )
 
 

@@ -1,7 +1,5 @@
 """Suites, kits and promotions."""
 
-from fastapi import APIRouter
-
 from mlproctor._admin import training
 from mlproctor._admin.experiments import Abandonment
 from mlproctor._admin.training import Challenge, KitHash, PromotionCell, RewardTasks, SuiteDeclaration
@@ -22,7 +20,7 @@ from mlproctor_scoring.audit.promotion import Decision, Rule
 
 readers = auth.router(Role.TEAM, Role.AUDITOR)
 owners = auth.router(Role.TEAM)
-ROUTERS: list[APIRouter] = [readers, owners]
+ROUTERS = [readers, owners]
 
 
 # Subclasses, so that each has its plain name in the OpenAPI document.

@@ -47,10 +47,10 @@ ROUTERS = [router]
 
 
 @router.post("/v1/worker/report")
-def report(news: NodeReport, controller: TheController, caller: TheCaller) -> NodeOrders:
+def report(request: NodeReport, controller: TheController, caller: TheCaller) -> NodeOrders:
     """Describe a worker, and learn which of its runs have finished or moved."""
     with controller.write() as tx:
-        return workers.report(tx, caller, news)
+        return workers.report(tx, caller, request)
 
 
 @router.post("/v1/worker/claim")

@@ -1,4 +1,4 @@
-"""These as templates call them."""
+"""The names by which templates call the renderers of an agent's content."""
 
 from collections.abc import Callable
 from typing import Any

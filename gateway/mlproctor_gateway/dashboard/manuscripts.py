@@ -1,4 +1,4 @@
-"""Reading a paper, which takes a child process that may fail."""
+"""Reading a manuscript's paper, which takes a child process that may fail."""
 
 from collections.abc import Callable
 from typing import TypeVar
