@@ -2,6 +2,7 @@
 
 import base64
 import json
+import select
 
 
 def encoded(content):
@@ -15,6 +16,15 @@ def refusal(response):
     assert body["ok"] is False
     assert 0 < len(body["error"]) < 2000
     return response.status_code, body["code"]
+
+
+def answered(connections):
+    """Those that have something to read. `select.select` would fail on a descriptor over 1023."""
+    poller = select.poll()
+    for each in connections:
+        poller.register(each.sock, select.POLLIN)
+    ready = dict(poller.poll(0))
+    return [each for each in connections if each.sock.fileno() in ready]
 
 
 def exported(service, run):

@@ -9,20 +9,43 @@ import sqlite3
 import subprocess
 import sys
 
-from mlproctor_controller.limits import GIB
-from tests.endurance.confined import launcher, memory_cap
+import pytest
+
+from mlproctor_controller.limits import GIB, MIB
+from tests.endurance.confined import Confined, launcher, memory_cap
+from tests.support import warm
 from tests.support.service import PROCTOR
 
 CAP = 1 * GIB
+_IMPORTED_BYTES = 192 * MIB  # a fork's cgroup is not charged for what its parent has loaded
 BAD, LARGE = (400, "bad_request"), (413, "too_large")
+
+
+def service_fixture(scope, cap=CAP):
+    """A service that shares the cap with its grader, their checkers and its jobs."""
+
+    @pytest.fixture(scope=scope)
+    def confined(tmp_path_factory):
+        with Confined(tmp_path_factory.mktemp("capped"), memory_bytes=cap, starter_tasks=False) as service:
+            service.task = service.new_task()
+            service.run = service.operator.begin(service.task)
+            yield service
+        assert "Traceback" not in service.log.read_text(), service.log.read_text()
+
+    return confined
 
 
 def command(folder, *arguments, program=PROCTOR, env=None):
     """Its exit status, and all that it printed. It was not killed, and did not crash."""
     clean = {name: value for name, value in os.environ.items() if not name.startswith("PROCTOR_")}
-    with memory_cap(CAP) as group:
-        line = [launcher(group, folder, folder, program), *map(str, arguments)]
-        ended = subprocess.run(line, cwd=folder, env=clean | (env or {}), capture_output=True, text=True)
+    env, arguments = clean | (env or {}) | {"TMPDIR": str(folder)}, list(map(str, arguments))
+    forks = warm.can_run([program], env, {})
+    with memory_cap(CAP - _IMPORTED_BYTES * forks) as group:
+        if forks:
+            ended = warm.run([program, *arguments], env, folder, cgroups=list(map(str, group.entrances)))
+        else:
+            line = [launcher(group, folder, folder, program), *arguments]
+            ended = subprocess.run(line, cwd=folder, env=env, capture_output=True, text=True)
         assert not group.ran_out_of_memory()
     assert "Traceback" not in ended.stderr, ended.stderr
     return ended.returncode, ended.stdout + ended.stderr

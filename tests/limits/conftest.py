@@ -1,28 +1,15 @@
-"""Each file has one service, which shares CAP with its grader, their checkers and its jobs."""
+"""The files share one capped service. A file that fills its memory or damages its store has one of its own."""
 
 import pytest
 
-from tests.endurance.confined import Confined
-from tests.limits.capping import CAP
+from tests.limits.capping import service_fixture
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "limit(*subjects): tests these rows of docs/reference/limits.md")
 
 
-@pytest.fixture(scope="module")
-def cap():
-    return CAP
-
-
-@pytest.fixture(scope="module")
-def confined(tmp_path_factory, cap):
-    with Confined(tmp_path_factory.mktemp("capped"), memory_bytes=cap, starter_tasks=False) as service:
-        service.task = service.new_task()
-        service.run = service.operator.begin(service.task)
-        service.team = service.new_token("team")
-        yield service
-    assert "Traceback" not in service.log.read_text(), service.log.read_text()
+confined = service_fixture("package")
 
 
 @pytest.fixture

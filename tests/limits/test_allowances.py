@@ -2,18 +2,19 @@
 
 import contextlib
 import http.client
-import select
 import socket
 
 import pytest
 
 from mlproctor_cli.services.http import listen
 from mlproctor_controller.limits import MIB
-from tests.limits.capping import assert_refused
+from tests.gateway.envelope import answered
+from tests.limits.capping import assert_refused, service_fixture
 from tests.limits.rows import case, limit
 from tests.support.waiting import until
 
 RATE_LIMITED = (429, "rate_limited")
+confined = service_fixture("module")
 
 
 @pytest.fixture
@@ -29,11 +30,6 @@ def stall(capped):
             return connection
 
         yield send
-
-
-def refused(connections):
-    ready = select.select([each.sock for each in connections], [], [], 0)[0]
-    return [each for each in connections if each.sock in ready]
 
 
 def one_run(service):
@@ -56,8 +52,8 @@ def twelve_runs(service):
 def test_stalled_bodies_hold_no_more_than_the_allowance(capped, stall, make_tokens, held):
     tokens = make_tokens(capped)
     requests = [stall(token, 60 * MIB) for token in tokens]
-    until(lambda: len(refused(requests)) == 12 - held)
-    for each in refused(requests):
+    until(lambda: len(answered(requests)) == 12 - held)
+    for each in answered(requests):
         response = each.getresponse()
         assert (response.status, response.headers["Retry-After"]) == (429, "1")
     assert capped.op("ping", tokens[0]).is_success
@@ -67,7 +63,7 @@ def test_stalled_bodies_hold_no_more_than_the_allowance(capped, stall, make_toke
 @limit("A run's tokens, or an address with no token")
 def test_a_run_may_have_only_so_many_requests_open(capped, stall, run):
     requests = [stall(run.token, 1) for _ in range(257)]
-    (last,) = until(lambda: refused(requests))
+    (last,) = until(lambda: answered(requests))
     assert "256 requests open" in last.getresponse().read().decode()
     assert capped.op("ping", capped.run.token).is_success
 

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from mlproctor_controller.limits import GIB, MIB
-from tests.limits.capping import BAD, LARGE, announce, assert_refused
+from tests.limits.capping import BAD, LARGE, announce, assert_refused, service_fixture
 from tests.limits.rows import limit
 from tests.support.refusals import refused
 from tests.support.service import Service
@@ -16,12 +16,8 @@ pytestmark = limit("A task's or a job's list of files")
 MOST = 250_000
 CAUSE = "250,000 files.*PROCTOR_LISTED_FILES"
 COMMIT = "/v1/worker/jobs/any/commit"
-
-
-@pytest.fixture(scope="module")
-def cap():
-    """The 5 KiB a file that the page states, and the rest of the service."""
-    return MOST * 5 * 1024 + GIB // 4
+# The 5 KiB a file that the page states, and the rest of the service.
+confined = service_fixture("module", MOST * 5 * 1024 + GIB // 4)
 
 
 def task_of(folder, files, name="{:020}.jpg"):

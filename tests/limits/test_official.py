@@ -36,37 +36,37 @@ def tar_bomb(kind):
     ("prepare", "cause"),
     [
         case(
-            "Unpacking a download",
+            "A download's unpacked size",
             holding(lambda: zipped({"a": ""}, 10**9 + 1)),
             "more than 1.0 GB",
             part="size",
         ),
         case(
-            "Unpacking a download",
+            "A download's unpacked size",
             holding(lambda: tar_bomb(tarfile.REGTYPE)),
             "more than 1.0 GB",
             part="a tar",
         ),
         case(
-            "Unpacking a download",
+            "A download's contents",
             holding(lambda: tar_bomb(tarfile.GNUTYPE_LONGNAME)),
             "header is larger than 1 MiB",
             part="a tar's header",
         ),
         case(
-            "Unpacking a download",
+            "A download's unpacked size",
             holding(lambda: bomb(b"", b"\0")),
             "more than 1.0 GB",
             part="undeclared",
             thorough=True,
         ),
         case(
-            "Unpacking a download",
+            "A download's contents",
             lambda path: crowd(path, 10_001),
             "more than 10,000,000 files",
             part="files",
         ),
-        case("Unpacking a download", holding(lambda: nested(5)), "at most 4", part="depth"),
+        case("A download's contents", holding(lambda: nested(5)), "at most 4", part="depth"),
     ],
 )
 def test_a_download_beyond_a_limit_is_refused(tmp_path, prepare, cause):
@@ -76,7 +76,7 @@ def test_a_download_beyond_a_limit_is_refused(tmp_path, prepare, cause):
     (tmp_path / "download").unlink()
 
 
-@limit("Unpacking a download")
+@limit("A download's unpacked size")
 def test_a_download_that_would_fill_the_disk_is_refused(tmp_path):
     dojo_file(tmp_path / "board.csv", accuracies())
     (tmp_path / "download").write_bytes(zipped({"a": ""}, shutil.disk_usage(tmp_path).total))
@@ -86,9 +86,9 @@ def test_a_download_that_would_fill_the_disk_is_refused(tmp_path):
 @pytest.mark.parametrize(
     "prepare",
     [
-        case("A leaderboard", lambda path: sparse(path, "rank,score\n"), part="plain"),
-        case("A leaderboard", holding(lambda: bomb(b"rank,score\n", b"1,1\n")), part="packed"),
-        case("A leaderboard", lambda path: crowd(path, 3000), part="a zip of many files"),
+        case("A competition's board", lambda path: sparse(path, "rank,score\n"), part="plain"),
+        case("A competition's board", holding(lambda: bomb(b"rank,score\n", b"1,1\n")), part="packed"),
+        case("A competition's board", lambda path: crowd(path, 3000), part="a zip of many files"),
     ],
 )
 def test_a_large_leaderboard_is_not_frozen(tmp_path, prepare):
@@ -96,7 +96,7 @@ def test_a_large_leaderboard_is_not_frozen(tmp_path, prepare):
     assert_command_refuses(tmp_path, [*FREEZE, "--board", "board.csv"], "64 MiB")
 
 
-@limit("A leaderboard")
+@limit("A competition's board")
 @pytest.mark.thorough
 def test_a_leaderboard_whose_pages_never_end_is_not_frozen(tmp_path):
     rows = [{"teamId": team, "score": "0.5"} for team in range(200)]
@@ -127,28 +127,34 @@ def test_a_long_table_is_described_from_its_start(tmp_path):
     ("table", "prepare", "cause"),
     [
         case(
-            "`task derive`",
+            "The training table of `task derive`",
             "train.csv",
             lambda path: sparse(path, "id,x,y\n", 4096 * GIB),
             "larger than 4 GiB",
             part="CSV",
         ),
         case(
-            "`task derive`",
+            "The training table of `task derive`",
             "train.json",
             lambda path: sparse(path, "[", 4 * GIB + 1),
             "larger than 4 GiB",
             part="JSON",
         ),
         case(
-            "`task derive`",
+            "The training table of `task derive`",
             "train.csv.gz",
             holding(lambda: bomb(b"id,x,y\n", b"1,1,1\n")),
             "4,096 MiB",
             part="packed",
             thorough=True,
         ),
-        case("`task derive`", "train.csv", lambda _: None, "each side needs 20", part="too few"),
+        case(
+            "The training table of `task derive`",
+            "train.csv",
+            lambda _: None,
+            "each side needs 20",
+            part="too few",
+        ),
     ],
 )
 def test_a_training_table_beyond_a_limit_is_refused(tmp_path, table, prepare, cause):
@@ -168,7 +174,7 @@ print(boards.learning_problem(sides, columns, metric).labels.height)
 """
 
 
-@limit("`task derive`")
+@limit("A derived task's examples")
 @pytest.mark.thorough
 def test_a_long_training_table_is_sampled(tmp_path):
     rows = "".join(f"t{row},{row % 997},{row % 997 + row % 13}\n" for row in range(600_000))

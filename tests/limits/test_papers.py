@@ -29,7 +29,9 @@ def test_a_folder_beyond_a_limit_is_not_installed(capped, tmp_path, count, text,
     assert capped.operator.papers.all() == before
 
 
-@limit("One of its papers", "A search of papers", "`read-paper`")
+@limit(
+    "One paper in a collection", "A query", "Words in a query", "Papers that a search finds", "`read-paper`"
+)
 def test_large_papers_are_left_out_and_answers_are_cut(capped, tmp_path):
     files = {f"2001.{at:05}.txt": "word " * 4000 for at in range(21)}
     files |= {"long.pdf": typeset(*[["a"]] * 201), "long.txt": "a" * (2 * MIB + 1)}

@@ -11,11 +11,20 @@ from mlproctor_controller.limits import GIB, MIB
 from mlproctor_controller.models.budgets import BudgetSpent
 from mlproctor_controller.models.outcomes import Ending
 from mlproctor_controller.storage.tables.models import Meter
-from tests.limits.capping import LARGE, assert_command_refuses, assert_refused, sql, trajectory
+from tests.limits.capping import (
+    LARGE,
+    assert_command_refuses,
+    assert_refused,
+    service_fixture,
+    sql,
+    trajectory,
+)
 from tests.limits.rows import limit
 from tests.support.metering import Metered, add_model
 from tests.support.tasks import submission, write_task
 from tests.support.waiting import until
+
+confined = service_fixture("module")
 
 
 def set_counters(service, run, **counters):
@@ -38,7 +47,7 @@ def kept(text):
     return len(text.replace("[… cut …]", ""))
 
 
-@limit("A text in an operation; in a report")
+@limit("A text in an entry")
 def test_the_middle_of_a_long_text_is_cut(capped, run):
     entry = last_argv(capped, run, ["true", "a" * 131_000])
     assert (kept(entry["request"]["argv"][1]), entry["cut"]["request.argv.1"]) == (16_000, 131_000)
@@ -46,20 +55,20 @@ def test_the_middle_of_a_long_text_is_cut(capped, run):
     assert entry["self_reported"]["reasoning"] == "a" * 30_000 + "[… cut …]" + "z" * 30_000
 
 
-@limit("A list")
+@limit("A list in an entry")
 def test_a_long_list_is_cut(capped, run):
     entry = last_argv(capped, run, ["true"] * 8000)
     assert (len(entry["request"]["argv"]), entry["cut"]["request.argv"]) == (200, 8000)
 
 
-@limit("What one entry holds")
+@limit("One entry")
 def test_an_entry_is_cut_until_it_fits(capped, run):
     entry = last_argv(capped, run, ["true", *["a" * 5000] * 199])
     assert len(json.dumps([entry["request"], entry["observation"], entry["cut"]])) <= 64 * 1024
     assert entry["cut"]["request.argv"] == 200
 
 
-@limit("A run's operations; its reports")
+@limit("The size of a run's operations and reports")
 def test_a_run_that_has_filled_its_room_is_cut_short(capped, run):
     set_counters(capped, run, operation_bytes=128 * MIB - 1, report_bytes=128 * MIB - 1)
     argvs = [last_argv(capped, run, ["true", *["a" * 300] * 9])["request"]["argv"] for _ in range(2)]
@@ -84,7 +93,7 @@ def test_a_report_beyond_the_limit_is_refused(capped, run):
     assert_refused(capped.op("report", run=run.id, message="more"), LARGE, "100000 reports")
 
 
-@limit("A run's model calls, as stored; those that its endpoint refused")
+@limit("A run's model calls, as stored", "Model calls that the endpoint refused")
 def test_refused_calls_cannot_fill_the_record_and_a_full_record_takes_no_call(rules):
     add_model(rules)
     metered = Metered(rules)
@@ -112,7 +121,7 @@ def lineage(service, text):
     return service.operator.get(f"/v1/audit/artifacts/{hashlib.sha256(text.encode()).hexdigest()}/lineage")
 
 
-@limit("Lineage")
+@limit("An artifact's lineage")
 def test_a_lineage_is_cut_at_so_many_files(capped, run):
     for line in (
         "seq 300 | xargs touch",
@@ -126,7 +135,7 @@ def test_a_lineage_is_cut_at_so_many_files(capped, run):
     assert (sum(len(job["present"]) for job in found["jobs"]), found["more_jobs"]) == (2000, True)
 
 
-@limit("Lineage")
+@limit("An artifact's lineage")
 @pytest.mark.thorough
 def test_a_lineage_is_cut_at_so_many_jobs_and_runs(capped, run):
     for line in (*["echo >> chain"] * 100, "printf jobs > submission.csv"):
@@ -157,7 +166,7 @@ def test_of_too_many_drafts_a_hundred_are_scored(capped, run):
     assert until(states, 240) == ["scored", "unscored"] * 98 + ["scored", "unscored", "scored", "scored"]
 
 
-@limit("Trajectory or manifest given to `replay`")
+@limit("A trajectory or a manifest given to `replay`")
 @pytest.mark.parametrize(
     ("document", "cause"), [("trajectory", "over 1024 MiB"), ("workspace", "over the 1,073,741,824")]
 )

@@ -4,8 +4,10 @@ import pytest
 
 from mlproctor_controller.limits import GIB, MIB
 from tests.gateway.dashboard.visiting import Document, Visitor
-from tests.limits.capping import BAD, CAP, LARGE, announce, assert_refused
+from tests.limits.capping import BAD, CAP, LARGE, announce, assert_refused, service_fixture
 from tests.limits.rows import case, limit
+
+confined = service_fixture("module")
 
 
 def nested(depth):
@@ -43,9 +45,9 @@ def kit(files):
             "200",
             part="name",
         ),
-        case("Path, or a symlink's target", write("/".join(["x" * 200] * 6)), "1024 bytes", part="length"),
-        case("Path, or a symlink's target", write("x" * 256), "255 bytes", part="name"),
-        case("Path, or a symlink's target", write("x/" * 128 + "x"), "128 folders", part="depth"),
+        case("A path, or a symlink's target", write("/".join(["x" * 200] * 6)), "1024 bytes", part="length"),
+        case("A path, or a symlink's target", write("x" * 256), "255 bytes", part="name"),
+        case("A path, or a symlink's target", write("x/" * 128 + "x"), "128 folders", part="depth"),
         case(
             "Runs in an experiment",
             experiment(lambda _: {"seeds": list(range(10_001))}),
@@ -96,9 +98,9 @@ def test_a_page_has_a_hundred_unless_more_are_asked_for(capped):
 
 
 BODIES = [
-    case("JSON body", "/v1/ops", 64, part="operation"),
-    case("JSON body", "/v1/experiments", 64, part="other"),
-    case("JSON body", "/v1/worker/report", 64, part="worker"),
+    case("A JSON body", "/v1/ops", 64, part="operation"),
+    case("A JSON body", "/v1/experiments", 64, part="other"),
+    case("A JSON body", "/v1/worker/report", 64, part="worker"),
     case("An MCP request", "/mcp", 16),
 ]
 
@@ -141,21 +143,26 @@ def test_punctuation_inside_a_text_is_not_counted_as_values(capped):
     assert capped.op("ping", note='\\",[{' * MIB, other="\\").is_success
 
 
-@limit("A dashboard's form; a file to check there")
-@pytest.mark.parametrize(("route", "mib"), [("/sign-in", 2), ("/audit/verify", 16)])
+@pytest.mark.parametrize(
+    ("route", "mib"),
+    [
+        case("A form on the dashboard", "/sign-in", 2),
+        case("A file that the dashboard checks", "/audit/verify", 16),
+    ],
+)
 def test_a_form_declared_too_long_gets_a_page_that_says_so(capped, route, mib):
     status, text = announce(capped, "POST", route, 5 * CAP)
     assert (status, "<html" in text, f"A form may be at most {mib} MiB" in text) == (413, True, True)
 
 
-@limit("A dashboard's form; a file to check there")
+@limit("A file that the dashboard checks")
 def test_a_swarm_given_to_the_dashboard_gets_a_page_that_says_so(capped):
     with Visitor(capped.url) as visitor:
         page = Document(visitor.send_form("/audit/verify", files={"file": b"[%s{}]" % (b"{}," * 5 * MIB)}))
     assert (page.status, "over 1,000,000 values" in page.text) == (413, True)
 
 
-@limit("Public files, in one `task add`")
+@limit("Public files in one `task add`")
 def test_public_files_are_refused_by_the_size_that_they_declare(capped):
     size = 4096 * GIB + 1
     start = size.to_bytes(8, "big") + bytes(5 * MIB)
@@ -173,6 +180,7 @@ def test_a_long_read_is_cut(capped):
 
 @limit("`list`")
 def test_a_long_folder_is_listed_in_pages(capped, run):
-    assert run.job(["sh", "-c", "seq 10001 | xargs touch"]).wait().state == "succeeded"
+    assert run.job(["sh", "-c", "seq -w 10002 | xargs touch"]).wait().state == "succeeded"
     page = capped.op("list", run=run.id).json()["result"]
     assert (len(page["entries"]), page["more"]) == (10_000, True)
+    assert [entry.name for entry in run.list()] == [f"{number:05}" for number in range(1, 10_003)]

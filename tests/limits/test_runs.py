@@ -34,10 +34,14 @@ def test_a_job_beyond_a_limit_is_not_started(capped, fields, outcome, cause):
     ("counter", "most", "op", "cause"),
     [
         case("Files and folders in `/work`", "workspace_files", 200_000, "write", "200000 files"),
+        case("Bytes in all versions of the files", "stored_bytes", 500 * GIB, "write", "10 times 51200 MiB"),
         case(
-            "All versions of the files in `/work`", "stored_bytes", 500 * GIB, "write", "10 times 51200 MiB"
+            "Versions of files and folders",
+            "stored_files",
+            1_000_000,
+            "write",
+            "its limit with 1000000 of them",
         ),
-        case("Their number", "stored_files", 1_000_000, "write", "its limit with 1000000 of them"),
         case("Jobs", "job_count", 100_000, "job", "100000 jobs"),
     ],
 )
@@ -51,7 +55,7 @@ def test_a_run_may_reach_a_count_and_not_pass_it(capped, run, counter, most, op,
     assert_refused(beyond, LARGE, cause)
 
 
-@limit("Their number")
+@limit("Versions of files and folders")
 def test_a_run_that_has_stored_all_its_versions_can_still_delete_and_submit(capped, run):
     sql(capped, "UPDATE runs SET stored_files = ? WHERE id = ?", 1_000_000 - 2, run.id)
     job = sh(run, "touch a b c")
@@ -83,14 +87,14 @@ def test_a_jobs_file_beyond_the_workspace_is_dropped_unread(run):
     assert (job.code, [entry.name for entry in run.list()]) == ("disk_limit", ["small"])
 
 
-@limit("Path, or a symlink's target", "Skipped files listed")
+@limit("A path, or a symlink's target", "Skipped files that a job lists")
 def test_what_a_job_cannot_keep_is_listed_and_then_counted(run):
     job = sh(run, f"for n in $(seq 60); do ln -s {'x' * 1025} $n; done")
     assert (job.state, len(job.skipped), job.skipped[-1], run.list()) == ("succeeded", 51, "and 10 more", [])
     assert "longer than 1024 bytes" in job.skipped[0]
 
 
-@limit("Read-only files that are mounted so")
+@limit("Files that are mounted read-only")
 def test_a_read_only_file_that_is_not_mounted_is_restored(capped, tmp_path):
     write_task(tmp_path, "read-only", starter={f"{number}.py": "ours" for number in range(100, 165)})
     with (tmp_path / "task.toml").open("a") as settings:
@@ -130,6 +134,7 @@ def test_a_job_that_writes_beyond_scratch_space_fails(capped, folder, budget):
 
 
 @limit("Memory, with `/dev/shm`")
+@pytest.mark.thorough
 def test_a_job_that_wants_more_than_the_cap_dies_alone(tmp_path):
     """It has a service of its own, since the kill is counted against the cap's group too."""
     with Confined(tmp_path, memory_bytes=CAP, starter_tasks=False) as service:
@@ -156,7 +161,7 @@ def test_a_third_submission_is_refused(capped, run):
     assert_refused(reply, (409, "no_submissions_left"), "all 2 submission slots")
 
 
-@limit("A team's live runs, and running jobs")
+@limit("A team's live runs and running jobs")
 def test_a_team_is_held_to_its_quota(capped):
     team = capped.new_token("team", "held")
     capped.operator.put("/v1/teams/held/quota", {"live_runs": 2, "running_jobs": 1})

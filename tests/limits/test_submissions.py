@@ -22,18 +22,18 @@ def with_extra_columns(count):
     ("content", "cause"),
     [
         case(
-            "Unpacked bytes, for its task",
+            "A table's unpacked size",
             lambda: bomb(b"id,y\n", b"r1," + b"1" * MIB + b"\n"),
             "16 MiB",
             part="gzip",
         ),
         case(
-            "Unpacked bytes, for its task",
+            "A table's unpacked size",
             lambda: zipped({"a.csv": submission()}, 17 * MIB),
             "16 MiB",
             part="zip",
         ),
-        case("Unpacked bytes, for its task", lambda: submission() + " " * 17 * MIB, "16 MiB", part="plain"),
+        case("A table's unpacked size", lambda: submission() + " " * 17 * MIB, "16 MiB", part="plain"),
         case(
             "Rows",
             lambda: "id,y\n" + "".join(f"x{row},1\n" for row in range(10_041)),
@@ -54,7 +54,7 @@ def test_a_submission_beyond_a_limit_is_invalid(capped, content, cause):
     assert re.search(cause, " ".join(check.problems)), check.problems
 
 
-@limit("File, packed or unpacked")
+@limit("A file, packed or unpacked")
 def test_the_service_refuses_a_huge_file_by_its_recorded_size(capped, run):
     run.write("submission.csv", submission())
     sql(capped, "UPDATE tree_entries SET size = ? WHERE tree = ?", 4 * GIB + 1, run.id)
@@ -63,7 +63,7 @@ def test_the_service_refuses_a_huge_file_by_its_recorded_size(capped, run):
     assert (evaluation.state, f"the limit is {4 * GIB}" in evaluation.error) == ("invalid", True)
 
 
-@limit("File, packed or unpacked")
+@limit("A file, packed or unpacked")
 def test_the_command_refuses_a_huge_file_unread(tmp_path):
     """Hashing it would outlast the test."""
     write_task(tmp_path / "task", "task")
@@ -101,7 +101,7 @@ def texts():
     ("metric", "sample", "content", "cause"),
     [
         case(
-            "Labels",
+            "Class labels",
             "accuracy",
             lambda: labels("ab"),
             lambda: labels(["a", "b" * 1001]),
@@ -109,7 +109,7 @@ def texts():
             part="length",
         ),
         case(
-            "Labels",
+            "Class labels",
             "accuracy",
             lambda: labels("a" * 100_001),
             lambda: labels(f"c{row}" for row in range(100_001)),
@@ -117,7 +117,7 @@ def texts():
             part="distinct",
         ),
         case(
-            "A table of texts, or under a metric that we lack",
+            "A table of texts, or one whose metric only the platform has",
             "levenshtein",
             lambda: labels("a" * 10_000),
             texts,
@@ -125,7 +125,7 @@ def texts():
             part="texts",
         ),
         case(
-            "A table of texts, or under a metric that we lack",
+            "A table of texts, or one whose metric only the platform has",
             "platform",
             lambda: labels("a" * 10_000),
             texts,
@@ -133,7 +133,7 @@ def texts():
             part="unknown metric",
         ),
         case(
-            "A table of texts, or under a metric that we lack",
+            "A table of texts, or one whose metric only the platform has",
             "platform",
             lambda: b"id,y\n1,a\n1,b\n",
             lambda: bomb(b"id,y\n", b"1,a\n", 512 * MIB),

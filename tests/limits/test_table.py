@@ -10,6 +10,7 @@ from mlproctor._admin.launches import MOST_WAIT_SECONDS
 from mlproctor.operations import MAX_WAIT_SECONDS
 from mlproctor_broker.platforms.kaggle import notebooks
 from mlproctor_broker.platforms.kaggle.settings import KaggleSettings
+from mlproctor_catalog.builders.derive import media, pictures, sounds
 from mlproctor_catalog.builders.importers import conversion, preparing, proving
 from mlproctor_catalog.builders.importers.mlgym import convert as mlgym
 from mlproctor_catalog.format.grants import GRANT_SECONDS
@@ -24,43 +25,38 @@ HERE = Path(__file__).parent
 KAGGLE, NODE = KaggleSettings.model_construct(), NodeSettings.model_construct()
 WORKER = limits.WORKER_ALLOWANCE
 
-# No test under a cap of 1 GiB could reach these: they are times, rates, or sizes far above it.
+# No test here reaches these: they are times, rates, or sizes that are far too large for a cap of 1 GiB.
 FIGURES = {
-    "Silence in a body; its slowest pace": [limits.BODY_SILENCE_SECONDS, limits.BODY_BYTES_PER_SECOND / 1024],
+    "A slow body": [limits.BODY_SILENCE_SECONDS, limits.BODY_BYTES_PER_SECOND / 1024],
     "A worker's token": [WORKER.open_requests, WORKER.held_bytes / limits.MIB, WORKER.rate],
     "`wait`": [MAX_WAIT_SECONDS],
-    "A team's waiting launches; their wait": [limits.WAITING_LAUNCHES, MOST_WAIT_SECONDS / 86_400],
+    "A team's waiting launches": [limits.WAITING_LAUNCHES],
+    "A launch's wait": [MOST_WAIT_SECONDS / 86_400],
     "A hosted agent's restarts": [limits.RESTARTS_AFTER_LOSS, limits.RESTARTS_AFTER_OUTAGE],
-    "Idling on a spent model budget": [limits.SPENT_GRACE_SECONDS],
+    "Idling after the model budget is spent": [limits.SPENT_GRACE_SECONDS],
     "Wall clock": [budget.wall_seconds / HOUR for budget in TIER_BUDGETS.values()],
-    "Saves that nobody asked for": [
-        limits.AUTOSAVE_FACTOR,
-        limits.AUTOSAVE_DISK_PART,
-        limits.AUTOSAVED_FILES,
-    ],
+    "Bytes in automatic saves": [limits.AUTOSAVE_FACTOR, limits.AUTOSAVE_DISK_PART],
+    "Versions in automatic saves": [limits.AUTOSAVED_FILES],
     "Cores": [budget.cores for budget in TIER_BUDGETS.values()],
     "Checking or grading one file": [isolated.MEMORY_BYTES / GIB, isolated.SECONDS_PER_FILE],
-    "Grant to upload answers": [GRANT_SECONDS / 60],
-    "An imported task's preparation; its starter's run at import": [
-        preparing._SECONDS / HOUR,
-        proving._BASELINE_SECONDS / 60,
-    ],
+    "The grant to upload labels": [GRANT_SECONDS / 60],
+    "Preparing an imported task": [preparing._SECONDS / HOUR],
+    "Running an imported task's starter": [proving._BASELINE_SECONDS / 60],
     "An imported grader": [conversion.GRADER_SECONDS / HOUR, mlgym.MAX_GRADER_SECONDS / HOUR],
     "Waiting for Kaggle": [Settings.model_construct().patience("kaggle") / HOUR] * 2,
     "`inference.py` on Kaggle": [KAGGLE.kaggle_notebook_seconds / HOUR],
     "A notebook that stays running": [KAGGLE.kaggle_notebook_wait_seconds / HOUR, notebooks.TRIES],
-    "A worker's cache of task data, and of workspaces": [
-        NODE.data_cache_mib / 1024,
-        NODE.checkout_cache_mib / 1024,
-    ],
+    "A derived task's files": [media.MAX_FILES],
+    "One of a derived task's files": [pictures._MAX_PIXELS / 10**6, sounds.MAX_SECONDS / 60],
+    "A worker's caches": [NODE.data_cache_mib / 1024, NODE.checkout_cache_mib / 1024],
 }
 
 
 def stated():
     """Each row's subject, and its limit."""
-    page = (HERE.parents[1] / "docs/reference/limits.md").read_text().partition("\n## ")[0]
+    page = (HERE.parents[1] / "docs/reference/limits.md").read_text()
     rows = re.findall(
-        r"^\| (?!\*\*|Subject )(.+?) \| (.+?) \|", re.sub(r"\[(.+?)\]\(.+?\)", r"\1", page), re.MULTILINE
+        r"^\| (?!Subject |Caller )(.+?) \| (.+?) \|", re.sub(r"\[(.+?)\]\(.+?\)", r"\1", page), re.MULTILINE
     )
     return {subject.replace(" *", ""): limit for subject, limit in rows}
 

@@ -27,13 +27,16 @@ def long_answer(task):
     ("prepare", "cause"),
     [
         case(
-            "`task.toml`, `brief.md`",
+            "`task.toml` and `brief.md`",
             lambda task: sparse(task / "task.toml"),
             "task.toml.*1 MiB",
             part="settings",
         ),
         case(
-            "`task.toml`, `brief.md`", lambda task: sparse(task / "brief.md"), "brief.md.*1 MiB", part="brief"
+            "`task.toml` and `brief.md`",
+            lambda task: sparse(task / "brief.md"),
+            "brief.md.*1 MiB",
+            part="brief",
         ),
         case("Reference systems", holding("private/reference.csv", BOARD), "at least 20"),
         case(
@@ -50,9 +53,9 @@ def long_answer(task):
             holding("data/sample_submission.csv", "id,y" + ",c" * 20_000 + "\n"),
             "20,000",
         ),
-        case("An answer under `levenshtein`", long_answer, "10,000 characters"),
+        case("A label under `levenshtein`", long_answer, "10,000 characters"),
         case(
-            "File, packed or unpacked",
+            "A file, packed or unpacked",
             lambda task: (task / "private/answers.csv").write_bytes(bomb(b"id,y\n", b"r1,1\n")),
             "4,096 MiB",
             thorough=True,
@@ -64,7 +67,7 @@ def test_a_folder_beyond_a_limit_is_refused(tmp_path, prepare, cause):
     assert_command_refuses(tmp_path, ["task", "check", "task"], cause)
 
 
-@limit("Search for labels")
+@limit("The search for leaked labels")
 def test_tables_that_were_not_searched_are_named(tmp_path):
     task = write_task(tmp_path / "task", "task", data={f"more/{n}.csv": f"a\n{n}\n" for n in range(200)})
     sparse(task / "data/large.parquet", size=512 * MIB + 1)
@@ -74,7 +77,7 @@ def test_tables_that_were_not_searched_are_named(tmp_path):
     assert "only 200 files were searched for labels; left out: 4" in said
 
 
-@limit("Search for labels")
+@limit("The search for leaked labels")
 @pytest.mark.thorough
 def test_a_table_that_unpacks_to_too_much_is_named(tmp_path):
     task = write_task(tmp_path / "task", "task")
@@ -82,7 +85,7 @@ def test_a_table_that_unpacks_to_too_much_is_named(tmp_path):
     assert re.search("extra.csv.gz was not searched.*512 MiB", command(tmp_path, "task", "check", "task")[1])
 
 
-@limit("Source-blind scan")
+@limit("The scan for the source's name")
 def test_the_scan_stops_at_its_limits(tmp_path):
     documents = {f"{number:04}.md": "Plain." for number in range(999)} | {
         "last.md": SOURCE,

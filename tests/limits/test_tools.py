@@ -39,7 +39,7 @@ def _files(confined):
     ("tool", "arguments", "most", "mark"),
     [
         case(
-            "A tool's reply; a line of it",
+            "A tool's reply",
             "view_file",
             {"path": "lines", "line_count": 10**9},
             12_000,
@@ -47,7 +47,7 @@ def _files(confined):
             part="a file",
         ),
         case(
-            "A tool's reply; a line of it",
+            "A tool's reply",
             "view_file",
             {"path": "line"},
             2000,
@@ -55,7 +55,7 @@ def _files(confined):
             part="a line",
         ),
         case(
-            "A tool's reply; a line of it",
+            "A tool's reply",
             "shell",
             {"command": "cat lines"},
             12_000,
@@ -74,25 +74,24 @@ def test_a_long_reply_is_cut_and_says_so(capped, tool, arguments, most, mark):
     ("tool", "arguments", "cause"),
     [
         case(
-            "A file that a tool edits; views",
+            "A file that a tool edits",
             "replace_text",
             {"old_text": "a", "new_text": "b"},
             "larger than 8 MiB",
             part="replace",
         ),
         case(
-            "A file that a tool edits; views",
+            "A file that a tool edits",
             "edit_lines",
             {"start_line": 1, "end_line": 1, "new_text": ""},
             "larger than 8 MiB",
             part="edit",
         ),
         case(
-            "A file that a tool edits; views",
+            "The part of a file that `view_file` shows",
             "view_file",
             {"start_line": 2 * MIB + 2},
             "more than 32 MiB into",
-            part="view",
         ),
     ],
 )

@@ -30,20 +30,20 @@ def signatures(document):
     ("prepare", "arguments", "cause"),
     [
         case(
-            "JSON file given to `proctor score`",
+            "A JSON file given to `proctor score`",
             lambda path: sparse(path, "{"),
             ["score", "seal", "f"],
             "256 MiB",
         ),
         case(
-            "A CSV given to `proctor stats`",
+            "A CSV file given to `proctor stats`",
             lambda path: sparse(path, "system,task\n"),
             STATS,
             "256 MiB",
             part="plain",
         ),
         case(
-            "A CSV given to `proctor stats`",
+            "A CSV file given to `proctor stats`",
             lambda path: path.write_bytes(
                 bomb(b"system,task,direction,seed,step,score\n", b"s,t,max,1,1,1\n")
             ),
@@ -52,21 +52,21 @@ def signatures(document):
             part="packed",
         ),
         case(
-            "Receipt or bundle given to `verify`",
+            "A receipt or a bundle given to `verify`",
             lambda path: sparse(path, "{"),
             VERIFY,
             "256 MiB",
             part="size",
         ),
         case(
-            "Receipt or bundle given to `verify`",
+            "A receipt or a bundle given to `verify`",
             receipt(lambda _: {"entry": json.loads("[" * 65 + "]" * 65)}),
             VERIFY,
             "deep",
             part="depth",
         ),
         case(
-            "Receipt or bundle given to `verify`",
+            "A receipt or a bundle given to `verify`",
             receipt(signatures),
             VERIFY,
             "100 signatures",

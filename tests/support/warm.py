@@ -63,10 +63,11 @@ def _parent(_started_with):
 class Forked:
     """The part of `subprocess.Popen` that the tests use. `streams` are open files."""
 
-    def __init__(self, command, env, streams, cwd=None):
+    def __init__(self, command, env, streams, cwd=None, cgroups=()):
         requests, _ = _parent(_read_at_start(env))
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        request = json.dumps({"command": command, "env": env, "cwd": os.path.abspath(cwd or ".")})
+        cwd = os.path.abspath(cwd or ".")
+        request = json.dumps({"command": command, "env": env, "cwd": cwd, "cgroups": cgroups})
         with theirs:
             socket.send_fds(requests, [request.encode()], [each.fileno() for each in (*streams, theirs)])
         pid, (self._handle,), *_ = socket.recv_fds(ours, 16, 1)
@@ -95,13 +96,13 @@ class Forked:
                 signal.pidfd_send_signal(self._handle, number)
 
 
-def run(command, env, cwd=None, input=""):
-    """As `subprocess.run`, with text and captured output."""
+def run(command, env, cwd=None, input="", cgroups=()):
+    """As `subprocess.run`, with text and captured output. It joins `cgroups` by those files."""
     with contextlib.ExitStack() as stack:
         streams = [stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(3)]
         streams[0].write(input)
         streams[0].seek(0)
-        process = Forked(command, env, streams, cwd)
+        process = Forked(command, env, streams, cwd, cgroups)
         stack.callback(process.kill)
         status = process.wait()
         for stream in streams:
@@ -146,7 +147,7 @@ def _reap():
             pass
 
 
-def _become(descriptors, command, env, cwd):
+def _become(descriptors, command, env, cwd, cgroups=()):
     *streams, replies = descriptors
     os.set_inheritable(replies, False)
     replies = socket.socket(fileno=replies)
@@ -156,6 +157,9 @@ def _become(descriptors, command, env, cwd):
     for number, descriptor in enumerate(streams):
         os.dup2(descriptor, number)
         os.close(descriptor)
+    for entrance in cgroups:
+        with open(entrance, "w") as file:
+            file.write("0")
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)

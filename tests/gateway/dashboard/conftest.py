@@ -4,12 +4,22 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.gateway.dashboard.visiting import Site
+from tests.gateway.dashboard.visiting import PHONE, Site
 from tests.gateway.dashboard.world import populate
 from tests.support.needs import missing, reaches_for
 from tests.support.rules import Rules
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+# This replaces Playwright's own list, so it first repeats what keeps Chromium from calling out.
+# The rest would start further processes for the window's own parts and for each page, which doubles the cost.
+FEATURES_OFF = (
+    "AimEnabled,HttpsFirstBalancedModeAutoEnable,HttpsUpgrades,LensOverlay,MediaRouter,NetworkTimeServiceQuerying,"
+    "OptimizationHints,PreconnectToSearch,SkipListAccountsWithoutGaiaCookies,Translate,"
+    "AvoidUnnecessaryBeforeUnloadCheckSync,AvoidCorsURLLoaderRestartOnRedirect,DestroyProfileOnBrowserClose,"
+    "PaintHolding,InitialWebUI,PreloadTopChromeWebUI,RenderDocument,SpareRendererForSitePerProcess,"
+    "WebUIOmniboxAimPopup,WebUIOmniboxPopup,WebUIReloadButton"
+)
+ARGUMENTS = [*QUIET, "--disable-software-rasterizer", f"--disable-features={FEATURES_OFF}"]
 expect.set_options(timeout=60_000)
 
 
@@ -21,16 +31,16 @@ def browser():
         missing("Chromium; `make services` installs it")
     with (
         sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=program, args=QUIET) as running,
+        playwright.chromium.launch(executable_path=program, args=ARGUMENTS) as running,
     ):
         yield running
 
 
 @pytest.fixture
 def page(browser):
-    """It fails the test if a script errs or speaks, the policy is broken, or anything is asked of another host."""
+    """A phone's. The test fails if a script errs or speaks, the policy is broken, or another host is asked."""
     faults = []
-    with browser.new_context() as context:
+    with browser.new_context(viewport={"width": PHONE, "height": 800}) as context:
         page = context.new_page()
         page.set_default_timeout(60_000)
         for event in ("pageerror", "dialog"):
@@ -51,6 +61,18 @@ def site(tmp_path_factory):
     with Site(rules) as running:
         yield running
     rules.controller.database.close()
+
+
+@pytest.fixture(scope="module")
+def operator(site):
+    return site.visitor("operator")
+
+
+@pytest.fixture
+def operators_page(page, site, operator):
+    cookies = operator.cookies.items()
+    page.context.add_cookies([{"name": name, "value": value, "url": site.url} for name, value in cookies])
+    return page
 
 
 @pytest.fixture(scope="module")

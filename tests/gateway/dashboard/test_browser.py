@@ -23,6 +23,7 @@ def test_the_link_that_serve_prints_signs_in_to_watch_a_live_run_finish(page, tm
         run = Client(service.url, service.token).begin(service.new_task(), model=HOSTILE)
         job = run.job(["sh", "-c", f"echo {(word := uuid.uuid4().hex)} | tr a-f A-F; sleep 600"])
         page.get_by_role("link", name=run.id[:12]).click()
+        page.wait_for_url(f"**/runs/{run.id}")
         page.evaluate("window.neverReloaded = true")
         expect(page.get_by_role("log")).to_contain_text(word.upper())
         expect(page.get_by_role("heading", level=1)).to_contain_text("active")

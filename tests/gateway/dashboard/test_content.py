@@ -61,6 +61,7 @@ def test_c_is_not_given_to_a_lexer_that_cannot_be_interrupted():
 
 def test_code_keeps_its_lines_even_when_there_is_no_time_to_colour_it(monkeypatch):
     source = '\n\nx = """<a\nb"""\n\n'
+    monkeypatch.setattr(time, "thread_time", lambda: 0)
     coloured = code.lines(source, "src/TRAIN.PY")
     assert [line.striptags() for line in coloured] == ["", "", 'x = """<a', 'b"""', ""]
     assert '<span class="t-s2">' in coloured[3]

@@ -10,22 +10,15 @@ from mlproctor_controller.audit import opening
 from mlproctor_controller.reviews import records
 from mlproctor_controller.trajectories import usage
 from mlproctor_gateway.dashboard import PAGES
-from tests.gateway.dashboard.visiting import crawl, sign_in
+from tests.gateway.dashboard.visiting import DESKTOP, PHONE, crawl, scrolling_tables, sign_in
 from tests.gateway.dashboard.world import HOSTILE, closed, competition
 
-PHONE, DESKTOP = 390, 1280
 LISTS = ("/runs", "/tasks", "/catalog", "/experiments", "/operations", "/operations/storage")
 FILES = r"download|image|bundle|archive|\.(csv|json|zip)"
 # What a reader came for, and is partly or wholly outside the screen.
 CUT_OFF = """[...document.querySelectorAll("main :is(.badge, button, .button, td.first)")]
     .filter((each) => each.checkVisibility() && each.getBoundingClientRect().right > innerWidth)
     .map((each) => each.textContent)"""
-
-
-@pytest.fixture(params=[DESKTOP, PHONE])
-def width(request, page):
-    page.set_viewport_size({"width": request.param, "height": 800})
-    return request.param
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +33,7 @@ def busy(site, world):
     return world
 
 
+@pytest.mark.usefixtures("operators_page")
 def test_no_page_is_wider_than_a_phone(page, site, busy):
     """Pages are found by their links, and a route that none leads to fails the test, so a new page is covered."""
     found = crawl(site.visitor("operator"), rf"^/v1/|^/audit\?|{FILES}")
@@ -59,11 +53,9 @@ def test_no_page_is_wider_than_a_phone(page, site, busy):
         if each.method == "GET" and not re.search(FILES, each.path):
             its = [address for address in html if each.route().path_regex.match(address.partition("?")[0])]
             assert its, f"no link leads to {each.path}"
-            addresses += sorted(
-                its, key=lambda address: -len(found[address].text) if address in found else 0
-            )[:2]
-    page.set_viewport_size({"width": PHONE, "height": 800})
-    sign_in(page, f"{site.url}/sign-in", site.token("operator"))
+            addresses.append(
+                max(its, key=lambda address: len(found[address].text) if address in found else 0)
+            )
     faults = {}
     for address in addresses:
         page.goto(site.url + address)
@@ -74,21 +66,18 @@ def test_no_page_is_wider_than_a_phone(page, site, busy):
     assert faults == {}
 
 
-def test_a_list_shows_status_score_and_buttons_without_scrolling(page, site, busy, width):
-    sign_in(page, f"{site.url}/sign-in", site.token("operator"))
+@pytest.mark.usefixtures("operators_page")
+def test_a_list_shows_status_score_and_buttons_without_scrolling(page, site, busy):
     for address in LISTS:
         page.goto(site.url + address)
-        scrolling = (
-            "[...document.querySelectorAll('.scroll')].filter((each) => each.scrollWidth > each.clientWidth)"
-        )
-        assert page.evaluate(f"{scrolling}.map((each) => each.ariaLabel)") == [], address
+        assert [scrolling_tables(page, width) for width in (DESKTOP, PHONE)] == [[], []], address
     page.goto(f"{site.url}/operations")
     for name in ("Retry", "Drain"):
         expect(page.get_by_role("button", name=name)).to_be_visible()
     expect(page.get_by_role("region", name="Waiting launches")).to_contain_text(busy.agent)
 
 
-def test_runs_are_filtered(page, site, busy, width):
+def test_runs_are_filtered(page, site, busy):
     sign_in(page, f"{site.url}/runs", site.token("operator"))
     runs = page.get_by_role("region", name="Runs", exact=True).locator("tbody th")
     page.get_by_label("Status").select_option("ok")
@@ -104,7 +93,7 @@ def test_runs_are_filtered(page, site, busy, width):
     expect(page.get_by_role("heading", name="Waiting to begin")).to_be_visible()
 
 
-def test_tasks_and_the_catalog_give_remedies(page, site, busy, width):
+def test_tasks_and_the_catalog_give_remedies(page, site, busy):
     sign_in(page, f"{site.url}/tasks", site.token("auditor"))
     expect(page.get_by_role("row").filter(has_text=busy.retired).locator(".badge")).to_have_text("retired")
     page.get_by_role("link", name="Official catalog").click()
@@ -116,7 +105,7 @@ def test_tasks_and_the_catalog_give_remedies(page, site, busy, width):
         expect(page.get_by_text(words)).to_be_visible()
 
 
-def test_a_review_is_not_sent_by_enter_and_outlasts_its_session(page, site, busy, width):
+def test_a_review_is_not_sent_by_enter_and_outlasts_its_session(page, site, busy):
     def reviews():
         return [
             each.review
@@ -124,7 +113,7 @@ def test_a_review_is_not_sent_by_enter_and_outlasts_its_session(page, site, busy
             if each.reviewer == name
         ]
 
-    token, sent = site.token("reviewer", name := f"rita-{width}"), []
+    token, sent = site.token("reviewer", name := "ruth"), []
     sign_in(page, f"{site.url}/review/{busy.manuscript}", token)
     page.on("request", lambda request: request.method == "POST" and sent.append(request.url))
     for radio in [*page.locator("input[value='3']").all(), page.get_by_label("Reject")]:
@@ -136,7 +125,7 @@ def test_a_review_is_not_sent_by_enter_and_outlasts_its_session(page, site, busy
     page.context.clear_cookies()
     page.get_by_role("button", name="Send the review").click()
     expect(page.get_by_role("alert")).to_contain_text("Your session has ended")
-    assert (len(sent), page.evaluate("document.documentElement.scrollWidth")) == (1, width)
+    assert (len(sent), page.evaluate("document.documentElement.scrollWidth")) == (1, PHONE)
     page.get_by_label("Token").fill(token)
     page.keyboard.press("Enter")
     expect(page.get_by_label("Summary")).to_have_value(summary)
@@ -147,7 +136,7 @@ def test_a_review_is_not_sent_by_enter_and_outlasts_its_session(page, site, busy
     assert (HOSTILE in review.summary, set(review.scores.values()), review.minutes) == (True, {3}, 7)
 
 
-def test_a_page_says_when_selected_text_holds_it_still(page, site, busy, width):
+def test_a_page_says_when_selected_text_holds_it_still(page, site, busy):
     page.clock.install()
     sign_in(page, f"{site.url}/runs", site.token("operator"))
     page.get_by_role("cell", name="redwood").first.select_text()
@@ -157,14 +146,14 @@ def test_a_page_says_when_selected_text_holds_it_still(page, site, busy, width):
     assert (
         page.get_by_role("link", name=run[:12]).count(),
         page.evaluate("document.documentElement.scrollWidth"),
-    ) == (0, width)
+    ) == (0, PHONE)
     page.evaluate("getSelection().removeAllRanges()")
     page.clock.run_for(2000)
     expect(page.get_by_role("link", name=run[:12])).to_be_visible()
     expect(page.get_by_role("status")).to_have_text("Live")
 
 
-def test_a_cost_of_less_than_a_cent_does_not_read_as_nothing(page, site, busy, width):
+def test_a_cost_of_less_than_a_cent_does_not_read_as_nothing(page, site, busy):
     rules = site.rules
     run = rules.begin(busy.task)
     rules.on(run, lambda tx, row: usage.add(tx, rules.operator, row, ops.Report(run=run, cost_usd=0.004)))

@@ -17,20 +17,17 @@ from tests.support.tasks import write_boardless_task
 DASH = "\N{EN DASH}"
 
 
-@pytest.fixture(scope="module")
-def operator(site):
-    return site.visitor("operator")
-
-
 @pytest.mark.system
 @pytest.mark.parametrize("database", ["sqlite", "postgresql"])
-def test_every_link_leads_to_a_page_on_which_an_agents_text_is_only_text(own_site):
+def test_every_link_leads_to_a_page_on_which_an_agents_text_is_only_text(own_site, database):
     rules = own_site.rules
     world = populate(rules)
     boardless = rules.install(write_boardless_task(rules.root / "bare", "bare"))
     closed(rules, "no board", {boardless: "3"})
     rules.lost(world.task, experiment=rules.declare(world.task, seeds=[1, 17]))
-    found = crawl(own_site.visitor("operator"))
+    # These are many, and ask the database nothing that other pages do not.
+    passing = r"^/catalog\?|/download\?" if database == "postgresql" else "^$"
+    found = crawl(own_site.visitor("operator"), passing)
     assert {
         address: response.status_code for address, response in found.items() if not response.is_success
     } == {}

@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 
 from mlproctor_controller.audit import amendments, receipts
 from mlproctor_controller.experiments import declarations, totals
+from tests.gateway.dashboard.visiting import DESKTOP, PHONE, scrolling_tables
 from tests.gateway.dashboard.world import HOSTILE, busy_run, closed
 from tests.support.hosted_results import hosted_experiment
 from tests.support.metering import add_model
@@ -63,22 +64,18 @@ def made(site):
     return found
 
 
-@pytest.fixture(params=[1280, 390])
-def visit(request, page, site):
-    """Opens an address as an operator, and checks that nothing on it is beyond the screen or a table's edge."""
-    page.set_viewport_size({"width": request.param, "height": 844})
-    cookies = site.visitor("operator").cookies
-    page.context.add_cookies([{"name": name, "value": cookies[name], "url": site.url} for name in cookies])
+@pytest.fixture
+def visit(operators_page, site):
+    """Opens an address, which must fit a desktop. On a phone, nothing may be beyond a table's edge either."""
+    on_a_desktop = set()
 
     def go(address):
-        page.goto(site.url + address)
-        assert page.evaluate("document.documentElement.scrollWidth") == request.param
-        if request.param == 390:
-            hidden = (
-                "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.ariaLabel)"
-            )
-            assert page.locator(".scroll").evaluate_all(hidden) == []
-        return page.locator("main")
+        operators_page.goto(site.url + address)
+        if (kind := address.partition("?q=")[0]) not in on_a_desktop:
+            on_a_desktop.add(kind)
+            scrolling_tables(operators_page, DESKTOP)
+        assert scrolling_tables(operators_page, PHONE) == []
+        return operators_page.locator("main")
 
     return go
 
@@ -191,6 +188,7 @@ def test_a_search_finds_log_entries_and_experiments_that_are_not_closed(visit, m
     expect(visit("/audit?q=unfinished").locator("li .badge")).to_have_text(["abandoned", "open"])
 
 
+@pytest.mark.system  # with the other tests that need `made`
 def test_a_stranger_finds_no_entry_or_experiment_that_was_not_released(site, made):
     for name in (
         made.correction,
@@ -218,10 +216,10 @@ def test_an_uploaded_file_that_no_longer_stands_says_so(visit, page, made):
         assert re.search("it is superseded.*stand. Ask whoever", told(document))
 
 
-def test_a_hosted_experiments_receipts_and_a_failed_ones_means_are_not_cut_off(visit, made):
+def test_a_hosted_experiments_receipts_and_a_failed_ones_means_are_not_cut_off(visit, page, made):
     main = visit(f"/experiments/{made.dear}/receipts")
     expect(main).to_contain_text("It is 25.00. The bundle")
-    assert main.locator(".scroll").evaluate("table => table.scrollWidth <= table.clientWidth")
+    assert scrolling_tables(page, DESKTOP) == []
     expect(visit(f"/experiments/{made.failing}").locator("#grid")).to_contain_text("agent failure")
 
 

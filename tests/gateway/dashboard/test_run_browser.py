@@ -9,10 +9,13 @@ from playwright.sync_api import expect
 from mlproctor import Client
 from mlproctor_controller.schemas.worker import Output
 from mlproctor_controller.storage.tables import Role
+from mlproctor_gateway.dashboard.content import code
 from tests.gateway.dashboard.transcripts import Talk
+from tests.gateway.dashboard.visiting import DESKTOP, PHONE, scrolling_tables
 from tests.gateway.dashboard.world import HOSTILE, manuscript
 from tests.support.pictures import png
 
+LOG = 'document.querySelector("pre.log")'
 SVG = '<svg xmlns="http://www.w3.org/2000/svg"><script>alert(1)</script></svg>'
 NOTES = f"# Findings\n\nThe RMSE is 10.512.\n\n{HOSTILE}\n\n| a |\n|--:|\n| 1 |\n\n![ours](plot.png) ![theirs](http://elsewhere.invalid/a.png)\n"
 
@@ -46,26 +49,23 @@ def runs(site):
     failed.evaluations()
     rules.finish(failed.id)
     paper = manuscript(rules, rules.caller(Role.TEAM, "redwood"))
-    return SimpleNamespace(
-        talk=talk.run, paper=paper, failed=failed.id, cookies=site.visitor("operator").cookies
-    )
+    return SimpleNamespace(talk=talk.run, paper=paper, failed=failed.id)
 
 
-@pytest.fixture(params=[1280, 390])
-def visit(request, page, site, runs):
-    """Opens a run's page, and checks that it is no wider than the window."""
-    page.set_viewport_size({"width": request.param, "height": 800})
-    page.context.add_cookies(
-        [{"name": name, "value": value, "url": site.url} for name, value in runs.cookies.items()]
-    )
+@pytest.fixture
+def visit(operators_page, site):
+    """Opens a run's page, and checks that all of it fits a desktop and a phone."""
 
     def go(run, tail=""):
-        page.goto(f"{site.url}/runs/{run}{tail}")
-        assert page.evaluate("document.documentElement.scrollWidth") == request.param
-        hidden = "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.ariaLabel)"
-        assert page.locator(".scroll").evaluate_all(hidden) == []
+        operators_page.goto(f"{site.url}/runs/{run}{tail}")
+        assert [scrolling_tables(operators_page, width) for width in (DESKTOP, PHONE)] == [[], []]
 
     return go
+
+
+def scroll_log(page, top):
+    """In one step with its event, since the page may replace the log at any moment."""
+    page.evaluate(f"{{ const log = {LOG}; log.scrollTop = {top}; log.dispatchEvent(new Event('scroll')) }}")
 
 
 def test_a_conversation_is_read_and_searched(page, visit, runs):
@@ -95,7 +95,8 @@ def test_a_conversation_is_read_and_searched(page, visit, runs):
     expect(page.locator("#L2")).to_have_text("print('first')")
 
 
-def test_a_failure_is_explained_and_each_file_is_shown_as_it_was(page, visit, runs, site):
+def test_a_failure_is_explained_and_each_file_is_shown_as_it_was(page, visit, runs, site, monkeypatch):
+    monkeypatch.setattr(code, "_LEAST_SECONDS", 60)
     visit(runs.failed)
     expect(page.locator("#cause")).to_contain_text(re.compile("that it left was invalid: .*19 of 20"))
     expect(page.locator("#submissions")).not_to_contain_text("Nothing was submitted")
@@ -156,25 +157,23 @@ def test_a_live_log_is_near_the_top_in_colour_and_still_for_a_reader_who_has_scr
     log = page.get_by_role("log")
     expect(log).to_be_in_viewport()
     expect(log.locator("span").last).to_have_css("color", "rgb(17, 105, 63)")
-    log.evaluate(
-        "log => new Promise(done => { log.scrollTop = 300; requestAnimationFrame(() => setTimeout(done)) })"
-    )
-    before = log.evaluate("log => [log.scrollTop, log.textContent]")
+    scroll_log(page, 300)
+    before = page.evaluate(f"[{LOG}.scrollTop, {LOG}.textContent]")
     assert "0%" not in before[1]
     prints(900)
     later = rules.queue_job(run)
     expect(page.locator(".stat", has_text="Jobs")).to_contain_text("2")
-    assert log.evaluate("log => [log.scrollTop, log.textContent]") == before
-    log.evaluate("log => { log.scrollTop = log.scrollHeight }")
+    assert page.evaluate(f"[{LOG}.scrollTop, {LOG}.textContent]") == before
+    scroll_log(page, 10**6)
     expect(log).to_contain_text("epoch 899")
 
-    log.evaluate("log => { log.scrollTop = 300 }")
+    scroll_log(page, 300)
     rules.commit(job)
     rules.claim(later)
     rules.heartbeat(later, output=Output(stdout="the next job", stderr=""))
     expect(page.get_by_role("status")).to_have_text("Paused: a log is scrolled up")
     expect(log).to_contain_text("epoch 899")
-    log.evaluate("log => { log.scrollTop = log.scrollHeight }")
+    scroll_log(page, 10**6)
     expect(log).to_have_text("the next job")
     rules.commit(later)
     rules.finish(run)

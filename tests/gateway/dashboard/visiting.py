@@ -11,6 +11,10 @@ from mlproctor_controller.auth import tokens
 from mlproctor_controller.storage.tables import Role
 from tests.support.gateway import gateway
 
+PHONE, DESKTOP = 390, 1280
+_SCROLLING = """[...document.querySelectorAll(".scroll")]
+    .filter((each) => each.scrollWidth > each.clientWidth).map((each) => each.ariaLabel)"""
+
 
 class Document(HTMLParser):
     def __init__(self, response):
@@ -95,6 +99,14 @@ def crawl(visitor, passing="^$"):
             if response.headers.get("Content-Type", "").startswith("text/html"):
                 waiting += (each for each in Document(response).links() if not re.search(passing, each))
     return found
+
+
+def scrolling_tables(page, width):
+    """In a window of that width, which the page itself must fit."""
+    page.set_viewport_size({"width": width, "height": 800})
+    fits, tables = page.evaluate(f"[document.documentElement.scrollWidth, {_SCROLLING}]")
+    assert fits == width
+    return tables
 
 
 def sign_in(page, url, token):

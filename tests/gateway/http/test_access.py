@@ -203,12 +203,12 @@ def training_names(team):
 @pytest.mark.parametrize("name", ROUTES)
 def test_a_route_lets_in_only_its_roles(service, cast, name):
     run, job, tokens = cast
-    spare = service.operator.post("/v1/tokens", {"role": "team", "name": "spare"})["id"]
     method, route = name.split()
-    names = {"run": run.id, "area": "work", "path": "file", "task": "concrete", "token": spare, "job": job}
-    names |= {"worker": "w", "team": "t", "number": 1}
-    names.setdefault("name", "absent")
+    names = {"run": run.id, "area": "work", "path": "file", "task": "concrete", "job": job}
+    names |= {"worker": "w", "team": "t", "number": 1, "name": "absent"}
     team = Remote(service.url, tokens[1])
+    if "{token}" in route:
+        names["token"] = service.operator.post("/v1/tokens", {"role": "team", "name": "spare"})["id"]
     if "{experiment}" in route:
         names["experiment"] = team.post("/v1/experiments", {"system": "s", "tasks": ["concrete"]})["id"]
     if route.endswith("retirement"):  # Other tests need the shared tasks' labels.
@@ -218,7 +218,7 @@ def test_a_route_lets_in_only_its_roles(service, cast, name):
         names["launch"] = team.post("/v1/launches", {"task": "concrete", "hosting": {"agent": "idle"}})["id"]
     if re.search("{(suite|kit|promotion)}", route):
         names |= training_names(team)
-    if route.startswith("/v1/audit") or route.endswith("release"):
+    if re.search("^/v1/audit/.*{|{run}/release", route):
         with team.begin("synthetic-linear") as ended:
             names["sha256"] = ended.write("submission.csv", uuid.uuid4().hex).sha256
         names["run"] = ended.id

@@ -1,4 +1,3 @@
-import http.client
 import json
 
 import pytest
@@ -6,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mlproctor.operations import OPERATIONS
-from mlproctor_controller import limits
+from tests.endurance.depth import DEPTH
 from tests.gateway.envelope import encoded, refusal
 
 pytestmark = pytest.mark.system
@@ -143,23 +142,6 @@ def test_a_job_of_another_run_is_not_found(service, victim, run):
         assert refusal(service.op(op, victim.token, run=victim.id, job=job.job)) == MISSING
 
 
-@pytest.mark.parametrize("route", ["/v1/ops", "/v1/tokens"])
-def test_a_body_declared_too_large_is_refused_unread(service, route):
-    connection = http.client.HTTPConnection("127.0.0.1", service.port, timeout=60)
-    headers = {"Authorization": f"Bearer {service.token}", "Content-Length": str(limits.REQUEST_BYTES + 1)}
-    connection.request("POST", route, headers=headers)
-    response = connection.getresponse()
-    assert (response.status, json.load(response)["code"]) == (413, "too_large")
-    connection.close()
-
-
-def test_a_chunked_body_that_grows_too_large_is_refused(refused):
-    assert refused(b" " * limits.MIB for _ in range(limits.REQUEST_BYTES // limits.MIB + 1)) == (
-        413,
-        "too_large",
-    )
-
-
 @pytest.mark.parametrize(
     ("method", "route", "expected"),
     [
@@ -250,7 +232,8 @@ def test_no_value_of_any_field_breaks_the_service(service, run, op):
         response = service.request("POST", "/v1/ops", content=json.dumps(good | changes))
         assert response.status_code == 200 or refusal(response)[0] < 500, changes
 
-    for name in fields:
+    # Every operation has the same `run`, so one that waits and one that does not will do.
+    for name in (name for name in fields if name != "run" or op in ("status", "read")):
         for value in EDGES:
             send({name: value})
 
@@ -258,7 +241,7 @@ def test_no_value_of_any_field_breaks_the_service(service, run, op):
         derandomize=True,
         database=None,
         deadline=None,
-        max_examples=25,
+        max_examples=10 * DEPTH,
         suppress_health_check=list(HealthCheck),
     )
     @given(st.dictionaries(st.sampled_from([*fields, "stranger"]), ODD, min_size=1, max_size=2))

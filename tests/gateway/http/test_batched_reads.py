@@ -112,12 +112,12 @@ def test_one_reads_own_fault_fails_no_other(rules, where):
 
     async def serve():
         reads = SharedReads(rules.controller, fetch)
-        crowd = identify(reads, *[secret] * (batched_reads._TOGETHER + 1))
+        crowd = identify(reads, *[secret] * (batched_reads._BATCH + 1))
         return await asyncio.gather(reads.read("odd", use), crowd, return_exceptions=True)
 
     fault, others = asyncio.run(serve())
     assert isinstance(fault, sa.exc.NoResultFound)
-    assert others == ["ada"] * (batched_reads._TOGETHER + 1)
+    assert others == ["ada"] * (batched_reads._BATCH + 1)
 
 
 def test_later_reads_overtake_one_that_is_stuck_while_a_thread_is_free(rules, monkeypatch):

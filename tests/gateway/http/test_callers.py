@@ -4,15 +4,15 @@ import asyncio
 import contextlib
 import http.client
 import json
-import select
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import anyio
 import httpx
 import pytest
+from starlette.requests import Request
 
 from mlproctor import Client
 from mlproctor import operations as ops
@@ -23,9 +23,13 @@ from mlproctor_controller.jobs import requests as job_requests
 from mlproctor_controller.lifecycle import begin
 from mlproctor_controller.limits import MIB, Allowance
 from mlproctor_controller.storage.tables import Job, Role
+from mlproctor_gateway.http import bodies
+from mlproctor_gateway.http.allowances import Accounts, Usage
 from mlproctor_gateway.http.turns import Turns
 from mlproctor_scoring.spec import Check
+from tests.gateway.envelope import answered
 from tests.support.gateway import gateway, operator_token
+from tests.support.refusals import refused
 from tests.support.rules import LEASE
 from tests.support.waiting import until
 
@@ -37,7 +41,7 @@ class Scene:
     def __init__(self, rules, url, stack):
         self.rules, self.url, self._stack = rules, url, stack
         self.http = stack.enter_context(httpx.Client(base_url=url, timeout=60, trust_env=False))
-        self.task = rules.new_task()
+        self.task, self.counted = rules.new_task(), threading.Event()
 
     def token(self, role=Role.TEAM, name="ada"):
         return self.rules.do(tokens.create, self.rules.operator, role, name, None, 3600)[1]
@@ -56,16 +60,14 @@ class Scene:
         return self.http.post("/v1/ops", json={"op": op, **fields}, headers=bearer(token))
 
     def open(self, token, body, length=None, route="/v1/ops", method="POST"):
-        """A request whose answer is read later. With a `length`, `body` is only its start."""
+        """A request that has been counted, and whose answer is read later. With a `length`, `body` is its start."""
         body = json.dumps(body).encode() if isinstance(body, dict) else body
         connection = http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=60)
         self._stack.callback(connection.close)
+        self.counted.clear()
         connection.request(method, route, body, bearer(token) | {"Content-Length": str(length or len(body))})
+        assert self.counted.wait(60)
         return connection
-
-    def settle(self):
-        """Tokens are looked up in order, so the requests before this one have been let in."""
-        self.op(operator_token(self.rules), "ping").raise_for_status()
 
 
 def bearer(token):
@@ -77,15 +79,17 @@ def refusal_of(connection):
     return response.status, json.load(response).get("code")
 
 
-def answered(connections):
-    ready = select.select([each.sock for each in connections], [], [], 0)[0]
-    return [each for each in connections if each.sock in ready]
-
-
 @pytest.fixture
-def scene(rules):
+def scene(rules, monkeypatch):
+    admit = Usage.admit
+
+    def counting(*given):
+        made.counted.set()
+        admit(*given)
+
+    monkeypatch.setattr(Usage, "admit", counting)
     with gateway(rules) as url, contextlib.ExitStack() as stack:
-        yield Scene(rules, url, stack)
+        yield (made := Scene(rules, url, stack))
 
 
 @lapsing
@@ -94,7 +98,6 @@ def test_a_token_that_lapses_while_its_body_comes_is_refused(scene, how, fields)
     team = scene.token()
     body = json.dumps({"run": scene.begin(team).run, **fields}).encode()
     slow = scene.open(team, body[:5], len(body))
-    scene.settle()
     scene.lapse(team, how)
     slow.send(body[5:])
     assert (refusal_of(slow), scene.rules.offered()) == ((401, "unauthorized"), [])
@@ -151,7 +154,6 @@ def test_a_long_poll_ends_when_its_token_lapses(scene, how):
         ),
     ]
     others = scene.open(operator := operator_token(scene.rules), status)
-    scene.settle()
     # If the clock moved before the renewal, that would find the lease lapsed as well as the token.
     until(lambda: scene.rules.do(lambda tx: tx.session.get_one(Job, job).due_at) > first_due)
     assert not answered(polls)
@@ -180,15 +182,24 @@ def test_a_body_that_stops_is_given_up(scene, monkeypatch, method, route):
     assert (response.status, response.headers["Connection"]) == (408, "close")
 
 
-@pytest.mark.parametrize(("piece", "status"), [(1, 408), (8192, 200)])
-def test_a_body_may_take_long_but_may_not_trickle(scene, monkeypatch, piece, status):
-    monkeypatch.setattr(limits, "BODY_SILENCE_SECONDS", 1)
-    slow = scene.open(scene.token(), b'{"op": "ping"}', 14 + 30 * piece)
-    for _ in range(30):
-        time.sleep(0.05)
-        if not answered([slow]):
-            slow.send(b" " * piece)
-    assert slow.getresponse().status == status
+def test_a_body_may_take_long_but_may_not_trickle(monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(bodies, "time", clock)
+
+    def read(piece):
+        """It comes every ten seconds, for five minutes."""
+        more = iter([True] * 29 + [False])
+
+        async def receive():
+            clock.now += 10
+            return {"type": "http.request", "body": piece, "more_body": next(more)}
+
+        scope = {"type": "http", "headers": [], "state": {}, "usage": Usage(Accounts())}
+        return asyncio.run(bodies.read(Request(scope, receive), 64 * MIB))
+
+    assert len(read(bytes(80 * 1024))) == 30 * 80 * 1024
+    with refused("request_timeout", "under 8 KiB a second"):
+        read(bytes(40 * 1024))
 
 
 def test_more_run_tokens_gain_nothing(scene, monkeypatch):
@@ -197,13 +208,11 @@ def test_more_run_tokens_gain_nothing(scene, monkeypatch):
     team = scene.token()
     first, second, third = (scene.begin(team, "the same run").token for _ in range(3))
     stalled = [scene.open(token, b"{", 9) for token in (first, second)]
-    scene.settle()
     assert "a run may have at most 2 requests open" in scene.op(third, "ping").text
     stalled.append(scene.open(scene.begin(team).token, b"{", 9))
-    scene.settle()
-    refused = scene.op(scene.begin(team).token, "ping")
-    assert (refused.status_code, refused.headers["Retry-After"]) == (429, "1")
-    assert "the runs that one token began may have at most 3" in refused.text
+    turned_away = scene.op(scene.begin(team).token, "ping")
+    assert (turned_away.status_code, turned_away.headers["Retry-After"]) == (429, "1")
+    assert "the runs that one token began may have at most 3" in turned_away.text
     assert scene.op(team, "ping").is_success
     assert scene.op(scene.begin(scene.token(name="bob")).token, "ping").is_success
     stalled[0].close()
@@ -213,15 +222,14 @@ def test_more_run_tokens_gain_nothing(scene, monkeypatch):
 def test_a_stranger_has_an_allowance_too(scene, monkeypatch):
     monkeypatch.setattr(limits, "RUN_ALLOWANCE", Allowance(100, MIB, 100))
     forms = [scene.open(None, b"a", MIB, "/sign-in") for _ in range(2)]
-    (refused,) = until(lambda: answered(forms))
-    assert refused.getresponse().status == 429
+    (turned_away,) = until(lambda: answered(forms))
+    assert turned_away.getresponse().status == 429
 
 
 def test_a_body_of_no_declared_length_is_counted_as_it_comes(scene, monkeypatch):
     monkeypatch.setattr(limits, "TOKEN_ALLOWANCE", Allowance(100, 2 * MIB, 100))
     team = scene.token()
     scene.open(team, b"{", MIB)
-    scene.settle()
     sent = scene.http.post("/v1/ops", content=iter([b" " * MIB] * 2), headers=bearer(team))
     assert (sent.status_code, scene.op(team, "ping").status_code) == (429, 200)
 
@@ -262,7 +270,6 @@ def test_a_flood_of_checks_does_not_stand_before_anothers(scene, monkeypatch):
     monkeypatch.setattr(validation, "until_valid", check)
     flood = [scene.open(hog.token, {"op": "validate", "run": hog.run}) for _ in range(100)]
     try:
-        scene.settle()
         assert scene.op(other.token, "validate", run=other.run).json()["result"]["valid"]
         assert not answered(flood)
     finally:

@@ -18,15 +18,11 @@ from tests.support.gateway import operator_token
 from tests.support.pulling import pulling
 from tests.support.waiting import until
 
-
-@pytest.fixture(params=["sqlite", "postgresql"])
-def database(request):
-    return request.param
+on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 @pytest.fixture
 def scene(rules):
-
     with pulling(rules) as opened:
         yield opened
 
@@ -73,6 +69,7 @@ def revoke(rules, token):
     rules.do(tokens.revoke, rules.operator, rules.do(tokens.authenticate, token).token_id)
 
 
+@on_both
 def test_a_job_and_the_record_of_its_call_take_two_commits(scene, rules, run, monkeypatch):
     writes, write = [], rules.controller.write
     (poll,) = scene.poll("node")
@@ -99,6 +96,7 @@ def test_a_poll_that_was_answered_meanwhile_is_recorded_first(scene, rules, run)
     assert recorded(rules, run) == [("status", "active"), ("job", "succeeded")]
 
 
+@on_both
 def test_a_job_does_not_pass_one_that_is_waiting(scene, rules, run, handed, monkeypatch):
     (poll,), elsewhere = scene.poll("node"), rules.restarted()
     monkeypatch.setattr(claim_polls, "POLL_SECONDS", 1000)
@@ -130,6 +128,7 @@ def test_a_worker_that_may_not_have_the_job_leaves_it_queued(scene, rules, run, 
     assert poll.exception() or poll.result() is None
 
 
+@on_both
 def test_a_start_that_is_rolled_back_leaves_the_worker_asking(scene, rules, run, handed, monkeypatch):
     (poll,) = scene.poll("node")
     with monkeypatch.context() as broken:
@@ -141,6 +140,7 @@ def test_a_start_that_is_rolled_back_leaves_the_worker_asking(scene, rules, run,
     assert rules.do(lambda tx: tx.session.scalar(sa.select(sa.func.count(Job.id)))) == 2
 
 
+@on_both
 def test_a_call_that_cannot_be_recorded_with_its_job_costs_the_job_nothing(scene, rules, run, monkeypatch):
     call, lease = started(scene, run)
     faults, record = [ZeroDivisionError()], events.record
@@ -193,6 +193,7 @@ def test_an_answer_that_was_recorded_is_given_though_a_look_fails(scene, rules, 
     assert (call.result().state, recorded(rules, run)) == ("succeeded", [("job", "succeeded")])
 
 
+@on_both
 def test_a_call_can_still_be_recorded_after_its_jobs_commit_has_failed(rules):
     begun = rules.begin()
     record = CallRecord(None, rules.operator, "http", "job", begun)

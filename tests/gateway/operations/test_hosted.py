@@ -1,5 +1,7 @@
 """Hosted runs through a real gateway, for which the test plays the worker."""
 
+from datetime import timedelta
+
 import httpx
 import pytest
 
@@ -11,6 +13,7 @@ from mlproctor._admin.hosting import Hosting
 from mlproctor_controller.audit.integrity import check
 from mlproctor_controller.auth import tokens
 from mlproctor_controller.evaluations import validation
+from mlproctor_controller.lost_time import waits
 from mlproctor_controller.runs import hosted
 from mlproctor_controller.storage.tables import Role
 from mlproctor_scoring.spec import Check
@@ -108,7 +111,9 @@ def test_an_agent_shares_no_cached_check_with_outsiders(rules, url, team, given,
     assert len(checked) == 2
 
 
-def test_an_agent_that_was_cut_off_is_queued_again_before_its_slot_can_be_taken(rules, url):
+def test_an_agent_that_was_cut_off_is_queued_again_before_its_slot_can_be_taken(rules, url, monkeypatch):
+    monkeypatch.setattr(waits, "USUAL", timedelta(minutes=5))  # or a stall of this test would be lost time
+    rules.report_node(slots=8)
     run = rules.begin_hosted()
     job = rules.start_agent(run, "first").job
     outcome = {"lease": "first", "code": "cut_off", "exit_code": 1}

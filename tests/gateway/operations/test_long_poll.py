@@ -1,14 +1,16 @@
 import contextlib
 import http.client
 import json
-import select
 import time
+from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
 
+from mlproctor import operations as ops
+from tests.gateway.envelope import answered
+from tests.support.gateway import gateway, operator_token
 from tests.support.waiting import until
-
-pytestmark = pytest.mark.system
 
 MORE_THAN_THE_THREADS = 200
 
@@ -24,6 +26,7 @@ def answer(connection):
     return json.load(connection.getresponse())["result"]
 
 
+@pytest.mark.system
 def test_long_polls_block_no_other_call_and_all_wake_with_the_job(service, run):
     job = run.job(["sleep", "600"])
     until(lambda: job.refresh().state == "running")
@@ -34,14 +37,18 @@ def test_long_polls_block_no_other_call_and_all_wake_with_the_job(service, run):
         ]
         run.write("meanwhile", "served")
         assert run.read("meanwhile") == b"served"
-        assert select.select([poll.sock for poll in polls], [], [], 0)[0] == []
+        assert answered(polls) == []
         job.cancel()
         assert {answer(poll)["state"] for poll in polls} == {"cancelled"}
 
 
-def test_a_wait_of_more_than_twenty_seconds_is_cut(service, run):
-    with contextlib.ExitStack() as stack:
-        send(service, stack, op="status", run=run.id, wait=20).close()  # a caller may hang up
+def test_a_wait_of_more_than_the_limit_is_cut(rules, monkeypatch):
+    assert ops.MAX_WAIT_SECONDS < 45  # when Simreal's client gives up
+    monkeypatch.setattr(ops, "MAX_WAIT_SECONDS", 0.3)
+    run, token = rules.begin(), operator_token(rules)
+    with gateway(rules) as url, contextlib.ExitStack() as stack:
+        server = SimpleNamespace(port=urlsplit(url).port, token=token)
+        send(server, stack, op="status", run=run, wait=20).close()  # a caller may hang up
         start = time.monotonic()
-        assert answer(send(service, stack, op="status", run=run.id, wait=1e300))["state"] == "active"
-    assert 19.7 <= time.monotonic() - start < 45  # when Simreal's client gives up
+        assert answer(send(server, stack, op="status", run=run, wait=1e300))["state"] == "active"
+        assert time.monotonic() - start > 0.25

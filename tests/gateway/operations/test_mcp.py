@@ -15,7 +15,7 @@ from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
 import mlproctor
-from mlproctor.operations import JobStatus
+from mlproctor.operations import Cancel, JobStatus
 from mlproctor.tools import TOOLS, AsyncDispatcher
 from mlproctor_controller import limits
 from tests.gateway.envelope import exported, refusal
@@ -152,11 +152,12 @@ def hurried(service, token, **seconds):
     return Client(StdioServerParameters(command=sys.executable, args=["-c", code], env=env))
 
 
-async def with_progress(connection, command):
+async def with_progress(connection, command, on_report=lambda: None):
     reports = []
 
     async def note(progress, total, message):
         reports.append(progress)
+        on_report()
 
     async with connection as client:
         result = await client.call_tool("shell", {"command": command, "wait": 600}, progress_callback=note)
@@ -166,14 +167,18 @@ async def with_progress(connection, command):
 @pytest.mark.system
 @pytest.mark.parametrize("connect", [over_http, over_http_with_a_handshake])
 def test_a_long_call_over_http_sends_progress(service, run, connect):
-    text, reports = asyncio.run(with_progress(connect(service, run.token), "sleep 2.5"))
-    assert "succeeded" in text
+    def cancel():
+        for job in run.status().jobs:
+            run._client.call(Cancel(run=run.id, job=job.job))
+
+    text, reports = asyncio.run(with_progress(connect(service, run.token), "sleep 600", cancel))
+    assert "cancelled" in text
     assert reports
 
 
 @pytest.mark.system
 def test_a_long_wait_sends_progress_and_ends_early_with_the_jobs_id(service, run):
-    connection = hurried(service, run.token, WAIT_SECONDS=1, PROGRESS_SECONDS=0.1)
+    connection = hurried(service, run.token, WAIT_SECONDS=2, PROGRESS_SECONDS=0.1)
     text, reports = asyncio.run(with_progress(connection, "sleep 600"))
     assert len(reports) > 1
     assert reports == sorted(set(reports))

@@ -9,7 +9,6 @@ import pytest
 
 from mlproctor import __version__
 from mlproctor.operations import OPERATIONS
-from mlproctor_controller import limits
 from mlproctor_gateway.operations.handlers import HANDLERS, LONG_POLLS
 from tests.gateway.envelope import encoded, refusal
 from tests.support.tasks import submission
@@ -137,12 +136,6 @@ def test_read_gives_a_mebibyte_unless_told(run, ask):
         assert (base64.b64decode(part["base64"]), part["eof"], part["size"]) == (expected, eof, len(content))
 
 
-def test_read_is_cut_at_its_most(run, ask):
-    run.write("big", bytes(limits.READ_BYTES + 1))
-    part = ask("read", path="big", limit=2**40)
-    assert (len(base64.b64decode(part["base64"])), part["eof"]) == (limits.READ_BYTES, False)
-
-
 def test_every_spelling_of_a_path_names_the_same_file(ask):
     written = ask("write", area="work", path="/work/a/b.txt", base64=encoded("hello"))
     for path in ("a/b.txt", "./a//b.txt", "/work/a/b.txt"):
@@ -171,17 +164,6 @@ def test_list_tells_files_directories_and_symlinks_apart(service, run, ask):
     assert entries[1]["size"] == 3
     for path in ("d", "l"):
         assert refusal(service.op("read", run=run.id, path=path)) == (400, "bad_request")
-
-
-def test_a_long_folder_is_listed_in_pages(run, ask):
-    expected = [f"{number:05}" for number in range(limits.LIST_ENTRIES + 2)]
-    script = f"for number in range({len(expected)}): open('%05d' % number, 'w').close()"
-    assert run.job(["python3", "-c", script]).wait().state == "succeeded"
-    first = ask("list", path="")
-    second = ask("list", path="", after=names(first)[-1])
-    assert (first["more"], second["more"]) == (True, False)
-    assert names(first) + names(second) == expected
-    assert [entry.name for entry in run.list()] == expected
 
 
 def test_validate_is_free_and_says_what_is_wrong(run, ask):

@@ -26,6 +26,11 @@ from mlproctor_gateway.operations.recorder import Recorder
 on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
+@pytest.fixture(autouse=True)
+def _flush_waits(monkeypatch):
+    monkeypatch.setattr(recorder, "_FLUSH_SECONDS", 60)
+
+
 def agent(run):
     return Caller("token", Role.RUN, run, (run,))
 
@@ -225,7 +230,7 @@ def test_a_call_that_cannot_be_recorded_costs_no_other_its_record(rules):
 
 def test_a_flood_of_polls_is_slowed_and_none_is_dropped(rules, monkeypatch):
     monkeypatch.setattr(recorder, "_BATCH", 10)
-    monkeypatch.setattr(recorder, "_HELD", 25)
+    monkeypatch.setattr(recorder, "_MOST_PENDING", 25)
     run = rules.begin()
 
     async def serve():

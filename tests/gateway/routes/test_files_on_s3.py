@@ -15,8 +15,6 @@ from tests.support.gateway import gateway, operator_token
 from tests.support.rules import Rules
 from tests.support.services import S3
 
-TIMEOUT_SECONDS = 5
-
 
 @pytest.mark.system
 def test_files_pass_through_to_s3_and_its_absence_is_a_refusal(tmp_path, monkeypatch):
@@ -50,20 +48,27 @@ def test_files_pass_through_to_s3_and_its_absence_is_a_refusal(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("sender", ["worker", "sdk"])
-def test_a_file_that_takes_s3_longer_than_any_timeout_arrives_and_is_never_on_disk(
-    s3, tmp_path, monkeypatch, sender
+@pytest.mark.parametrize(
+    ("parts", "part_seconds", "timeout"),
+    [
+        pytest.param(5, 0, 60, id="at once"),  # a sender gives the hash first only from 32 MiB
+        pytest.param(24, 5 / 6, 5, id="for longer than any timeout", marks=pytest.mark.thorough),
+    ],
+)
+def test_a_large_file_goes_to_s3_as_it_comes_and_is_never_on_disk(
+    s3, tmp_path, monkeypatch, sender, parts, part_seconds, timeout
 ):
     export(monkeypatch, s3.env)
     rules = Rules(tmp_path, blob_url=s3.new_bucket())
     rules.report_node()
     run, token, blobs = rules.begin(), operator_token(rules), rules.controller.blobs
-    (file := tmp_path / "checkpoint").write_bytes(random.Random(1).randbytes(MIB) * 8 * 24)
+    (file := tmp_path / "checkpoint").write_bytes(random.Random(1).randbytes(MIB) * 8 * parts)
     name = hashlib.sha256(file.read_bytes()).hexdigest()
-    with blobs._bucket.client(patient=True) as client:  # 24 parts, three at a time
-        client.meta.events.register("before-send.s3.UploadPart", lambda **_: time.sleep(TIMEOUT_SECONDS / 6))
-    monkeypatch.setattr(worker_client, "_TRANSFER_TIMEOUT_SECONDS", TIMEOUT_SECONDS)
+    with blobs._bucket.client(patient=True) as client:  # three parts are sent at a time
+        client.meta.events.register("before-send.s3.UploadPart", lambda **_: time.sleep(part_seconds))
+    monkeypatch.setattr(worker_client, "_TRANSFER_TIMEOUT_SECONDS", timeout)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "no such folder"))
-    with gateway(rules) as url, Client(url, token, timeout=TIMEOUT_SECONDS, retry_seconds=0) as client:
+    with gateway(rules) as url, Client(url, token, timeout=timeout, retry_seconds=0) as client:
         if sender == "sdk":
             assert client.run(run).upload("checkpoint", file).sha256 == name
         else:

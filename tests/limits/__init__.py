@@ -1,0 +1,1 @@
+"""A package, so that pytest stops the shared service when it leaves this folder."""
