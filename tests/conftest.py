@@ -4,6 +4,7 @@ import os
 
 import botocore.session
 import pytest
+from hypothesis.internal.conjecture import providers
 from sqlalchemy import make_url
 
 from tests.support import python_ml as standard_runtime
@@ -14,6 +15,11 @@ from tests.support.services import S3, Postgres
 pytest_plugins = ["tests.deploy.node.fixtures", "tests.support.suites", "tests.support.training_fixtures"]
 
 gc.set_threshold(20_000)
+
+# Hypothesis also draws on the constants of whichever of our modules this process happens to have imported,
+# so that one seed would give other examples in each run. The long runs want those.
+if not {"FUZZ", "TEST_DEPTH"} & os.environ.keys():
+    providers._get_local_constants = providers.Constants
 
 
 def pytest_collection_modifyitems(items):

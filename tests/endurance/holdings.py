@@ -3,6 +3,8 @@
 import contextlib
 from pathlib import Path
 
+from benchmarks.processes import family
+
 MIB = 2**20
 # Pools of threads and connections, and bounded caches, reach their high-water marks late.
 ALLOWED_GROWTH = {
@@ -21,7 +23,7 @@ _RETAINED = ("controller/state.db", "controller/blobs/??/*", "grader/submissions
 def sample(service):
     """Over the whole tree of processes. Loose files are those in its home and its TMPDIR that are no record."""
     held = dict.fromkeys(ALLOWED_GROWTH, 0)
-    for pid in _family(service.process.pid):
+    for pid in family(service.process.pid):
         with contextlib.suppress(OSError):
             status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
             held["processes"] += 1
@@ -52,11 +54,3 @@ def leaks(samples):
         name: min(each[name] for each in late) - min(each[name] for each in early) for name in ALLOWED_GROWTH
     }
     return {name: grown for name, grown in growth.items() if grown > ALLOWED_GROWTH[name]}
-
-
-def _family(pid):
-    yield pid
-    for children in Path(f"/proc/{pid}/task").glob("*/children"):
-        with contextlib.suppress(OSError):
-            for child in children.read_text().split():
-                yield from _family(int(child))

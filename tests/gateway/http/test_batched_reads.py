@@ -13,8 +13,7 @@ from mlproctor_controller.storage.lookups import Lookup
 from mlproctor_controller.storage.tables import Role
 from mlproctor_gateway.http import batched_reads
 from mlproctor_gateway.http.batched_reads import SharedReads
-
-on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+from tests.support.databases import on_both
 
 
 def issue(rules, name, seconds=None):

@@ -28,12 +28,12 @@ from mlproctor_gateway.http.allowances import Accounts, Usage
 from mlproctor_gateway.http.turns import Turns
 from mlproctor_scoring.spec import Check
 from tests.gateway.envelope import answered
+from tests.support.databases import on_both
 from tests.support.gateway import gateway, operator_token
 from tests.support.refusals import refused
 from tests.support.rules import LEASE
 from tests.support.waiting import until
 
-on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 lapsing = pytest.mark.parametrize("how", ["revoked", "expired"])
 
 

@@ -14,11 +14,10 @@ from mlproctor_controller.trajectories import events
 from mlproctor_gateway.operations import claim_polls
 from mlproctor_gateway.operations.call_record import CallRecord
 from mlproctor_workers.client import GatewayRefused
+from tests.support.databases import on_both
 from tests.support.gateway import operator_token
 from tests.support.pulling import pulling
 from tests.support.waiting import until
-
-on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 @pytest.fixture

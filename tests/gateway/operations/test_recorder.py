@@ -22,8 +22,7 @@ from mlproctor_controller.storage.tables.exchanges import Exchange
 from mlproctor_controller.trajectories import events, redaction, usage
 from mlproctor_gateway.operations import recorder
 from mlproctor_gateway.operations.recorder import Recorder
-
-on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+from tests.support.databases import on_both
 
 
 @pytest.fixture(autouse=True)
