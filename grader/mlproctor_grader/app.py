@@ -1,4 +1,4 @@
-"""The grader's routes. Answers come out only under a grant to open them, and only a broker may submit."""
+"""The grader's routes. Labels come out only under a grant to open them, and only a broker may submit."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ from pydantic import BaseModel
 from mlproctor_catalog.format import grants
 from mlproctor_grader.judges.grade import JudgeFailed
 from mlproctor_grader.queue import Gradings, Ungradable
-from mlproctor_grader.settings import Settings as Settings
+from mlproctor_grader.settings import Settings
 from mlproctor_grader.store import NoRoom, Order, Store, Submission, WrongHash, submission_id
 from mlproctor_scoring.errors import CheckCrashed, ScoringError
 from mlproctor_scoring.spec import Verdict
@@ -64,7 +64,7 @@ def create_app(settings: Settings) -> FastAPI:
         return {"ok": True}
 
     @app.put("/v1/answers/{sha256}")
-    async def take_answers(sha256: Hash, http: Request, authorization: Authorization = "") -> dict[str, str]:
+    async def take_labels(sha256: Hash, http: Request, authorization: Authorization = "") -> dict[str, str]:
         if not grants.allows(key, grants.UPLOAD, sha256, authorization.removeprefix("Bearer ")):
             raise HTTPException(
                 401,
@@ -74,7 +74,7 @@ def create_app(settings: Settings) -> FastAPI:
         return {"acknowledgement": grants.acknowledgement(key, sha256)}
 
     @app.get("/v1/answers/{sha256}")
-    def open_answers(sha256: Hash, authorization: Authorization = "") -> FileResponse:
+    def open_labels(sha256: Hash, authorization: Authorization = "") -> FileResponse:
         if not grants.allows(key, grants.DOWNLOAD, sha256, authorization.removeprefix("Bearer ")):
             raise HTTPException(
                 401, "the permission to download is for another file, or has expired; run the export again"
@@ -174,6 +174,6 @@ def _graded(identifier: str, work: Future[Submission]) -> Submission:
         logger.error("the judge failed", submission=identifier, cause=str(error))
         raise HTTPException(503, "grading failed; the grader's log has the cause") from error
     except (CheckCrashed, ScoringError, OSError) as error:
-        # The cause may quote the answers, so it stays in the grader's own log.
+        # The cause may quote the labels, so it stays in the grader's own log.
         logger.error("could not grade", submission=identifier, exc_info=error)
         raise HTTPException(503, "grading failed; the grader's log has the cause") from error

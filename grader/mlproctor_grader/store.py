@@ -1,4 +1,4 @@
-"""The grader's own storage: answers by hash, and one record per submission."""
+"""The grader's own storage: labels by hash, and one record per submission."""
 
 import contextlib
 import hashlib
@@ -34,7 +34,7 @@ class Order(BaseModel):
     tag: str
     artifact_sha256: Sha256
     answers_sha256: Sha256 | None = None
-    """Of a table's answers, or of a judge's archive."""
+    """Of a table's labels, or of a judge's archive."""
     spec: SubmissionSpec | None = None
     grading: Grading | None = None
     manuscript: ManuscriptRules | None = None

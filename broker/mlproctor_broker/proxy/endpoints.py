@@ -16,6 +16,7 @@ from mlproctor_controller.errors import Code
 from mlproctor_controller.schemas import model_calls
 from mlproctor_controller.storage.tables.models import Model
 
+REDIRECTED = "the model's endpoint answered with a redirect, which is not followed"
 # A reply that is not streamed is silent until the model has finished.
 _TIMEOUT = httpx2.Timeout(limits.MODEL_SILENCE_SECONDS, connect=15, write=120)
 _ERROR_BYTES = 64 * 1024

@@ -116,13 +116,13 @@ class Exchange:
         witness: asyncio.Task[bool] | None = None
         flowing, is_last = 0, False
         try:
-            for beat in itertools.count(1):
+            for look in itertools.count(1):
                 before = self._deliveries
                 await asyncio.wait([carrying], timeout=GRACE_SECONDS / 2)
                 flowing = flowing + 1 if self._deliveries > before else 0
                 if carrying.done() or flowing == 2 or is_last:
                     break
-                if witness is None and beat >= 2:
+                if witness is None and look >= 2:
                     witness = asyncio.create_task(health.keep_witness(self._call, self._api, self._heard_at))
                 is_last = witness is not None and witness.done()  # its reply may be just behind the trial's
         finally:
@@ -176,7 +176,7 @@ class Exchange:
         self._is_suspect = trials.verdict_of(response.status_code, said) in (Verdict.FAILED, Verdict.ABSENT)
         if response.status_code < 400:
             self._reply = None
-            self._fail("the model's endpoint answered with a redirect, which is not followed")
+            self._fail(endpoints.REDIRECTED)
         else:
             self._answer = Answer(response.status_code, reply_headers(response, key), said)
 

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import time
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import structlog
 
@@ -124,4 +124,5 @@ def _report(model_id: str, calls: dict[float, float], tx: Transaction) -> None:
 
 
 def _moment(tx: Transaction, monotonic: float) -> datetime:
-    return tx.after(monotonic - time.monotonic())
+    """The database's clock is read first, since that may have to wait for a connection."""
+    return tx.now + timedelta(seconds=monotonic - time.monotonic())

@@ -32,7 +32,7 @@ _SAVE_AFTER_SECONDS = 0.05  # so that the request is on its way, and storing it 
 
 
 @dataclass
-class _Line:
+class _Queue:
     """A run's calls reserve in the order that they came, so only the first asks the database while they wait."""
 
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -45,7 +45,7 @@ class Ledger:
         # Its threads do not inherit a request's check of its token, which must not stop a call from being charged.
         self._threads = ThreadPoolExecutor(6, "proxy")
         self._renewer = ThreadPoolExecutor(1, "proxy-renewals")
-        self._lines = weakref.WeakValueDictionary[str, _Line]()
+        self._queues = weakref.WeakValueDictionary[str, _Queue]()
         self._stops: dict[str, Callable[[], None]] = {}
         self._savings: dict[str, asyncio.Task[None]] = {}
 
@@ -78,15 +78,15 @@ class Ledger:
             )
 
         can_leave_out = request.has_attachments
-        line = self._lines.setdefault(caller.name, _Line())
-        async with line.turn:
+        queue = self._queues.setdefault(caller.name, _Queue())
+        async with queue.turn:
             while not gone.done():
-                line.settled.clear()
+                queue.settled.clear()
                 try:
                     return await self.write(attempt)
                 except budgets.BudgetHeld:
                     with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(line.settled.wait(), _POLL_SECONDS)
+                        await asyncio.wait_for(queue.settled.wait(), _POLL_SECONDS)
                 except budgets.BudgetSpent as spent:
                     if not can_leave_out:
                         await self._note_spent(spent.run_id)
@@ -111,8 +111,8 @@ class Ledger:
             self._stops.pop(call.call_id, None)
             if saving := self._savings.pop(call.call_id, None):
                 saving.cancel()
-            if line := self._lines.get(call.run_id):
-                line.settled.set()
+            if queue := self._queues.get(call.run_id):
+                queue.settled.set()
 
     async def keep_renewing(self) -> None:
         while True:

@@ -12,7 +12,7 @@ import pydantic_core
 
 from mlproctor._admin.hosting import ModelApi
 from mlproctor_broker.proxy.filters import chat, messages, responses
-from mlproctor_broker.proxy.filters.rules import TOO_DEAR, Findings
+from mlproctor_broker.proxy.filters.rules import OVER_BUDGET, Findings
 from mlproctor_broker.proxy.replies import Json
 from mlproctor_controller.errors import Code, Refusal
 from mlproctor_controller.schemas.model_calls import CODEX_LAYOUT
@@ -72,7 +72,7 @@ class Request:
         """Those of earlier messages go too. What is sent then is not what `digest` stands for."""
         found = Findings(self.removed, takes_attachments=False)
         self.body = _RULES[self.api](self.body, "", found)
-        text, note = pydantic_core.to_json(self.body), TOO_DEAR.encode()
+        text, note = pydantic_core.to_json(self.body), OVER_BUDGET.encode()
         with_notes = self.input_bound + text.count(note) * len(note)  # it may rest on an earlier count
         self.input_bound = min(with_notes, len(text) + found.tokens_beyond_bytes)
         self.attachments, self.counted_tokens, self.digest = [], 0, None

@@ -26,7 +26,6 @@ from mlproctor_controller.models import budgets, registry
 from mlproctor_controller.schemas import model_calls
 from mlproctor_controller.schemas.model_calls import Answer, Call
 from mlproctor_controller.storage.context import Controller
-from mlproctor_controller.storage.tables.models import Model
 
 _INLINE_BYTES = 128 * 1024  # filtering this much is quicker than handing it to a thread
 
@@ -64,7 +63,7 @@ class Proxy:
                     return await (await self._count_tokens(caller, request)).send(send)
                 if request.attachments:
                     model = await self._ledger.read(lambda tx: budgets.model_for(tx, caller))
-                    _require_api(model, request.api)
+                    registry.require_api(model, request.api)
                     await attachments.count(self._endpoints, model, request)
                 reserved = await self._ledger.reserve(caller, request, gone)
             except Refusal as refusal:
@@ -80,7 +79,7 @@ class Proxy:
     async def trial(self, caller: Caller, token: str, name: str, api: ModelApi | None) -> Trial:
         model = await self._ledger.read(lambda tx: registry.find(tx, caller, name))
         api = api or registry.apis(model)[0]
-        _require_api(model, api)
+        registry.require_api(model, api)
         result = await self._trials.make(model, api)
         if result.verdict is not Verdict.ANSWERED:
             raise Refusal(
@@ -105,7 +104,7 @@ class Proxy:
     async def _count_tokens(self, caller: Caller, request: Request) -> Answer:
         """It costs nothing and brings back only a number, so it is neither metered nor recorded."""
         model = await self._ledger.read(lambda tx: budgets.model_for(tx, caller))
-        _require_api(model, request.api)
+        registry.require_api(model, request.api)
         key, route = Key(model.key_env), model_calls.COUNT_TOKENS
         body = pydantic_core.to_json(request.for_model(model.upstream, None), inf_nan_mode="null")
         try:
@@ -116,17 +115,8 @@ class Proxy:
                 Code.UNAVAILABLE, f"the model's endpoint failed ({endpoints.cause(error, key)})"
             ) from None
         if response.status_code in range(300, 400):
-            raise Refusal(
-                Code.UNAVAILABLE, "the model's endpoint answered with a redirect, which is not followed"
-            )
+            raise Refusal(Code.UNAVAILABLE, endpoints.REDIRECTED)
         return Answer(response.status_code, reply_headers(response, key), said)
-
-
-def _require_api(model: Model, api: ModelApi) -> None:
-    if api not in (taken := registry.apis(model)):
-        raise Refusal(
-            Code.BAD_REQUEST, f"the endpoint of {model.name} takes {' or '.join(taken)} calls, and not {api}"
-        )
 
 
 async def _disconnection(receive: Receive) -> None:

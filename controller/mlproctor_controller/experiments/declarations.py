@@ -1,6 +1,7 @@
 """Experiments: declared before any run, so that no run can be dropped or repeated unseen."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass, field
 
 import sqlalchemy as sa
@@ -33,7 +34,7 @@ from mlproctor_scoring.canonical import canonical_json, canonical_sha256
 
 @dataclass
 class Cell:
-    """One task and seed, with its attempts in order."""
+    """One task and seed, with its runs in order."""
 
     version: TaskVersion
     seed: int
@@ -265,10 +266,8 @@ def require_retryable(tx: Transaction, run: Run) -> None:
 
 
 def remaining_plan(tx: Transaction, caller: Caller, experiment: Experiment) -> Plan:
-    wanted: dict[TaskVersion, int] = {}
-    for cell in cells(tx, experiment):
-        if cell.state(tx) in (CellState.NOT_STARTED, CellState.NEEDS_RERUN):
-            wanted[cell.version] = wanted.get(cell.version, 0) + 1
+    to_begin = (CellState.NOT_STARTED, CellState.NEEDS_RERUN)
+    wanted = Counter(cell.version for cell in cells(tx, experiment) if cell.state(tx) in to_begin)
     blockers = [] if experiment.state is ExperimentState.OPEN else [f"the experiment is {experiment.state}"]
     for version in wanted:
         if caller.role is Role.TEAM and not registry.is_open_to(tx, experiment.team, tx.definition(version)):

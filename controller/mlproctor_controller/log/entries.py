@@ -36,8 +36,8 @@ def append(tx: Transaction, kind: Kind, /, **fields: JsonValue) -> int:
     return _append(tx, {"kind": kind, "at": timestamp(tx.now), **fields})
 
 
-def intervention(tx: Transaction, by: str, action: str, /, **fields: JsonValue) -> None:
-    append(tx, Kind.INTERVENTION, by=by, action=action, **fields)
+def intervention(tx: Transaction, by: str, action: str, /, **fields: JsonValue) -> int:
+    return append(tx, Kind.INTERVENTION, by=by, action=action, **fields)
 
 
 def size(tx: Transaction) -> int:

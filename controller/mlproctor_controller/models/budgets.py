@@ -115,11 +115,7 @@ def reserve(
     Raises BudgetSpent or BudgetHeld. The broker must `renew` the call every RENEW_SECONDS, and then `settle` it.
     """
     meter, model = _callers_own(tx, caller, _LOCKED)
-    if api not in registry.apis(model):
-        raise Refusal(
-            Code.BAD_REQUEST,
-            f"the endpoint of {model.name} takes {' or '.join(registry.apis(model))} calls, and not {api}",
-        )
+    registry.require_api(model, api)
     input_rate, output_rate = rates = prices.highest_rates(
         model, input_bound, caches_for_an_hour=caches_for_an_hour
     )

@@ -50,6 +50,13 @@ def apis(model: Model) -> list[ModelApi]:
     return list(_APIS[model.api])
 
 
+def require_api(model: Model, api: ModelApi) -> None:
+    if api not in (taken := _APIS[model.api]):
+        raise Refusal(
+            Code.BAD_REQUEST, f"the endpoint of {model.name} takes {' or '.join(taken)} calls, and not {api}"
+        )
+
+
 def host(model: Model) -> str:
     return str(urlsplit(model.url).hostname)
 

@@ -47,7 +47,7 @@ WHERE paper = ? AND start BETWEEN ? AND ? ORDER BY start
 
 
 def prepare(blobs: Blobs, literature: Literature) -> None:
-    """Build the index now. Raises `OSError`, as the others do, if that cannot be done."""
+    """Build the index now. Like `search` and `read`, it raises `OSError` if that cannot be done."""
     with _index(blobs, literature).opened():
         pass
 

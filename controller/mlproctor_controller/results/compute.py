@@ -63,19 +63,21 @@ def positions(tx: Transaction, run: Run) -> list[int]:
 
 def worked_out(tx: Transaction, run: Run) -> Resulted:
     task, version = tx.task(run), tx.task_version(run)
-    attempts = submissions.of_run(tx, run)
+    evaluations = submissions.of_run(tx, run)
     board = version.snapshot_sha256
     grades = {
-        each: snapshots.grade(tx, board, each.raw_score) for each in attempts if board and each.raw_score
+        each: snapshots.grade(tx, board, each.raw_score) for each in evaluations if board and each.raw_score
     }
     earlier = positions(tx, run)
-    judged = blame.judge(tx, run, attempts, log_entries.read(tx, Resulted, earlier[0]) if earlier else None)
+    judged = blame.judge(
+        tx, run, evaluations, log_entries.read(tx, Resulted, earlier[0]) if earlier else None
+    )
     status = judged.status
-    best = _standing(attempts, task.direction) if status is RunStatus.OK else None
+    best = _standing(evaluations, task.direction) if status is RunStatus.OK else None
     grade = grades.get(best) if best else None
     failed_score = None if status is RunStatus.INFRA_FAILURE or not board else repr(0.0)
-    conditions = _conditions(tx, run, attempts)
-    flags = _flags(tx, run, grade, conditions) + judged.flags
+    conditions = _conditions(tx, run, evaluations)
+    flags = _flags(tx, run, grade, evaluations, conditions) + judged.flags
     return Resulted(
         **descriptions.identity(tx, run) | {"agent": descriptions.agent_now(tx, run)},
         **conditions,
@@ -93,7 +95,7 @@ def worked_out(tx: Transaction, run: Run) -> Resulted:
         track=task.track,
         metric=task.spec.metric,
         direction=task.direction,
-        evaluations=[_evaluated(each, grades.get(each)) for each in attempts],
+        evaluations=[_evaluated(each, grades.get(each)) for each in evaluations],
         workspace_sha256=str(run.workspace_sha256),
         trajectory_sha256=str(run.trajectory_sha256),
         resources=_spent(tx, run),
@@ -139,9 +141,9 @@ def _other_runs(tx: Transaction, run: Run, first_result: int) -> dict[str, Any]:
     }
 
 
-def _standing(attempts: list[Evaluation], direction: Direction) -> Evaluation:
+def _standing(evaluations: list[Evaluation], direction: Direction) -> Evaluation:
     """The better unrounded score. `max` and `min` both keep the earlier of two equals."""
-    scores = {each: Decimal(each.raw_score) for each in attempts if each.raw_score is not None}
+    scores = {each: Decimal(each.raw_score) for each in evaluations if each.raw_score is not None}
     return (max if direction is Direction.HIGHER else min)(scores, key=scores.__getitem__)
 
 
@@ -165,7 +167,9 @@ def _evaluated(evaluation: Evaluation, grade: Grade | None) -> Evaluated:
     )
 
 
-def _flags(tx: Transaction, run: Run, grade: Grade | None, conditions: dict[str, Any]) -> list[str]:
+def _flags(
+    tx: Transaction, run: Run, grade: Grade | None, evaluations: list[Evaluation], conditions: dict[str, Any]
+) -> list[str]:
     """What a reader should know. None of these changes the score."""
     found = manifests.lookup(tx, run.id, descriptions.RECORDS)
     written = {name for name, entry in found.items() if entry.type is EntryType.FILE and entry.size}
@@ -181,7 +185,7 @@ def _flags(tx: Transaction, run: Run, grade: Grade | None, conditions: dict[str,
             for each in conditions["hardware"]
         )
         or run.short_of_disk
-        or any(NO_ROOM in each.problems for each in submissions.of_run(tx, run)),
+        or any(NO_ROOM in each.problems for each in evaluations),
         NO_BOARD: tx.task_version(run).snapshot_sha256 is None,
         FOREIGN_BOARD: benchmarks.has_foreign_board(tx.task(run)),
         f"overran_{run.overrun}": run.overrun is not None,
@@ -191,14 +195,14 @@ def _flags(tx: Transaction, run: Run, grade: Grade | None, conditions: dict[str,
     return [flag for flag, holds in raised.items() if holds]
 
 
-def _conditions(tx: Transaction, run: Run, attempts: list[Evaluation]) -> dict[str, Any]:
+def _conditions(tx: Transaction, run: Run, evaluations: list[Evaluation]) -> dict[str, Any]:
     started = sa.select(Job.conditions, Job.concurrent_jobs).where(
         Job.run_id == run.id, Job.conditions.is_not(None)
     )
     rows = tx.session.execute(started.order_by(Job.number)).all()
     had = _distinct(conditions for conditions, _ in rows)
     unenforced = {limit for each in had for limit in each["unenforced"]}
-    if any(UNISOLATED in each.repairs for each in attempts):
+    if any(UNISOLATED in each.repairs for each in evaluations):
         unenforced.add("isolation")
     return {
         "sandboxes": _distinct(each["sandbox"] for each in had),

@@ -85,7 +85,7 @@ def _lost_to(tx: Transaction, run: Run) -> dict[LossCause, float]:
 
 
 def _can_count(tx: Transaction, run: Run, entry: Resulted) -> bool:
-    """An `infra_failure` never counts, and no other attempt is ever replaced."""
+    """An `infra_failure` never counts, and no other run is ever replaced."""
     abandoned = tx.session.get_one(Experiment, run.experiment_id).state is ExperimentState.ABANDONED
     return not abandoned and entry.status is not RunStatus.INFRA_FAILURE
 

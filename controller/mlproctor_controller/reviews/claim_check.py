@@ -54,22 +54,18 @@ def _check(controller: Controller, run_id: str) -> Claims:
         hashes = {path: entry.sha256 for path, entry in last.items()}
         submitted = enrolled.artifact_sha256 if enrolled else enrolment.passed(tx, run)
     rules = enrolment.rules_of(task)
-    wanted = {
-        "manuscript": rules and (submitted or hashes.get(task.artifact_path)),
-        SUMMARY: hashes.get(SUMMARY),
-    }
+    wanted = {"manuscript": submitted or hashes.get(task.artifact_path)} if rules else {}
+    wanted[SUMMARY] = hashes.get(SUMMARY)
     found = Claims(run=run_id, documents=[], problems=[])
     for name, sha256 in wanted.items():
         if not sha256:
-            found.problems += [f"the run has no {name}"] * (name == SUMMARY or rules is not None)
+            found.problems.append(f"the run has no {name}")
             continue
         try:
-            is_paper = rules and name != SUMMARY
-            lines = (
-                blind.paper(controller.blobs, sha256, rules).lines
-                if is_paper
-                else _summary(controller, sha256)
-            )
+            if rules and name != SUMMARY:
+                lines = blind.paper(controller.blobs, sha256, rules).lines
+            else:
+                lines = _summary(controller, sha256)
             checked = claims.check(
                 lines, _bounded(_records(controller, run_id, found.problems), found.problems)
             )
@@ -116,8 +112,8 @@ def _records(controller: Controller, run_id: str, problems: list[str]) -> Iterat
     made: dict[str, list[Any]] = {}
     for file in files[:FILES]:
         made.setdefault(file.job_id, []).append(file)
-    its_own = {job.id for job in agents}
-    saved = deque(file for file in files[:FILES] if file.job_id in its_own)
+    agent_ids = {job.id for job in agents}
+    saved = deque(file for file in files[:FILES] if file.job_id in agent_ids)
     for group in groups:
         # Jobs that overlap can each print what another was given, so all that they were given comes first.
         base = max(job.base_version or 0 for job in group)
@@ -130,11 +126,11 @@ def _records(controller: Controller, run_id: str, problems: list[str]) -> Iterat
             yield RunText(_text(controller, file.sha256), f"the file {file.path}", supplied=True)
         for job in _jobs(controller, group, Job.argv):
             yield RunText("\n".join(job.argv), f"the command line of job {job.number}", supplied=True)
-        yield from _left(controller, group, made, is_hosted=is_hosted, are_agents=False)
-    yield from _left(controller, agents, made, is_hosted=is_hosted, are_agents=True)
+        yield from _outputs(controller, group, made, is_hosted=is_hosted, are_agents=False)
+    yield from _outputs(controller, agents, made, is_hosted=is_hosted, are_agents=True)
 
 
-def _left(
+def _outputs(
     controller: Controller, group: list[Any], made: dict[str, list[Any]], *, is_hosted: bool, are_agents: bool
 ) -> Iterator[RunText]:
     """A hosted agent shares /work with its jobs, so a file that was saved for one of them may be the agent's."""

@@ -23,7 +23,7 @@ ENROLLED = "enrol_manuscript"
 
 @dataclass(frozen=True)
 class Selection:
-    """The manuscript runs that were asked about. In an experiment, each cell's last attempt."""
+    """The manuscript runs that were asked about. In an experiment, each cell's last run."""
 
     runs: list[Run]
     unstarted: int = 0
@@ -85,12 +85,10 @@ def enrol(tx: Transaction, caller: Caller, selection: Selection) -> list[Manuscr
             while (number := 1000 + secrets.randbelow(9000 + 10 * len(taken))) in taken:
                 pass
             taken.add(number)
-            log_entries.intervention(
+            position = log_entries.intervention(
                 tx, caller.name, ENROLLED, run=run.id, manuscript=number, artifact_sha256=sha256
             )
-            manuscript = Manuscript(
-                number=number, run_id=run.id, artifact_sha256=sha256, position=last_logged(tx)
-            )
+            manuscript = Manuscript(number=number, run_id=run.id, artifact_sha256=sha256, position=position)
             tx.add(manuscript)
         enrolled += [manuscript] if manuscript else []
     return enrolled
@@ -104,8 +102,3 @@ def find(tx: Transaction, caller: Caller, number: int, *, lock: bool = False) ->
     raise Refusal(
         Code.NOT_FOUND, f"there is no manuscript {number} that this token can read; see `proctor review list`"
     )
-
-
-def last_logged(tx: Transaction) -> int:
-    """The index of the entry that this transaction has just made. It holds the log's lock, so none can follow it."""
-    return log_entries.size(tx) - 1

@@ -59,7 +59,7 @@ def add_review(
             if earlier.review == review:
                 return earlier
             raise Refusal(Code.CONFLICT, f"{quoted(reviewer)} has already reviewed manuscript {number}")
-    log_entries.intervention(
+    position = log_entries.intervention(
         tx,
         caller.name,
         REVIEWED,
@@ -71,7 +71,7 @@ def add_review(
         review=_without_floats(review),
         automation=_without_floats(automation) if automation else None,
     )
-    tx.add(ManuscriptReview(position=enrolment.last_logged(tx), number=number, kind=kind, reviewer=reviewer))
+    tx.add(ManuscriptReview(position=position, number=number, kind=kind, reviewer=reviewer))
     return StoredReview(kind=kind, reviewer=reviewer, at=tx.now, review=review, automation=automation)
 
 
@@ -83,10 +83,10 @@ def decide(tx: Transaction, caller: Caller, number: int, ruling: Ruling) -> Stor
         raise Refusal(
             Code.CONFLICT, f"manuscript {number} has no review yet, so there is nothing to decide on"
         )
-    log_entries.intervention(
+    position = log_entries.intervention(
         tx, caller.name, DECIDED, run=run.id, manuscript=number, ruling=_without_floats(ruling)
     )
-    tx.add(ManuscriptDecision(position=enrolment.last_logged(tx), number=number))
+    tx.add(ManuscriptDecision(position=position, number=number))
     return StoredRuling(**dict(ruling), by=caller.name, at=tx.now)
 
 
@@ -94,15 +94,13 @@ def intervene(tx: Transaction, caller: Caller, run_id: str, intervention: Interv
     """What a person did for a run, during it or afterwards."""
     caller.require(Role.TEAM)
     run = run_lookup.find(tx, caller, run_id, lock=True)
-    if (
-        tx.session.scalars(sa.select(sa.func.count()).where(HumanIntervention.run_id == run.id)).one()
-        >= MOST_INTERVENTIONS
-    ):
+    recorded = sa.select(sa.func.count()).where(HumanIntervention.run_id == run.id)
+    if tx.session.scalars(recorded).one() >= MOST_INTERVENTIONS:
         raise Refusal(Code.TOO_LARGE, f"a run may have at most {MOST_INTERVENTIONS:,} interventions")
-    log_entries.intervention(
+    position = log_entries.intervention(
         tx, caller.name, INTERVENED, run=run.id, intervention=_without_floats(intervention)
     )
-    tx.add(HumanIntervention(position=enrolment.last_logged(tx), run_id=run.id))
+    tx.add(HumanIntervention(position=position, run_id=run.id))
     return StoredIntervention(**dict(intervention), by=caller.name, at=tx.now)
 
 
@@ -113,12 +111,12 @@ def reviews_of(tx: Transaction, number: int) -> list[StoredReview]:
 
 def ruling_on(tx: Transaction, number: int) -> StoredRuling | None:
     entries = _entries(tx, sa.select(ManuscriptDecision.position).where(ManuscriptDecision.number == number))
-    return StoredRuling.model_validate(_signed(entries[-1], "ruling")) if entries else None
+    return StoredRuling.model_validate(_with_author(entries[-1], "ruling")) if entries else None
 
 
 def interventions_in(tx: Transaction, run: Run) -> list[StoredIntervention]:
     entries = _entries(tx, sa.select(HumanIntervention.position).where(HumanIntervention.run_id == run.id))
-    return [StoredIntervention.model_validate(_signed(entry, "intervention")) for entry in entries]
+    return [StoredIntervention.model_validate(_with_author(entry, "intervention")) for entry in entries]
 
 
 def review_from(entry: dict[str, Any]) -> StoredReview:
@@ -135,7 +133,7 @@ def _entries(tx: Transaction, positions: sa.Select[int]) -> list[Any]:
     return list(log_entries.documents(tx, tx.session.scalars(positions)).values())
 
 
-def _signed(entry: dict[str, Any], part: str) -> dict[str, Any]:
+def _with_author(entry: dict[str, Any], part: str) -> dict[str, Any]:
     return _with_floats(entry[part]) | {"by": entry["by"], "at": entry["at"]}
 
 

@@ -46,9 +46,9 @@ def report(
             rows.append(_row(tx, caller, each))
             by_rubric.setdefault(enrolment.rules(tx, each).rubric, []).append(rows[-1])
     for row in rows:
-        for document in (
-            claim_check.check(controller, caller, row.run).documents if claims and row.artifact_sha256 else ()
-        ):
+        if not (claims and row.artifact_sha256):
+            continue
+        for document in claim_check.check(controller, caller, row.run).documents:
             if document.name != claim_check.SUMMARY:
                 row.claims = ClaimCounts(traced=document.traced, weak=document.weak, missing=document.missing)
     totals = {name: round(sum(getattr(row.effort, name) for row in rows), 9) for name in Effort.model_fields}

@@ -28,7 +28,7 @@ _SPLIT_OF = {
 }
 _ORDER = list(Split)
 _Mark = tuple[str, str]
-_answers: dict[str, str | None] = {}
+_labels: dict[str, str | None] = {}
 """By the hash of a task's definition, so it is never stale. A suite can outnumber the cached definitions."""
 
 
@@ -137,9 +137,9 @@ def _unknown(suite_id: str) -> Refusal:
 
 def _marks(tx: Transaction, version: TaskVersion) -> list[_Mark]:
     """Two tasks that share any of these are one test. The data gives away labels that were merely saved anew."""
-    if version.document_sha256 not in _answers:
-        _answers[version.document_sha256] = tx.definition(version).answers_sha256
-    labels = _answers[version.document_sha256]
+    if version.document_sha256 not in _labels:
+        _labels[version.document_sha256] = tx.definition(version).answers_sha256
+    labels = _labels[version.document_sha256]
     return [("id", version.task_id), *([("labels", labels)] if labels else []), ("data", version.data_sha256)]
 
 

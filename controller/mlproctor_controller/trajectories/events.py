@@ -97,10 +97,10 @@ def record(tx: Transaction, calls: Sequence[Call]) -> None:
         found |= run_lookup.by_id(tx, unseen)
     calls = [call for call in calls if call.run_id in found and call.caller.sees(found[call.run_id])]
     recordings = hold(tx, {call.run_id for call in calls})
-    prints = [_fingerprint(call) if call.folds else None for call in calls]
-    polls = _foldable_lines(tx, recordings, zip((call.run_id for call in calls), prints, strict=True))
+    fingerprints = [_fingerprint(call) if call.folds else None for call in calls]
+    polls = _foldable_lines(tx, recordings, zip((call.run_id for call in calls), fingerprints, strict=True))
     repeats: dict[tuple[str, int], list[datetime]] = {}
-    for call, fingerprint in zip(calls, prints, strict=True):
+    for call, fingerprint in zip(calls, fingerprints, strict=True):
         run, recording = found[call.run_id], recordings[call.run_id]
         if recording.sealed_entries is not None and not is_agent(recording.acting_role, call.caller.role):
             continue
@@ -250,11 +250,11 @@ def _repeated(line: bytes, moments: list[datetime]) -> bytes:
 
 
 def _foldable_lines(
-    tx: Transaction, recordings: dict[str, Recording], prints: Iterable[tuple[str, str | None]]
+    tx: Transaction, recordings: dict[str, Recording], fingerprints: Iterable[tuple[str, str | None]]
 ) -> dict[tuple[str, int], bytes]:
     wanted = {
         (run_id, number)
-        for run_id, fingerprint in prints
+        for run_id, fingerprint in fingerprints
         for key in (fingerprint, _GAP, _OUTSIDE_GAP)
         if (number := (recordings[run_id].foldable or {}).get(key or ""))
     }

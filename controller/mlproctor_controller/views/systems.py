@@ -55,7 +55,7 @@ def chosen(
 ) -> tuple[list[Experiment], dict[str, Refusal]]:
     """The others that these ids or systems' names stand for, and why each of the rest stands for none."""
     found: dict[str, Experiment] = {}
-    slips = {}
+    refusals = {}
     for name in filter(None, dict.fromkeys(asked)):
         try:
             if len(found) == MOST - 1:
@@ -66,11 +66,11 @@ def chosen(
                 )
             other = _named(tx, caller, first, name)
             found[other.id] = other
-        except Refusal as slip:
-            slips[name] = slip
-        if len(slips) == MOST:
+        except Refusal as refusal:
+            refusals[name] = refusal
+        if len(refusals) == MOST:
             break
-    return list(found.values()), slips
+    return list(found.values()), refusals
 
 
 def _named(tx: Transaction, caller: Caller | None, first: Experiment, name: str) -> Experiment:

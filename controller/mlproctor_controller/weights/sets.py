@@ -179,10 +179,10 @@ def _require_sound(tx: Transaction, new: admin.NewModel, files: Mapping[str, Fil
         folder in files for path in files for folder in paths.ancestors(path)
     ):
         raise Refusal(Code.BAD_REQUEST, "one path is listed twice, or as both a file and a folder")
-    answers = registry.answer_hashes(tx)
+    labels = registry.answer_hashes(tx)
     stored = freed.stored_sizes(tx, ((file.sha256, file.size) for file in new.files))
     for file in new.files:
-        if file.sha256 in answers:
+        if file.sha256 in labels:
             raise Refusal(
                 Code.BAD_REQUEST, f"{quoted(file.path)} holds a task's labels, which every job could read"
             )

@@ -117,15 +117,15 @@ class Session:
             if waiting.poll(0 if was_over else _TICK_SECONDS * 1000):
                 *lines, pending = (pending + os.read(line, _MAX_LINE_BYTES)).split(b"\n")
                 for result in map(_parsed, lines):
-                    if last := self._heed(result, threads):
+                    if last := self._handle(result, threads):
                         return last
                 if len(pending) > _MAX_LINE_BYTES:
-                    return _NONSENSE
+                    return _UNREADABLE
             elif was_over:
-                return _silence(judge.result())
+                return _without_verdict(judge.result())
         return JudgeResult("broken", "the grading was stopped")
 
-    def _heed(self, result: JudgeResult, threads: ThreadPoolExecutor) -> JudgeResult | None:
+    def _handle(self, result: JudgeResult, threads: ThreadPoolExecutor) -> JudgeResult | None:
         if result.subject == "close":
             if stop := self._players.get(result.detail):
                 stop.set()
@@ -137,7 +137,7 @@ class Session:
             return result
         name, _, side = result.detail.partition(" ")
         if not (self._context.grading.player and re.fullmatch("[0-9a-f]{16}", name) and side in self._sides):
-            return _NONSENSE
+            return _UNREADABLE
         if len(self._players) >= MAX_PLAYERS:
             return JudgeResult(
                 "crashed", f"the judge started more than {MAX_PLAYERS} players without closing one"
@@ -210,7 +210,7 @@ class Session:
             self._context.log(f"Output of {whose}:\n{output.text().rstrip()}")
 
 
-_NONSENSE = JudgeResult("crashed", "the judge sent the grader a message that it cannot read")
+_UNREADABLE = JudgeResult("crashed", "the judge sent the grader a message that it cannot read")
 
 
 def remove(folder: Path) -> None:
@@ -283,10 +283,10 @@ def _parsed(line: bytes) -> JudgeResult:
         match json.loads(line):
             case [str(subject), str(detail)] if subject in _SUBJECTS:
                 return JudgeResult(subject, detail)
-    return _NONSENSE
+    return _UNREADABLE
 
 
-def _silence(outcome: Outcome) -> JudgeResult:
+def _without_verdict(outcome: Outcome) -> JudgeResult:
     how = {
         Ending.TIMED_OUT: "exceeded its time limit",
         Ending.OUT_OF_MEMORY: "ran out of memory",

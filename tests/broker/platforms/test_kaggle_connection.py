@@ -9,7 +9,8 @@ from pydantic import ValidationError
 
 from mlproctor_broker.platform import NoEffect, PermanentError
 from mlproctor_broker.platforms.kaggle import direct, errors, storage
-from mlproctor_broker.platforms.kaggle.connection import Connection, KaggleSettings
+from mlproctor_broker.platforms.kaggle.connection import Connection
+from mlproctor_broker.platforms.kaggle.settings import KaggleSettings
 from mlproctor_broker.platforms.kaggle.submissions import Submissions
 from tests.support.kaggle import DROP, KEY, TOKEN, USERNAME, Contest, Reply, error
 from tests.support.kaggle.submissions import NO_RULES, QUOTA_SPENT

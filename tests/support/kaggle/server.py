@@ -104,7 +104,8 @@ class Server:
         return {f"PROCTOR_{name.upper()}": str(value) for name, value in self.settings.items()}
 
     def connection(self, tries=5, **settings):
-        from mlproctor_broker.platforms.kaggle.connection import Connection, KaggleSettings
+        from mlproctor_broker.platforms.kaggle.connection import Connection
+        from mlproctor_broker.platforms.kaggle.settings import KaggleSettings
 
         return Connection(KaggleSettings(**self.settings | settings), tries=tries)
 

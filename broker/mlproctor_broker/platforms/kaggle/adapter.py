@@ -5,11 +5,11 @@ import functools
 from collections.abc import Iterator
 
 from mlproctor_broker.platform import Notes, Pace, Pending, Rejected, Staged
-from mlproctor_broker.platforms.kaggle import launcher
-from mlproctor_broker.platforms.kaggle.connection import Connection, KaggleSettings
+from mlproctor_broker.platforms.kaggle.connection import Connection
 from mlproctor_broker.platforms.kaggle.errors import NO_REASON, KaggleTrouble, Refused
 from mlproctor_broker.platforms.kaggle.notebooks import TRIES, Notebook, Order
 from mlproctor_broker.platforms.kaggle.packing import PackedFile, packed
+from mlproctor_broker.platforms.kaggle.settings import KaggleSettings
 from mlproctor_broker.platforms.kaggle.submissions import Submissions, require_score_field
 from mlproctor_catalog.format.task import SAMPLE_SUBMISSION, SubmissionKind
 from mlproctor_catalog.official import Hazard, official_tasks
@@ -77,18 +77,15 @@ class KagglePlatform:
         notebook = Notebook(self._connection, order, notes)
         version = notebook.finished_version(delivery.claimed_at.timestamp())
         submissions.require_allowance()
-        handle = f"{self._connection.username}/{notebook.slug}/{version}"
-        return Staged(handle, notes.get("sha256"), tuple(notes.get("repairs")))
+        return Staged(f"{notebook.slug}/{version}", notes.get("sha256"), tuple(notes.get("repairs")))
 
     def submit(self, delivery: Delivery, staged: Staged) -> str:
         submissions = self._submissions(delivery)
         if delivery.task.kind is not SubmissionKind.CODE:
             with _blaming_size(delivery, staged.size):
                 return submissions.create(delivery.tag, staged.handle)
-        owner, slug, version = staged.handle.split("/")
-        return submissions.create_from_notebook(
-            delivery.tag, slug, int(version), owner=owner, output=launcher.OUTPUT
-        )
+        slug, version = staged.handle.split("/")
+        return submissions.create_from_notebook(delivery.tag, slug, int(version))
 
     def find(self, delivery: Delivery, notes: Notes) -> str | None:
         """The list can lag, so its silence counts only after a while, and only if Kaggle's own count agrees.
@@ -127,7 +124,7 @@ class KagglePlatform:
         outcome = self._submissions(delivery).outcome(submission_id, score_field)
         if outcome.raw_score is None:
             ours = _CODE_REJECTED if delivery.task.kind is SubmissionKind.CODE else _FILE_REJECTED
-            raise Rejected((ours,), f"Kaggle rejected it: {outcome.reason or 'it gave no reason'}")
+            raise Rejected((ours,), f"Kaggle rejected it: {outcome.reason or NO_REASON}")
         return Verdict(valid=True, raw_score=outcome.raw_score)
 
     def _submissions(self, delivery: Delivery) -> Submissions:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +9,10 @@ from typing import Any
 
 import kagglesdk
 
-from mlproctor_broker.platform import Notes, Pending, PlatformError, Rejected
-from mlproctor_broker.platforms.kaggle import direct, launcher
+from mlproctor_broker.platform import Notes, PlatformError, Rejected
+from mlproctor_broker.platforms.kaggle import direct
 from mlproctor_broker.platforms.kaggle.connection import Connection
-from mlproctor_broker.platforms.kaggle.errors import KaggleTrouble, Unauthorized, Unreachable
+from mlproctor_broker.platforms.kaggle.errors import NO_REASON, KaggleTrouble, Unauthorized, Unreachable
 from mlproctor_broker.platforms.kaggle.notebooks import Notebook, Order
 from mlproctor_broker.platforms.kaggle.packing import PackedFile
 from mlproctor_broker.platforms.kaggle.submissions import ListedSubmission, Submissions
@@ -115,9 +114,7 @@ class Checkup:
 
     def _describe(self, outcome: ListedSubmission) -> str:
         if outcome.raw_score is None:
-            raise KaggleTrouble(
-                f"Kaggle rejected {outcome.submission_id}: {outcome.reason or 'it gave no reason'}"
-            )
+            raise KaggleTrouble(f"Kaggle rejected {outcome.submission_id}: {outcome.reason or NO_REASON}")
         return f"{outcome.submission_id} has the {self._score_field} score {outcome.raw_score}"
 
     def _found(self, tag: str) -> str:
@@ -149,27 +146,13 @@ class Checkup:
             notebook = Notebook(
                 self._connection, order, Notes({"sha256": packed_file.sha256}, lambda _: None)
             )
-            version = self._await(notebook, seconds)
+            version = direct.await_notebook(self._connection, notebook, seconds)
             made = direct.unless_in_doubt(
-                lambda: submissions.create_from_notebook(
-                    tag, notebook.slug, version, owner=self._connection.username, output=launcher.OUTPUT
-                )
+                lambda: submissions.create_from_notebook(tag, notebook.slug, version)
             )
         return direct.await_outcome(
             self._connection, submissions, made, tag=tag, score_field=self._score_field, seconds=seconds
         )
-
-    def _await(self, notebook: Notebook, seconds: float) -> int:
-        give_up = time.monotonic() + seconds
-        while True:
-            try:
-                return notebook.finished_version(time.time())
-            except Pending as waiting:
-                if time.monotonic() >= give_up:
-                    raise Pending(
-                        f"{waiting} after {seconds:g} s; run the same command again to continue"
-                    ) from None
-                time.sleep(2 * self._connection.settings.kaggle_poll_seconds)
 
     def _call(self, method: str, **fields: Any) -> Any:
         return self._connection.call(method, competition_name=self._competition, **fields)

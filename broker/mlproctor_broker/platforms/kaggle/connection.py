@@ -25,8 +25,6 @@ from mlproctor_broker.platforms.kaggle.errors import (
 )
 from mlproctor_broker.platforms.kaggle.settings import NO_CREDENTIALS, KaggleSettings
 
-__all__ = ["Connection", "KaggleSettings"]
-
 T = TypeVar("T")
 
 _CONNECT_SECONDS = 10
@@ -37,14 +35,11 @@ _USER_AGENT = f"mlproctor/{__version__}"
 class Connection:
     """Threads may share it. Each call has a socket of its own, so none is left in doubt by a stale one."""
 
-    def __init__(
-        self, settings: KaggleSettings, *, tries: int = 5, sleep: Callable[[float], None] = time.sleep
-    ) -> None:
+    def __init__(self, settings: KaggleSettings, *, tries: int = 5) -> None:
         if not settings.has_credentials:
             raise Refused(f"there are no Kaggle credentials; {NO_CREDENTIALS}")
         self.settings = settings
         self._tries = tries
-        self._sleep = sleep
 
     def call(self, method: str, *, headers: Mapping[str, str] | None = None, **fields: Any) -> Any:
         """`call("GetCompetition", competition_name="x")` gives the SDK's reply, or raises a KaggleTrouble.
@@ -62,12 +57,12 @@ class Connection:
             try:
                 return attempt()
             except KaggleTrouble as trouble:
-                passing = isinstance(trouble, RateLimited) or not isinstance(trouble, Refused)
-                safe = repeatable or isinstance(trouble, NoEffect)
-                if not (passing and safe) or trouble.retry_after > 120:
+                is_transient = isinstance(trouble, RateLimited) or not isinstance(trouble, Refused)
+                is_safe = repeatable or isinstance(trouble, NoEffect)
+                if not (is_transient and is_safe) or trouble.retry_after > 120:
                     raise
                 pause = first * min(2**failures, _LONGEST_PAUSE_POLLS)
-                self._sleep(trouble.retry_after + pause * random.uniform(0.75, 1))
+                time.sleep(trouble.retry_after + pause * random.uniform(0.75, 1))
         return attempt()
 
     @functools.cached_property

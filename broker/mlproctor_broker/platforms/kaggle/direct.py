@@ -1,4 +1,4 @@
-"""Submits one file and waits for its score, with no controller: for an operator's probes and checks."""
+"""Submitting and waiting with no controller, for an operator's probes and checks."""
 
 import time
 from collections.abc import Callable
@@ -7,11 +7,12 @@ from pathlib import Path
 from mlproctor_broker.platform import NoEffect, Pending
 from mlproctor_broker.platforms.kaggle.connection import Connection
 from mlproctor_broker.platforms.kaggle.errors import KaggleTrouble, RateLimited, Refused
+from mlproctor_broker.platforms.kaggle.notebooks import Notebook
 from mlproctor_broker.platforms.kaggle.submissions import ListedSubmission, Submissions, require_score_field
 
 
 def submit(
-    connection: Connection, competition: str, file: Path, *, tag: str, score_field: str, seconds: float = 1800
+    connection: Connection, competition: str, file: Path, *, tag: str, score_field: str, seconds: float
 ) -> ListedSubmission:
     """Spends one submission, or none if Kaggle already lists one with this tag. It never sends twice.
 
@@ -29,7 +30,22 @@ def submit(
     return await_outcome(connection, submissions, made, tag=tag, score_field=score_field, seconds=seconds)
 
 
+def await_notebook(connection: Connection, notebook: Notebook, seconds: float) -> int:
+    """The version that has run."""
+    give_up = time.monotonic() + seconds
+    while True:
+        try:
+            return notebook.finished_version(time.time())
+        except Pending as waiting:
+            if time.monotonic() >= give_up:
+                raise Pending(
+                    f"{waiting} after {seconds:g} s; run the same command again to continue"
+                ) from None
+            time.sleep(connection.settings.kaggle_poll_seconds)
+
+
 def unless_in_doubt(create: Callable[[], str]) -> str | None:
+    """The submission's id, or None if the call may or may not have made one."""
     try:
         return create()
     except KaggleTrouble as trouble:

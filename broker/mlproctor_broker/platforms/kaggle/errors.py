@@ -17,6 +17,7 @@ from typing import Any
 
 from mlproctor_broker.platform import NoEffect, PlatformError
 
+NO_REASON = "it gave no reason"
 _LONGEST_REASON = 400
 
 
@@ -76,7 +77,6 @@ _BY_WORDS: list[tuple[tuple[str, ...], type[Refused]]] = [
     (("accept", "rules"), RulesNotAccepted),
     (("submission allowance",), QuotaSpent),
 ]
-NO_REASON = "it gave no reason"
 _BY_STATUS: dict[int, type[Refused]] = {
     400: Refused,
     401: Unauthorized,

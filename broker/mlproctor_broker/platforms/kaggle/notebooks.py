@@ -20,7 +20,14 @@ from kagglesdk.kernels.types.kernels_enums import KernelExecutionType
 from mlproctor_broker.platform import Notes, Pending, PermanentError, Rejected
 from mlproctor_broker.platforms.kaggle import launcher, storage
 from mlproctor_broker.platforms.kaggle.connection import Connection
-from mlproctor_broker.platforms.kaggle.errors import Forbidden, KaggleTrouble, NotFound, Refused, one_line
+from mlproctor_broker.platforms.kaggle.errors import (
+    NO_REASON,
+    Forbidden,
+    KaggleTrouble,
+    NotFound,
+    Refused,
+    one_line,
+)
 from mlproctor_broker.platforms.kaggle.packing import PackedFile
 
 TRIES = 3
@@ -166,9 +173,7 @@ class Notebook:
         )
         unknown = [*(saved.invalid_dataset_sources or ()), *(saved.invalid_competition_sources or ())]
         if saved.error or not saved.version_number:
-            reason = saved.error or (
-                f"it cannot attach {', '.join(unknown)}" if unknown else "it gave no reason"
-            )
+            reason = saved.error or (f"it cannot attach {', '.join(unknown)}" if unknown else NO_REASON)
             raise Refused(f"Kaggle did not start the notebook {self.slug}: {one_line(reason)}")
         # One that started without a source fails before the agent's code does, and is started again.
         return int(saved.version_number)

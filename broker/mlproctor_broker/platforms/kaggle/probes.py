@@ -2,15 +2,14 @@
 
 import contextlib
 import tempfile
-import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mlproctor_broker.platform import NoEffect, Notes, Pending, PermanentError, Rejected
-from mlproctor_broker.platforms.kaggle import direct, launcher
+from mlproctor_broker.platform import NoEffect, Notes, PermanentError, Rejected
+from mlproctor_broker.platforms.kaggle import direct
 from mlproctor_broker.platforms.kaggle.connection import Connection
 from mlproctor_broker.platforms.kaggle.errors import KaggleTrouble
 from mlproctor_broker.platforms.kaggle.notebooks import Notebook, Order
@@ -111,25 +110,12 @@ class Prober:
             packed_file=lambda: contextlib.nullcontext(PackedFile.of(file, file.name)),
         )
         notes = Notes(sending.notes, lambda known: ledger.write(self._root, _changed(sending, notes=known)))
-        notebook, give_up = Notebook(self._connection, order, notes), time.monotonic() + self._seconds
-        while True:
-            try:
-                version = notebook.finished_version(time.time())
-                break
-            except Rejected as rejection:
-                raise PermanentError(f"the probe's own code failed on Kaggle: {rejection}") from None
-            except Pending:
-                if time.monotonic() >= give_up:
-                    raise
-                time.sleep(self._connection.settings.kaggle_poll_seconds)
-        return partial(
-            self._submissions.create_from_notebook,
-            sending.tag,
-            notebook.slug,
-            version,
-            owner=self._connection.username,
-            output=launcher.OUTPUT,
-        )
+        notebook = Notebook(self._connection, order, notes)
+        try:
+            version = direct.await_notebook(self._connection, notebook, self._seconds)
+        except Rejected as rejection:
+            raise PermanentError(f"the probe's own code failed on Kaggle: {rejection}") from None
+        return partial(self._submissions.create_from_notebook, sending.tag, notebook.slug, version)
 
     def _keep(self, sending: Sending, **changes: Any) -> Sending:
         latest = ledger.read(self._root, self._task).get(sending.file_sha256, sending)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mlproctor_broker.platform import Pending, PermanentError, Rejected
-from mlproctor_broker.platforms.kaggle import errors, storage
+from mlproctor_broker.platforms.kaggle import errors, launcher, storage
 from mlproctor_broker.platforms.kaggle.connection import Connection
 from mlproctor_broker.platforms.kaggle.errors import (
     KaggleTrouble,
@@ -77,7 +77,7 @@ class Submissions:
         limits = self._call("GetSubmissionLimits")
         return Allowance(limits.num_today, limits.num_total, limits.num_allowed_now, limits.limited_by_total)
 
-    def require_allowance(self) -> Allowance:
+    def require_allowance(self) -> None:
         allowance = self.allowance()
         if allowance.spent and allowance.limited_by_total:
             raise Refused(
@@ -87,7 +87,6 @@ class Submissions:
             raise QuotaSpent(
                 f"the account has made today's {allowance.today} submissions to {self.competition}"
             )
-        return allowance
 
     def upload(self, file: Path, name: str) -> str:
         """Spends nothing. Returns the token by which `create` names the file."""
@@ -106,14 +105,14 @@ class Submissions:
         """Spends a submission. Only a NoEffect says that it certainly did not."""
         return self._create("CreateSubmission", tag, blob_file_tokens=token)
 
-    def create_from_notebook(self, tag: str, slug: str, version: int, *, owner: str, output: str) -> str:
+    def create_from_notebook(self, tag: str, slug: str, version: int) -> str:
         return self._create(
             "CreateCodeSubmission",
             tag,
-            kernel_owner=owner,
+            kernel_owner=self._connection.username,
             kernel_slug=slug,
             kernel_version=version,
-            file_name=output,
+            file_name=launcher.OUTPUT,
         )
 
     def find(self, tag: str) -> str | None:

@@ -7,15 +7,16 @@ from typing import Any
 
 REMOVED: Any = object()
 LEFT_OUT = "[Left out: this run may not use links, stored files or the vendor's own tools.]"
-TOO_DEAR = "[Left out: this file may cost more than the run's model budget has left. Send its text instead.]"
+OVER_BUDGET = (
+    "[Left out: this file may cost more than the run's model budget has left. Send its text instead.]"
+)
 
 _MOST_NOTES = 50
 _DATA_URL = re.compile(r"data:[\w.+/;=-]{0,200};base64,", re.ASCII)
-# Endpoints scale a picture down. The dearest known is gpt-4o-mini's, at 2,833 tokens and 5,667 for each of 8 tiles.
+# Endpoints scale a picture down. The most known is gpt-4o-mini's 2,833 tokens, and 5,667 for each of 8 tiles.
 _PICTURE_TOKENS = 50_000
-_MESSAGES_PICTURE_TOKENS = (
-    17_000  # Claude takes 4,784 at most, but other models are served in this format too
-)
+# Claude takes 4,784 at most, but other models are served in this format too.
+_MESSAGES_PICTURE_TOKENS = 17_000
 
 
 @dataclass
@@ -111,7 +112,7 @@ def attachment(inner: Rule, text_type: str = "text") -> Rule:
             return passed
         found.tokens_beyond_bytes = beyond
         found.remove(f"{place}[over budget]")
-        return {"type": text_type, "text": TOO_DEAR}
+        return {"type": text_type, "text": OVER_BUDGET}
 
     return rule
 

@@ -83,7 +83,8 @@ def _checks() -> "dict[str, Callable[[], object]]":
 
 def _kaggle() -> str:
     from mlproctor_broker.platforms.kaggle import check as kaggle_check
-    from mlproctor_broker.platforms.kaggle.connection import Connection, KaggleSettings
+    from mlproctor_broker.platforms.kaggle.connection import Connection
+    from mlproctor_broker.platforms.kaggle.settings import KaggleSettings
     from mlproctor_cli.services.process import load
 
     return f"{kaggle_check.account(Connection(load(KaggleSettings), tries=1))}; `proctor kaggle check` runs more checks"

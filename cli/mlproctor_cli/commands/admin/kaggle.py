@@ -56,7 +56,8 @@ def check(
     It only reads, unless you give --submit and --yes. Exits 1 if a check fails.
     """
     from mlproctor_broker.platforms.kaggle.check import Checkup
-    from mlproctor_broker.platforms.kaggle.connection import Connection, KaggleSettings
+    from mlproctor_broker.platforms.kaggle.connection import Connection
+    from mlproctor_broker.platforms.kaggle.settings import KaggleSettings
     from mlproctor_cli.services.process import load
 
     if yes and submit is None:

@@ -106,8 +106,8 @@ def broker(life: Component, host: str, port: int | None) -> None:
 
 def grader(life: Component, host: str, port: int) -> None:
     from mlproctor_gateway.http.metrics import Measured
-    from mlproctor_grader.app import Settings as GraderSettings
     from mlproctor_grader.app import create_app
+    from mlproctor_grader.settings import Settings as GraderSettings
 
     given = load(GraderSettings)
     load(settings.GraderSecrets)

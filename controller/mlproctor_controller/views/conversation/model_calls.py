@@ -1,8 +1,7 @@
 """Turns from a run's metered model calls.
 
-Each request repeats the conversation so far. What is new in it follows the model's last turn, so only its end is read.
-
-So no second copy of a transcript need be stored.
+Each request repeats the conversation so far. What is new in it follows the model's last turn, so only its end is read,
+and no second copy of a transcript need be stored.
 """
 
 import contextlib

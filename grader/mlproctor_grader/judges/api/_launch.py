@@ -22,14 +22,16 @@ def main() -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     try:
         if "speed" in ORDERS:
-            _race(runpy.run_path(str(script)), **ORDERS["speed"])
+            _compare_speeds(runpy.run_path(str(script)), **ORDERS["speed"])
         else:
             runpy.run_path(str(script), run_name="__main__")
     except PlayerFailed as failed:
         conclude("failed", failed.kind)
 
 
-def _race(script: dict[str, Any], function: str, repeats: int, starter_seconds: float | None) -> None:
+def _compare_speeds(
+    script: dict[str, Any], function: str, repeats: int, starter_seconds: float | None
+) -> None:
     inputs, correct = script["inputs"], script["correct"]
     seconds: dict[str, list[float]] = {"starter": [], "submission": []}
     for repeat in range(repeats):

@@ -24,7 +24,7 @@ _FILE_CHUNK_BYTES = 8 * 2**20
 _seconds: dict[str, float] = collections.defaultdict(float)
 _bytes: dict[str, int] = collections.defaultdict(int)
 # What a player may say of itself. The rest of the ways to fail are seen from outside.
-_CONFESSIONS = ("raised", "import", "function", "file", "status", "memory", "garbage")
+_SELF_REPORTED = ("raised", "import", "function", "file", "status", "memory", "garbage")
 
 
 class PlayerFailed(Exception):
@@ -162,7 +162,7 @@ class Player:
                 print(f"the player's reply was refused: {garbage}", file=sys.stderr)
                 self._fail("garbage")
         if not (isinstance(status, str) and status == "ok"):
-            kind = status if isinstance(status, str) and status in _CONFESSIONS else "garbage"
+            kind = status if isinstance(status, str) and status in _SELF_REPORTED else "garbage"
             if module and kind == "import":
                 tell("unimported", module)
             self._fail(kind)
