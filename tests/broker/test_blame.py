@@ -1,7 +1,9 @@
 """No artifact can make its evaluation `blocked`, and a broken judge is no zero. The broker and grader are real."""
 
+import glob
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -100,13 +102,14 @@ def test_a_judge_that_can_no_longer_score_the_tasks_own_example_is_our_fault(sub
     assert end(submit(f"{READS}import a_library_that_is_gone", "2", files={example: "1"})).state == "blocked"
 
 
-def test_waiting_for_a_judge_that_is_at_work_uses_no_patience(rules, submit, disk):
+def test_waiting_for_a_judge_that_is_at_work_uses_no_patience(rules, submit, disk, monkeypatch):
+    monkeypatch.setattr(f"{GraderPlatform.__module__}._WAIT_SECONDS", 0)
     script = "import os, time\nopen('begun', 'w')\nwhile not os.path.exists('go'): time.sleep(0.05)\njudge.score(1)"
     step = submit(script, "1")
-    until(lambda: step() and list(disk.glob("grader/judging/*/*/begun")))
+    (begun,) = until(lambda: step() and glob.glob(f"{disk}/grader/judging/*/*/begun"))
     rules.pass_time(10 * 3600)
     assert step().state == "pending"
-    next(disk.glob("grader/judging/*/*/begun")).with_name("go").touch()
+    Path(begun).with_name("go").touch()
     assert end(step).state == "scored"
 
 
@@ -119,5 +122,6 @@ def test_an_archive_that_would_fill_it_is_invalid(submit):
 
 
 def test_a_player_that_would_fill_it_is_stopped_at_its_room(submit):
-    code = "import time\nfile = open('big', 'wb', 0)\nwhile True: file.write(b'y' * 2**19); time.sleep(0.02)"
+    # The disk has 64 MiB, of which 16 are its reserve.
+    code = "import time\nopen('big', 'wb', 0).write(b'y' * 54 * 2**20)\ntime.sleep(600)"
     assert end(submit(CALLS, code, "guess.py", tables=PLAYER)).problems == [NO_ROOM]

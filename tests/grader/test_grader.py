@@ -2,7 +2,16 @@ import pytest
 
 from mlproctor_catalog.format import grants
 from tests.support.files import sha256
-from tests.support.grader import ANSWERS_SHA256, BROKER, BROKER_TOKEN, bearer, grader, hold, send, table_order
+from tests.support.grader import (
+    ANSWERS_SHA256,
+    BROKER_TOKEN,
+    bearer,
+    grader,
+    hold,
+    outcome,
+    send,
+    table_order,
+)
 from tests.support.rules import GRANT_KEY
 from tests.support.tasks import submission
 
@@ -21,11 +30,11 @@ def submit(http, tag, text, answers=ANSWERS_SHA256):
 
 
 def standing(http, submitted):
-    return http.get(f"/v1/submissions/{submitted.json()['id']}?wait=20", headers=BROKER)
+    return outcome(http, submitted.json()["id"])
 
 
 @pytest.mark.parametrize(
-    "slip",
+    "token",
     [
         "x",
         BROKER_TOKEN,
@@ -35,24 +44,24 @@ def standing(http, submitted):
     ],
     ids=["nonsense", "broker", "forged", "other file", "expired"],
 )
-def test_answers_need_a_live_grant_for_that_very_file(http, slip):
-    assert http.put(f"/v1/answers/{OTHER_SHA256}", content=OTHER, headers=bearer(slip)).status_code == 401
+def test_labels_need_a_live_grant_for_that_very_file(http, token):
+    assert http.put(f"/v1/answers/{OTHER_SHA256}", content=OTHER, headers=bearer(token)).status_code == 401
 
 
-def test_answers_with_another_hash_than_granted_are_refused(http):
+def test_labels_with_another_hash_than_granted_are_refused(http):
     grant = bearer(grants.grant(GRANT_KEY, ANSWERS_SHA256))
     assert http.put(f"/v1/answers/{ANSWERS_SHA256}", content=OTHER, headers=grant).status_code == 400
     assert standing(http, submit(http, "intact", submission(2))).json()["verdict"]["raw_score"] == "2.0"
 
 
-def test_answers_come_out_only_under_a_live_grant_to_open_that_very_file(http):
+def test_labels_come_out_only_under_a_live_grant_to_open_that_very_file(http):
     def to_open(key=GRANT_KEY, name=ANSWERS_SHA256, **options):
         return grants.grant(key, name, purpose=grants.DOWNLOAD, **options)
 
     route = f"/v1/answers/{ANSWERS_SHA256}"
     others = [BROKER_TOKEN, grants.grant(GRANT_KEY, ANSWERS_SHA256), to_open("another key")]
-    for slip in [*others, to_open(name=OTHER_SHA256), to_open(seconds=-1)]:
-        assert http.get(route, headers=bearer(slip)).status_code == 401
+    for token in [*others, to_open(name=OTHER_SHA256), to_open(seconds=-1)]:
+        assert http.get(route, headers=bearer(token)).status_code == 401
     assert http.get(route).status_code == 401
     assert http.put(route, content=b"", headers=bearer(to_open())).status_code == 401
     assert sha256(http.get(route, headers=bearer(to_open())).content) == ANSWERS_SHA256
@@ -69,11 +78,11 @@ def test_only_the_broker_may_submit_or_read(http):
         assert {http.request(*route, headers=headers).status_code for route in routes} == {401}
 
 
-def test_a_submission_without_its_answers_is_refused(http):
+def test_a_submission_without_its_labels_is_refused(http):
     assert submit(http, "orphan", submission(), answers="0" * 64).status_code == 409
 
 
-def test_broken_answers_give_no_verdict_and_are_not_quoted(http):
+def test_broken_labels_give_no_verdict_and_are_not_quoted(http):
     hold(http, OTHER)
     answer = standing(http, submit(http, "broken", "id,y\nr0,1\n", answers=OTHER_SHA256))
     assert answer.status_code == 503

@@ -1,12 +1,14 @@
 """Judged orders through the real grader process."""
 
+import glob
 import shutil
+from pathlib import Path
 
 import pytest
 
 from mlproctor_catalog.format.grading import pack
 from tests.support.files import write_dedented
-from tests.support.grader import ANSWERS, BROKER, grader, hold, send, table_order
+from tests.support.grader import ANSWERS, grader, hold, look, outcome, send, table_order
 
 JUDGE = """
     import os, time
@@ -44,28 +46,18 @@ def submit(http, tag, content, order):
     return send(http, tag, content, order).raise_for_status().json()["id"]
 
 
-def look(http, identifier):
-    return http.get(f"/v1/submissions/{identifier}", params={"wait": 0.1}, headers=BROKER)
-
-
-def outcome(http, identifier):
-    while (response := look(http, identifier)).is_success and not response.json()["verdict"]:
-        pass
-    return response
-
-
 def test_slow_judges_hold_up_no_table_and_are_not_restarted_by_polls(http, folder, tmp_path):
     order = judged(http, tmp_path)
     slow = [submit(http, f"slow-{number}", b"wait", order) for number in range(2)]
-    while len(begun := sorted(folder.glob("judging/*/*/begun"))) < 2:
+    while len(begun := sorted(glob.glob(f"{folder}/judging/*/*/begun"))) < 2:
         assert not any(look(http, each).json()["verdict"] for each in slow)
     assert (
         outcome(http, submit(http, "table", ANSWERS, table_order())).json()["verdict"]["raw_score"] == "0.0"
     )
     assert not any(look(http, each).json()["verdict"] for each in slow)
-    assert sorted(folder.glob("judging/*/*/begun")) == begun
+    assert sorted(glob.glob(f"{folder}/judging/*/*/begun")) == begun
     for mark in begun:
-        mark.with_name("go").touch()
+        Path(mark).with_name("go").touch()
     assert [outcome(http, each).json()["verdict"]["raw_score"] for each in slow] == ["4.0", "4.0"]
 
 
@@ -92,7 +84,7 @@ def test_a_grader_with_no_sandbox_refuses_judges_and_still_grades_tables(tmp_pat
         assert outcome(http, submit(http, "table", ANSWERS, table_order())).json()["verdict"]["valid"]
 
 
-def test_an_order_with_no_answers_gets_the_desk_check(http):
+def test_an_order_with_no_labels_gets_the_desk_check(http):
     verdict = outcome(http, submit(http, "paper", b"not a zip", {"manuscript": {}})).json()["verdict"]
     assert not verdict["valid"]
     assert "zip" in verdict["problems"][0]

@@ -163,10 +163,14 @@ def queued(gradings, store, bundle):
     )
     store.save(submission := Submission(id=submission_id("tag"), order=order))
 
+    earlier = None
+
     def attempt():
-        work = gradings.of(submission)
-        work.add_done_callback(lambda _: gradings.forget(submission.id, work))
-        return work
+        nonlocal earlier
+        if earlier:
+            gradings.forget(submission.id, earlier)
+        earlier = gradings.of(submission)
+        return earlier
 
     return attempt
 

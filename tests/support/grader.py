@@ -18,7 +18,7 @@ ANSWERS_SHA256 = sha256(ANSWERS)
 
 @contextlib.contextmanager
 def grader(folder):
-    """A client with no credentials, for a grader that holds the answers of `write_task`."""
+    """A client with no credentials, for a grader that holds the labels of `write_task`."""
     with (
         listen(0) as listener,
         grader_process(listener, folder, GRANT_KEY, BROKER_TOKEN),
@@ -56,3 +56,14 @@ def send(http, tag, content, order):
     return http.post(
         "/v1/submissions", json={"tag": tag, "artifact_sha256": sha256(content), **order}, headers=BROKER
     )
+
+
+def look(http, identifier, wait=0.1):
+    return http.get(f"/v1/submissions/{identifier}", params={"wait": wait}, headers=BROKER)
+
+
+def outcome(http, identifier):
+    """The first response that has a verdict or is a failure."""
+    while (response := look(http, identifier, 20)).is_success and not response.json()["verdict"]:
+        pass
+    return response

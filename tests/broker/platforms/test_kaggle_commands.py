@@ -1,3 +1,4 @@
+import contextlib
 import json
 from pathlib import Path
 
@@ -92,8 +93,10 @@ def test_serve_scores_on_kaggle_and_keeps_the_credentials_from_children_jobs_and
     with Service(tmp_path, starter_tasks=False, **kaggle.settings) as service:
         run = service.operator.begin(service.add_task(official_task(tmp_path / "task")))
         job = service.op("job", run=run.id, argv=["sh", "-c", "env"], seconds=60, gpu=False, wait=20)
-        children = children_of(service.process.pid)
-        environments = [Path(f"/proc/{child}/environ").read_text() for child in children]
+        environments = []
+        for child in children_of(service.process.pid):
+            with contextlib.suppress(OSError):  # it has just ended
+                environments.append(Path(f"/proc/{child}/environ").read_text())
         run.write("submission.csv", submission(4))
         service.op("finish", run=run.id)
         result = service.finished(run)

@@ -3,6 +3,7 @@ import email.utils
 import socket
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 from pydantic import ValidationError
@@ -83,10 +84,10 @@ def test_a_call_that_never_left_is_certain_and_one_that_timed_out_is_not(kaggle)
     assert not isinstance(caught.value, NoEffect)
 
 
-def test_backoff_grows_on_top_of_retry_after_and_is_bounded(kaggle, contest):
+def test_backoff_grows_on_top_of_retry_after_and_is_bounded(kaggle, contest, monkeypatch):
     pauses = []
-    settings = KaggleSettings(**kaggle.settings | {"kaggle_poll_seconds": 4})
-    connection = Connection(settings, tries=4, sleep=pauses.append)
+    monkeypatch.setattr(f"{Connection.__module__}.time", SimpleNamespace(sleep=pauses.append))
+    connection = kaggle.connection(tries=4, kaggle_poll_seconds=4)
     kaggle.fail("GetSubmissionLimits", error(429, retry_after=30), times=4)
     with pytest.raises(errors.RateLimited):
         limits(connection)
@@ -170,7 +171,9 @@ def test_the_list_is_read_to_its_end_however_it_is_paged(kaggle, contest, by_tok
 def test_a_direct_submission_is_made_once_through_a_doubt_and_a_repeat(kaggle, contest, file):
     kaggle.fail("CreateSubmission", DROP, after=True)
     for _ in range(2):
-        outcome = direct.submit(kaggle.connection(), "leaves", file, tag="probe", score_field="public")
+        outcome = direct.submit(
+            kaggle.connection(), "leaves", file, tag="probe", score_field="public", seconds=60
+        )
         assert (outcome.raw_score, contest.files) == ("0.5", [file.read_bytes()])
     kaggle.fail("CreateSubmission", error(500))
     with pytest.raises(errors.KaggleTrouble, match="Look for `mlproctor other`"):

@@ -13,11 +13,11 @@ from mlproctor_broker.proxy import exchange, trials
 from mlproctor_controller.lifecycle import finish
 from mlproctor_controller.models import budgets, outages
 from mlproctor_controller.runs import lookup as run_lookup
-from tests.broker.proxy.test_proxy import TEXT, Agent, held, world  # noqa: F401
-from tests.support.model_endpoint import Fail, Reply, ScriptedEndpoint
+from tests.broker.proxy.world import TEXT, Agent
+from tests.support.model_endpoint import Fail, Reply
 from tests.support.waiting import until
 
-USUAL_GRACE, USUAL_PATIENCE = exchange.GRACE_SECONDS, trials.PATIENCE_SECONDS
+USUAL_PATIENCE = trials.PATIENCE_SECONDS
 
 
 class Scene:
@@ -26,7 +26,7 @@ class Scene:
     def __init__(self, served, endpoint, release, patch):
         self.world, self.endpoint, self.release, self.patch = served, endpoint, release, patch
         self.has_call = threading.Event()
-        self.model = served.new_model(url=endpoint.url())
+        self.model = served.new_model()
 
     def agent(self, way="embedded", **limits):
         return Agent(self.world, way, model=self.model, **limits)
@@ -79,9 +79,8 @@ class Scene:
 
 
 @pytest.fixture
-def scene(world, held, monkeypatch):  # noqa: F811
-    with ScriptedEndpoint() as endpoint:
-        yield Scene(world, endpoint, held, monkeypatch)
+def scene(world, endpoint, held, monkeypatch):
+    return Scene(world, endpoint, held, monkeypatch)
 
 
 def close(agent, reason=StopReason.FINISHED):
@@ -154,13 +153,13 @@ def test_a_hang_until_the_deadline_is_lost_and_settled_by_the_measured_speed(sce
 
 @pytest.mark.parametrize("when_full", [None, Fail(503), Fail(0)], ids=["queues", "503", "refuses"])
 def test_hanging_up_on_a_one_slot_server_earns_no_lost_time(scene, when_full, monkeypatch):
-    monkeypatch.setattr(exchange, "GRACE_SECONDS", USUAL_GRACE)  # for a reply that is just behind the trial's
     agent = scene.agent()
     scene.one_slot(when_full)
     scene.give_up(agent, stream=True)
     until(agent.is_failing)
     close(agent)
     assert not seal(agent)
+    monkeypatch.setattr(exchange, "GRACE_SECONDS", 60)  # for a reply that is just behind the trial's
     scene.release.set()
     until(lambda: seal(agent))
     assert agent.outages() == []

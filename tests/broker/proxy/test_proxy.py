@@ -3,141 +3,30 @@
 import contextlib
 import json
 import socket
-import threading
 import time
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 import sqlalchemy as sa
 
 from mlproctor import Refused
 from mlproctor.operations import StopReason
-from mlproctor.results import LossCause
-from mlproctor_broker.proxy import app as broker_app
-from mlproctor_broker.proxy import exchange, health, trials
-from mlproctor_broker.proxy.service import Proxy
-from mlproctor_cli.services.http import listen, served, url_of
+from mlproctor_broker.proxy import exchange, health
+from mlproctor_cli.services.http import url_of
 from mlproctor_controller import limits
 from mlproctor_controller.auth import tokens
 from mlproctor_controller.lifecycle import finish
-from mlproctor_controller.models import budgets, calls, outages
-from mlproctor_controller.storage.tables import LostTime, Role
-from mlproctor_controller.storage.tables.models import CallInFlight, Meter
-from mlproctor_gateway.app import create_app
+from mlproctor_controller.models import budgets
+from mlproctor_controller.storage.tables import Role
+from mlproctor_controller.storage.tables.models import CallInFlight
 from mlproctor_gateway.operations import model_proxy
+from tests.broker.proxy.world import ASKED, ROUTES, TEXT, Agent
 from tests.support.gateway import operator_token
 from tests.support.model_endpoint import KEY, Fail, Reply, Say, ScriptedEndpoint
 from tests.support.remote import Remote
-from tests.support.rules import Rules
 from tests.support.waiting import until
 
-ROUTES = {"chat": "chat/completions", "responses": "responses", "messages": "messages"}
-TEXT = "Hello there, in several pieces."
-ASKED = [{"role": "user", "content": "Hello."}]
 both_ways = pytest.mark.parametrize("way", ["embedded", "by port"])
-
-
-class World:
-    def __init__(self, stack, rules):
-        self.rules, self.task = rules, rules.new_task()
-        self.agent = rules.new_agent(apis=list(ROUTES))
-        self.endpoint = stack.enter_context(ScriptedEndpoint())
-        self.broker = self.serve(stack, broker_app.create_app(Proxy(rules.controller)))
-        self.urls = {
-            "embedded": self.gateway(stack, Proxy(rules.controller)),
-            "by port": self.gateway(stack, model_proxy.Brokers(rules.controller, self.broker)),
-        }
-        self.http = stack.enter_context(httpx.Client(timeout=60, trust_env=False))
-
-    def serve(self, stack, app):
-        stack.enter_context(served(app, listener := stack.enter_context(listen(0))))
-        return url_of(listener)
-
-    def gateway(self, stack, proxy):
-        return self.serve(stack, create_app(self.rules.controller, lambda: True, proxy))
-
-    def new_model(self, api="chat", **fields):
-        vendor = "anthropic" if api == "messages" else "openai"
-        usual = {
-            "url": self.endpoint.url(vendor),
-            "upstream": "declared",
-            "input_price": 1000,
-            "output_price": 2000,
-        }
-        return self.rules.new_model(api=vendor, **usual | fields)
-
-
-class Agent:
-    def __init__(self, world, way, api="chat", model=None, **limits):
-        self.world, self.rules, self.api, self.url = world, world.rules, api, world.urls[way]
-        model = model or world.new_model(api)
-        self.rules.report_node(slots=1000, cores=4000)
-        self.run = self.rules.begin_hosted(world.task, agent=world.agent, model=model, limits=limits)
-        self.token = self.rules.start_agent(self.run, lease=uuid.uuid4().hex).agent.token
-
-    def request(self, headers=None, **body):
-        usual = {"input": ASKED} if self.api == "responses" else {"messages": ASKED}
-        usual |= {"max_tokens": 100} if self.api == "messages" else {}
-        return self.world.http.build_request(
-            "POST",
-            f"{self.url}/v1/model/v1/{ROUTES[self.api]}",
-            json={"model": "another:online"} | usual | body,
-            headers={"authorization": f"Bearer {self.token}"} | (headers or {}),
-        )
-
-    def ask(self, **body):
-        return self.world.http.send(self.request(**body))
-
-    @contextlib.contextmanager
-    def streaming(self, **body):
-        """Gives the rest of the lines, once the first text has come."""
-        with contextlib.closing(
-            self.world.http.send(self.request(stream=True, **body), stream=True)
-        ) as response:
-            lines = response.iter_lines()
-            next(line for line in lines if TEXT[:8] in line)
-            yield lines
-
-    def usage(self):
-        return self.rules.on(self.run, budgets.usage)
-
-    def record(self):
-        def read(tx):
-            count = tx.session.get_one(Meter, self.run).entries
-            return [json.loads(calls.line(tx, self.run, number + 1)) for number in range(count)]
-
-        return self.rules.do(read)
-
-    def is_failing(self):
-        return self.rules.on(self.run, outages.is_failing)
-
-    def outages(self):
-        lost = sa.select(LostTime).where(
-            LostTime.run_id == self.run, LostTime.cause == LossCause.MODEL_OUTAGE
-        )
-        return self.rules.do(lambda tx: tx.session.scalars(lost).all())
-
-
-@pytest.fixture(scope="module")
-def world(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as stack:
-        patch.setenv("MODEL_KEY", KEY)
-        patch.setattr(trials, "_PAUSE_SECONDS", 0)
-        patch.setattr(health, "PROBE_SECONDS", 0.3)
-        patch.setattr(budgets, "RENEW_SECONDS", 0.3)
-        patch.setattr(exchange, "GRACE_SECONDS", 0.1)
-        rules = Rules(tmp_path_factory.mktemp("proxy"))
-        stack.callback(rules.controller.database.close)
-        yield World(stack, rules)
-
-
-@pytest.fixture
-def endpoint(world):
-    world.endpoint.play(Reply(TEXT, input_tokens=40, cached_tokens=10, output_tokens=20))
-    yield world.endpoint
-    world.endpoint.down = None
 
 
 @pytest.fixture
@@ -148,12 +37,6 @@ def way():
 @pytest.fixture
 def new_agent(world, endpoint, way):
     return lambda *arguments, **options: Agent(world, way, *arguments, **options)
-
-
-@pytest.fixture
-def held():
-    yield (event := threading.Event())
-    event.set()
 
 
 @both_ways
@@ -302,7 +185,6 @@ def test_an_abandoned_stream_is_charged(new_agent, endpoint, held):
     assert min(agent.usage().input_tokens, agent.usage().output_tokens) > 0
 
 
-@both_ways
 def pdf(size):
     """The endpoint counts a token for four of its bytes."""
     source = {"type": "base64", "media_type": "application/pdf", "data": "A" * size}

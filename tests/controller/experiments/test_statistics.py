@@ -126,6 +126,7 @@ def test_attempts_are_scored_by_the_real_grader_and_reach_the_report(service, tm
             run.write("submission.csv", text)
         run.evaluate().wait()
         run.finish()
+    service.finished(run)
     assert service.request("POST", f"/v1/experiments/{experiment}/close", team).is_success
     assert "no verdict on 2 versions" in service.request("GET", f"/v1/experiments/{experiment}/report").text
 

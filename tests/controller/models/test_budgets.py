@@ -1,5 +1,6 @@
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import pytest
 
@@ -20,7 +21,10 @@ only_sqlite = pytest.mark.parametrize("database", ["sqlite"])
 
 
 @pytest.fixture
-def rules(rules):
+def rules(rules, monkeypatch):
+    """Its clock moves only when a test moves it."""
+    clock, start = rules.controller.database, datetime.now(UTC)
+    monkeypatch.setattr(clock, "now", lambda session: start + clock.ahead)
     add_model(rules)
     return rules
 
@@ -97,7 +101,7 @@ def test_an_answer_withdraws_an_outage_only_if_its_call_could_have_caused_it(
     rules.pass_time(5)
     metered.settle(held)
     assert not rules.on(metered.run, outages.is_failing)
-    assert rules.finish(metered.run).lost_seconds == pytest.approx(lost, abs=2)
+    assert rules.finish(metered.run).lost_seconds == lost
 
 
 @only_sqlite
@@ -214,7 +218,7 @@ def test_an_endpoints_outage_is_lost_time_and_no_shortage_of_storage(rules):
     rules.do(outages.end, metered.model.id)
     assert not rules.on(metered.run, outages.is_failing)
     rules.pass_time(20)
-    assert rules.finish(metered.run).lost_to == {"model_outage": pytest.approx(42, abs=2)}
+    assert rules.finish(metered.run).lost_to == {"model_outage": 40}
     assert rules.finish(spared.run).lost_seconds == 0
 
 
