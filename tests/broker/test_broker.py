@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from mlproctor_broker.broker import Broker
@@ -13,26 +15,26 @@ class Killed(BaseException):
 
 
 class Faulty:
-    """The real adapter, failing once just before or just after one of its calls."""
+    """The real adapter, failing once at each of the moments: just before or just after one of its calls."""
 
-    def __init__(self, platform, step=None, when=None, fault=None):
-        self._platform, self._plan, self._fault = platform, (step, when), fault
-        self.calls, self.has_failed = [], False
+    def __init__(self, platform, moments=(), fault=None):
+        self._platform, self._fault = platform, fault
+        self.moments, self.calls = set(moments), []
         self.pace = platform.pace
 
     def __getattr__(self, step):
         def call(*arguments):
-            self._fail(step, "before")
+            self._fail("before", step)
             answer = getattr(self._platform, step)(*arguments)
             self.calls.append(step)
-            self._fail(step, "after")
+            self._fail("after", step)
             return answer
 
         return call
 
-    def _fail(self, *point):
-        if point == self._plan and not self.has_failed:
-            self.has_failed = True
+    def _fail(self, *moment):
+        if moment in self.moments:
+            self.moments.remove(moment)
             raise self._fault
 
 
@@ -58,21 +60,17 @@ def carry_to_the_end(rules, broker, run):
 
 
 @pytest.mark.parametrize("fault", [Killed(), PlatformError("connection reset")], ids=["killed", "outage"])
-@pytest.mark.parametrize("when", ["before", "after"])
-@pytest.mark.parametrize("step", ["stage", "submit", "verdict"])
-def test_a_fault_at_any_step_costs_neither_a_second_upload_nor_the_score(rules, url, step, when, fault):
-    platform = Faulty(GraderPlatform(url, BROKER_TOKEN), step, when, fault)
+def test_a_fault_at_any_step_costs_neither_a_second_upload_nor_the_score(rules, url, fault):
+    moments = itertools.product(["before", "after"], ["stage", "submit", "verdict"])
+    platform = Faulty(GraderPlatform(url, BROKER_TOKEN), moments, fault)
     run, evaluation = frozen(rules, submission(4))
     broker = Broker(rules.controller, {"grader": platform}, "broker")
-    # A call that finds no verdict yet raises, and so never comes to a fault that is planned after it.
-    for _ in range(20):
+    while platform.moments:
         try:
             broker.process(evaluation)
         except Killed:
             broker = Broker(rules.controller, {"grader": platform}, "broker")
-        if platform.has_failed:
-            break
-    assert (platform.has_failed, rules.evaluations(run)[0].state) == (True, "pending")
+        assert rules.evaluations(run)[0].state == "pending"
     carried = carry_to_the_end(rules, broker, run)
     assert (carried.raw_score, platform.calls.count("submit")) == ("4.0", 1)
     assert carried.submission_id.startswith("sub_")

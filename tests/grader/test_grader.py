@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from mlproctor_catalog.format import grants
@@ -20,8 +22,13 @@ OTHER_SHA256 = sha256(OTHER)
 
 
 @pytest.fixture(scope="module")
-def http(tmp_path_factory):
-    with grader(tmp_path_factory.mktemp("grader")) as client:
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("grader")
+
+
+@pytest.fixture(scope="module")
+def http(folder):
+    with grader(folder) as client:
         yield client
 
 
@@ -89,8 +96,7 @@ def test_broken_labels_give_no_verdict_and_are_not_quoted(http):
     assert "secret-label" not in answer.text
 
 
-def test_a_submission_is_graded_after_a_restart(tmp_path):
-    with grader(tmp_path) as http:
-        submitted = submit(http, "patient", submission(3))
-    with grader(tmp_path) as http:
-        assert standing(http, submitted).json()["verdict"]["raw_score"] == "3.0"
+def test_a_submission_is_graded_after_a_restart(http, folder, tmp_path):
+    submitted = submit(http, "patient", submission(3))
+    with grader(shutil.copytree(folder, tmp_path / "as it was left")) as restarted:
+        assert standing(restarted, submitted).json()["verdict"]["raw_score"] == "3.0"

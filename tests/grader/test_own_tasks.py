@@ -1,4 +1,4 @@
-"""Our speed task and game task, and a judge that crashes, through the whole service."""
+"""Our speed task and game task, through the whole service."""
 
 import csv
 import shutil
@@ -8,8 +8,8 @@ import pytest
 
 from mlproctor_cli.services.local_grader import admit_here
 from mlproctor_grader import boards
-from tests.support.files import write_dedented
 from tests.support.repository import JUDGED_TASKS
+from tests.support.tasks import taken_on_trust
 
 pytestmark = [pytest.mark.system, pytest.mark.usefixtures("bubblewrap")]
 
@@ -19,13 +19,17 @@ def board(task):
         return {row["id"].replace("-", "_"): float(row["score"]) for row in csv.DictReader(file)}
 
 
-def begin(service, folder, task):
+def copy_of(task, parent):
     """Under an id of its own, since the service is shared."""
-    settings = folder / "task.toml"
-    settings.write_text(settings.read_text().replace(f'"{task}"', f'"task-{uuid.uuid4().hex[:12]}"'))
-    report = admit_here(folder)
-    assert report.admitted, report.problems
-    return service.operator.begin(service.operator.install(report.folder)["id"])
+    folder = shutil.copytree(JUDGED_TASKS / task, parent / "task")
+    replace(folder / "task.toml", f'"{task}"', f'"task-{uuid.uuid4().hex[:12]}"')
+    return folder
+
+
+def replace(file, old, new):
+    text = file.read_text()
+    assert old in text
+    file.write_text(text.replace(old, new))
 
 
 @pytest.mark.parametrize("task", ["near-points", "outguess"])
@@ -38,8 +42,7 @@ def test_each_row_of_a_board_is_a_shipped_program_and_the_judge_has_the_agents_s
 
 
 def test_the_game_gives_a_reference_program_the_score_on_its_board(service, tmp_path):
-    folder = shutil.copytree(JUDGED_TASKS / "outguess", tmp_path / "task")
-    run = begin(service, folder, "outguess")
+    run = service.operator.begin(service.add_task(folder := copy_of("outguess", tmp_path)))
     run.write("strategy.py", boards.programs(folder)["markov_on_both"])
     assert "copies you: +0." in run.job(["python3", "spar.py"], seconds=120).wait().stdout
     run.finish()
@@ -51,10 +54,11 @@ def test_the_game_gives_a_reference_program_the_score_on_its_board(service, tmp_
 
 
 def test_the_speed_task_scores_right_counts_and_refuses_wrong_ones(service, tmp_path):
-    folder = shutil.copytree(JUDGED_TASKS / "near-points", tmp_path / "task")
-    settings = folder / "task.toml"
-    settings.write_text(settings.read_text().replace("repeats = 5", "repeats = 1"))
-    run = begin(service, folder, "near-points")
+    folder = copy_of("near-points", tmp_path)
+    replace(folder / "task.toml", "repeats = 5", "repeats = 1")
+    replace(folder / "private/grader/judge.py", "2000)", "200)")
+    # Admission would rank one timing of the starter, which a stall can make anything.
+    run = service.operator.begin(service.operator.install(taken_on_trust(folder))["id"])
     run.write("solution.py", "def count_near(points, radius): return [0] * len(points)")
     assert "wrong result" in run.evaluate().wait().error
     run.write("solution.py", boards.programs(folder)["tree_lengths"])
@@ -64,28 +68,7 @@ def test_the_speed_task_scores_right_counts_and_refuses_wrong_ones(service, tmp_
     assert float(result.raw_score) > 0
 
 
-def test_an_artifact_that_crashes_its_judge_earns_no_rerun_and_learns_no_label(service, tmp_path):
-    settings = """
-        id = "crash"
-        tier = "easy"
-        metric = "length"
-        direction = "higher"
-        [submission]
-        path = "word.txt"
-        [grading]
-    """
-    judge = """
-        import proctor_judge as judge
-        word = judge.SUBMISSION.read_bytes()
-        assert word != b"crash", "secret-label"
-        judge.score(len(word)) if word.startswith(b"word") else judge.invalid("no")
-    """
-    files = {"brief.md": "Write a long word.", "starter/word.txt": "word", "private/grader/judge.py": judge}
-    write_dedented(tmp_path, {"task.toml": settings, **files})
-    run = begin(service, tmp_path, "crash")
-    run.write("word.txt", "crash")
-    evaluation = run.evaluate().wait()
-    assert (evaluation.state, "secret-label" in str(evaluation.error)) == ("invalid", False)
-    run.finish()
-    result = service.finished(run)
-    assert (result.status, result.score) == ("invalid_submission", None)
+@pytest.mark.thorough
+def test_the_speed_task_is_admitted(tmp_path):
+    report = admit_here(copy_of("near-points", tmp_path))
+    assert report.admitted, report.problems

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from mlproctor_cli.main import app
+from mlproctor_cli.main import app, main
 from mlproctor_controller.queue.celery import Queues
 from tests.support.cluster import Component
 from tests.support.files import zipped
@@ -73,10 +73,13 @@ def test_a_failed_check_says_what_to_do_and_spends_nothing(kaggle, contest, tmp_
     assert (wrong.exit_code, wrong.stdout.count("FAILED")) == (1, 1)
 
 
-def test_the_check_with_no_credentials_is_refused(kaggle):
-    ended = proctor("kaggle", "check", env={"PROCTOR_KAGGLE_ENDPOINT": kaggle.url})
-    assert (ended.returncode, kaggle.calls) == (2, [])
-    assert "set PROCTOR_KAGGLE_TOKEN" in ended.stderr
+def test_the_check_with_no_credentials_is_refused(kaggle, monkeypatch, capsys):
+    monkeypatch.setenv("PROCTOR_KAGGLE_ENDPOINT", kaggle.url)
+    monkeypatch.setattr("sys.argv", ["proctor", "kaggle", "check"])
+    with pytest.raises(SystemExit) as ended:
+        main()
+    assert (ended.value.code, kaggle.calls) == (2, [])
+    assert "set PROCTOR_KAGGLE_TOKEN" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("token", [TOKEN, "a-wrong-one"])

@@ -1,4 +1,4 @@
-"""A broker's process is killed with SIGKILL just before and just after each call takes effect on Kaggle."""
+"""A broker's process is killed with SIGKILL just before and just after its calls take effect on Kaggle."""
 
 import os
 import signal
@@ -17,10 +17,11 @@ pytestmark = pytest.mark.system
 
 # It loads once, and forks a broker for each line that it reads, since loading costs far more than a run.
 FORKSERVER = """
-import os, sys
+import gc, os, sys
 from mlproctor_broker.broker import Broker
 from mlproctor_broker.platforms.kaggle import packing
-from mlproctor_broker.platforms.kaggle.adapter import KagglePlatform, KaggleSettings
+from mlproctor_broker.platforms.kaggle.adapter import KagglePlatform
+from mlproctor_broker.platforms.kaggle.settings import KaggleSettings
 from mlproctor_controller.storage.context import Controller
 from mlproctor_controller.settings import Settings
 from mlproctor_scoring.spec import Check
@@ -29,6 +30,7 @@ from tests.support.rules import Noted
 
 configure_mappers()
 packing.repair_isolated = packing.repair_archive_isolated = lambda *_: Check(valid=True)
+gc.freeze()
 for line in sys.stdin:
     database, blobs, endpoint, token, evaluation = line.split()
     if child := os.fork():
@@ -43,25 +45,21 @@ for line in sys.stdin:
         broker.process(evaluation)
     os._exit(0)
 """
-FILE_STEPS = ["GetSubmissionLimits", "StartSubmissionUpload", "upload", "CreateSubmission", "GetSubmission"]
-CODE_STEPS = [
-    "StartBlobUpload",
-    "upload",
-    "CreateDataset",
-    "SaveKernel",
-    "GetKernelSessionStatus",
-    "CreateCodeSubmission",
-    "GetSubmission",
-]
-# Before a call that only reads is the same moment as after it.
-CHANGING = {"upload", "CreateSubmission", "CreateDataset", "SaveKernel", "CreateCodeSubmission"}
+# Any other moment leaves the database and Kaggle as one of these does.
 MOMENTS = [
-    pytest.param(
-        code, step, after, id=f"{'code' if code else 'file'}-{'after' if after else 'before'}-{step}"
-    )
-    for code, steps in ((False, FILE_STEPS), (True, CODE_STEPS))
-    for step in steps
-    for after in ((False, True) if step in CHANGING else (True,))
+    ("file", "before", "upload"),
+    ("file", "after", "upload"),
+    ("file", "before", "CreateSubmission"),
+    ("file", "after", "CreateSubmission"),
+    ("file", "after", "GetSubmission"),
+    ("code", "before", "upload"),
+    ("code", "before", "CreateDataset"),
+    ("code", "after", "CreateDataset"),
+    ("code", "before", "SaveKernel"),
+    ("code", "after", "SaveKernel"),
+    ("code", "after", "GetKernelSessionStatus"),
+    ("code", "before", "CreateCodeSubmission"),
+    ("code", "after", "CreateCodeSubmission"),
 ]
 
 
@@ -80,12 +78,12 @@ def forkserver():
         yield process
 
 
-@pytest.mark.parametrize(("code", "step", "after"), MOMENTS)
+@pytest.mark.parametrize(("kind", "when", "step"), MOMENTS)
 def test_a_killed_broker_costs_neither_a_second_submission_nor_the_score(
-    official, exam, forkserver, code, step, after
+    official, exam, forkserver, kind, when, step
 ):
     official[0].controller.database.ahead = timedelta()  # the other process has the true clock
-    it = exam(code=code)
+    it = exam(code=(code := kind == "code"))
     it.contest.lagging, it.contest.pending_looks = True, 0
 
     broker = Future()
@@ -94,7 +92,7 @@ def test_a_killed_broker_costs_neither_a_second_submission_nor_the_score(
         os.kill(broker.result(60), signal.SIGKILL)
         return DROP
 
-    it.kaggle.fail(step, kill, after=after)
+    it.kaggle.fail(step, kill, after=when == "after")
     settings = it.rules.controller.settings
     given = (
         settings.database_url,

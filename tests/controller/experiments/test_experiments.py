@@ -21,6 +21,13 @@ from mlproctor_scoring.snapshot import seal
 from tests.support.refusals import refused
 from tests.support.tasks import submission, write_task
 
+on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+
+
+@pytest.fixture
+def database():
+    return "sqlite"
+
 
 def history(rules, experiment):
     """The totals of each closing and amendment, as a stranger gets them from the bundle."""
@@ -108,6 +115,7 @@ def test_an_experiment_keeps_the_task_version_that_it_declared(rules, tmp_path):
     assert rules.result(rules.begin(task)).task_sha256 != declared
 
 
+@on_both
 def test_closing_refuses_unresolved_runs_keeps_reruns_visible_and_zeroes_the_unstarted(rules):
     task = rules.new_task()
     experiment = rules.declare(task, seeds=[1, 2])
@@ -136,6 +144,7 @@ def test_closing_refuses_unresolved_runs_keeps_reruns_visible_and_zeroes_the_uns
         rules.begin(task, seed=2, experiment=experiment)
 
 
+@on_both
 def test_a_run_that_was_rerun_cannot_also_be_retried(rules):
     task = rules.new_task()
     experiment = rules.declare(task)
@@ -149,6 +158,7 @@ def test_a_run_that_was_rerun_cannot_also_be_retried(rules):
         rules.as_operator(blocked, retry_blocked)
 
 
+@on_both
 def test_an_abandoned_experiment_stays_listed_and_counted(rules):
     task = rules.new_task()
     first = rules.declare(task)
@@ -185,6 +195,7 @@ def closed(rules):
     return experiment, (first, second), made
 
 
+@on_both
 def test_a_withdrawal_adds_new_totals_and_overwrites_nothing(rules, closed):
     experiment, (first, leaking), (_, run) = closed
     before = rules.entries()
@@ -247,6 +258,7 @@ def test_a_correction_must_be_a_sound_snapshot_of_the_same_contest(new_rules, ch
         rules.do(amendments.correct, rules.operator, task, version.snapshot_sha256, sealed, "why not")
 
 
+@on_both
 def test_feedback_taken_while_a_run_is_live_is_counted_and_stays_as_it_was(rules):
     task = rules.new_task()
     experiment = rules.declare(task, seeds=[1, 2])

@@ -17,7 +17,12 @@ from mlproctor_controller.storage.tables import Role
 from mlproctor_controller.storage.tables.models import Model
 from tests.support.metering import Metered, add_model, chat_reply
 
-only_sqlite = pytest.mark.parametrize("database", ["sqlite"])
+on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+
+
+@pytest.fixture
+def database():
+    return "sqlite"
 
 
 @pytest.fixture
@@ -30,6 +35,7 @@ def rules(rules, monkeypatch):
 
 
 @pytest.mark.parametrize("limit", [{"max_cost": 1.0}, {"max_tokens": 750}, {"max_steps": 5}])
+@on_both
 def test_a_limit_holds_under_parallel_calls(rules, limit):
     metered = Metered(rules, **limit)
 
@@ -46,7 +52,6 @@ def test_a_limit_holds_under_parallel_calls(rules, limit):
     assert (used.models, used.endpoint) == (["big-1"], "models.invalid")
 
 
-@only_sqlite
 def test_the_output_limit_is_lowered_to_what_is_left(rules):
     for limits, asked, choices, sent in [
         ({"max_cost": 1.0}, 128_000, 1, 450),
@@ -61,7 +66,6 @@ def test_the_output_limit_is_lowered_to_what_is_left(rules):
         assert Metered(rules, **limits).reserve(100, asked, choices=choices).max_output == sent
 
 
-@only_sqlite
 def test_input_is_reserved_at_the_rate_for_an_hour_only_if_that_is_asked_for(rules):
     def raise_the_rate(tx):
         model = tx.session.get_one(Model, metered.model.id)
@@ -74,6 +78,7 @@ def test_input_is_reserved_at_the_rate_for_an_hour_only_if_that_is_asked_for(rul
     assert metered.reserve(100).max_output == 50
 
 
+@on_both
 def test_what_one_broker_hears_decides_the_outage_that_another_began(rules):
     doubted, other = Metered(rules), Metered(rules)
     other.reserve()
@@ -104,7 +109,6 @@ def test_an_answer_withdraws_an_outage_only_if_its_call_could_have_caused_it(
     assert rules.finish(metered.run).lost_seconds == lost
 
 
-@only_sqlite
 def test_a_call_waits_for_those_in_flight_unless_it_could_never_fit(rules):
     metered = Metered(rules, max_tokens=1000)
     first = metered.reserve(100, 700)
@@ -121,7 +125,6 @@ def test_a_call_waits_for_those_in_flight_unless_it_could_never_fit(rules):
     assert not rules.on(metered.run, budgets.is_spent)
 
 
-@only_sqlite
 def test_only_the_open_runs_own_live_token_may_call(rules):
     metered, other = Metered(rules), rules.begin()
     unmetered = rules.do(tokens.authenticate, rules.do(tokens.issue, Role.RUN, other, scope=[other])[1])
@@ -139,6 +142,7 @@ def test_only_the_open_runs_own_live_token_may_call(rules):
         revoked.reserve()
 
 
+@on_both
 def test_a_dead_brokers_call_is_charged_once_and_a_renewed_one_lives_on(rules):
     metered = Metered(rules)
     dead, alive = metered.reserve(400, 1000), metered.reserve()
@@ -153,7 +157,6 @@ def test_a_dead_brokers_call_is_charged_once_and_a_renewed_one_lives_on(rules):
     assert (used.calls, used.input_tokens, used.output_tokens) == (2, 200, 50)
 
 
-@only_sqlite
 def test_after_our_own_outage_a_broker_has_time_to_settle(rules):
     metered = Metered(rules)
     held = metered.reserve()
@@ -162,6 +165,7 @@ def test_after_our_own_outage_a_broker_has_time_to_settle(rules):
     assert metered.settle(held)
 
 
+@on_both
 def test_a_result_waits_for_the_calls_in_flight(rules):
     metered = Metered(rules)
     held = metered.reserve()
@@ -175,7 +179,6 @@ def test_a_result_waits_for_the_calls_in_flight(rules):
     assert metered.usage().transcript_sha256
 
 
-@only_sqlite
 def test_a_call_with_no_usage_is_estimated_and_hanging_up_is_never_cheaper(rules):
     request, reply = {"input": "x" * 388}, chat_reply(content="y" * 80) | {"usage": None}
     for ending, charged in [
@@ -192,7 +195,6 @@ def test_a_call_with_no_usage_is_estimated_and_hanging_up_is_never_cheaper(rules
         assert (used.calls, used.input_tokens, used.output_tokens) == charged
 
 
-@only_sqlite
 def test_a_broken_stream_of_messages_keeps_the_input_that_it_reported(rules):
     add_model(rules, "claude", api="anthropic")
     metered = Metered(rules, "claude")
@@ -204,6 +206,7 @@ def test_a_broken_stream_of_messages_keeps_the_input_that_it_reported(rules):
     assert (metered.usage().input_tokens, metered.usage().output_tokens) == (7, 20)
 
 
+@on_both
 def test_an_endpoints_outage_is_lost_time_and_no_shortage_of_storage(rules):
     metered, spared = Metered(rules), Metered(rules)
     rules.do(outages.begin, metered.run)
@@ -222,7 +225,6 @@ def test_an_endpoints_outage_is_lost_time_and_no_shortage_of_storage(rules):
     assert rules.finish(spared.run).lost_seconds == 0
 
 
-@only_sqlite
 def test_an_outage_ends_with_an_answered_call_or_with_the_run(rules):
     answered, closed = Metered(rules), Metered(rules)
     for each in (answered, closed):

@@ -17,7 +17,12 @@ from mlproctor_controller.trajectories import usage
 from mlproctor_runner.training.episodes import transcript
 from tests.support.metering import HELLO, Metered, add_model, chat_reply
 
-only_sqlite = pytest.mark.parametrize("database", ["sqlite"])
+on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+
+
+@pytest.fixture
+def database():
+    return "sqlite"
 
 
 @pytest.fixture
@@ -34,7 +39,6 @@ def in_atif(metered):
     return json.loads(b"".join(atif.document(metered.transcript())))
 
 
-@only_sqlite
 def test_a_growing_conversation_is_stored_about_once_and_comes_back_whole(rules, metered):
     chance, sent, messages, ids = random.Random(1), [], [], []
     tools = [{"name": f"tool{at}", "description": chance.randbytes(500).hex()} for at in range(20)]
@@ -53,6 +57,7 @@ def test_a_growing_conversation_is_stored_about_once_and_comes_back_whole(rules,
     assert rules.do(storage_usage.report, rules.operator, None, 1).runs[0].stored_bytes == stored
 
 
+@on_both
 def test_an_auditor_recomputes_the_sealed_hash_from_the_export(rules, metered):
     awkward = {"messages": [{"role": "user", "content": "é\n\x1b\x00\ud800"}], "z": float("-inf"), "a": 1}
     metered.call(request=awkward, removed=["tools: web_search"], asked_model="gpt", status=200)
@@ -77,7 +82,6 @@ def test_an_auditor_recomputes_the_sealed_hash_from_the_export(rules, metered):
     assert check(rules.controller).problems == []
 
 
-@only_sqlite
 def test_saved_requests_that_are_then_refused_stay_within_the_allowance(rules, metered, monkeypatch):
     monkeypatch.setattr(limits, "REFUSED_CALL_BYTES", 20_000)
     for seed in range(10):
@@ -89,7 +93,6 @@ def test_saved_requests_that_are_then_refused_stay_within_the_allowance(rules, m
     assert 20_000 <= meter(metered).stored_bytes < 60_000
 
 
-@only_sqlite
 def test_audit_check_finds_an_edit_of_the_record(rules, metered):
     metered.call()
     metered.call(request={"input": "Another."})
@@ -160,7 +163,6 @@ def messages_turns():
     ]
 
 
-@only_sqlite
 @pytest.mark.parametrize(
     ("api", "turns"), [("chat", chat_turns), ("responses", responses_turns), ("messages", messages_turns)]
 )
@@ -199,7 +201,6 @@ def test_each_format_gives_the_same_atif_and_no_report_is_added_to_it(rules, api
     assert [each["content"] for each in episode["completion"]] == ["Looking.", "a.csv", "Done."]
 
 
-@only_sqlite
 def test_a_repeated_observation_is_a_step_each_time_and_a_retry_is_not(metered):
     messages = list(HELLO["messages"])
     for _ in range(2):
@@ -210,7 +211,6 @@ def test_a_repeated_observation_is_a_step_each_time_and_a_retry_is_not(metered):
     assert said == ["Hello.", "exit 0", "Hi.", "exit 0", "Hi.", "Hi."]
 
 
-@only_sqlite
 def test_bodies_of_no_known_shape_are_still_exported(metered):
     odd = [None, 3, "text", {"role": [], "type": {}}, {"role": "user", "content": [{"text": 1}, 2]}]
     calls = [{"id": 4, "function": {"arguments": "NaN"}}, {"function": []}]
@@ -223,7 +223,6 @@ def test_bodies_of_no_known_shape_are_still_exported(metered):
     assert len(transcript(in_atif(metered))["model_calls"]) == 3
 
 
-@only_sqlite
 def test_an_episode_carries_the_endpoints_tokens_exactly(metered):
     reply = chat_reply() | {"prompt_token_ids": [151644, 0, 7]}
     chances = [-0.1 - 0.2, -1.1920928244535389e-07]

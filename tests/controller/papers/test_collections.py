@@ -15,8 +15,15 @@ from mlproctor_controller.tasks import registry
 from tests.support.literature import PAPERS, add_collection, collection, write_literature_task
 from tests.support.tasks import passing_report, write_task
 
+on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+
+@pytest.fixture
+def database():
+    return "sqlite"
+
+
+@on_both
 def test_a_collection_is_logged_once(rules):
     sha256 = add_collection(rules)
     again = collections.add(rules.controller, rules.operator, NewCollection(name="other", sha256=sha256))
@@ -104,6 +111,7 @@ def test_a_lost_or_changed_collection_is_found_and_starts_no_clock(rules):
     assert rules.finish(rules.begin(task)).status == "agent_failure"
 
 
+@on_both
 def test_a_collection_that_no_task_uses_is_kept_and_backed_up(rules):
     sha256, orphan = add_collection(rules), rules.controller.blobs.put(b"an upload that was never installed")
     rules.pass_time(5)

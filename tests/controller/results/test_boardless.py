@@ -102,31 +102,22 @@ def test_a_receipt_of_a_task_with_a_board_cannot_be_passed_off_as_boardless(rule
         verified(rules, receipt | {"snapshot": None, "entry": bare})
 
 
-@pytest.mark.parametrize(
-    ("change", "fault"),
-    [
+def test_a_signed_boardless_result_that_breaks_the_rules_does_not_verify(rules):
+    sound = rules.receipt(rules.scored(rules.new_boardless_task(), "2.5"))["entry"]
+    for change, fault in [
         ({"score": "50.0"}, "a task with no board gives"),
         ({"raw_score": "1"}, "the best evaluation"),
         ({"flags": []}, "no snapshot to rank against"),
         ({"track": "official"}, "track is 'official'"),
         ({"ranked": True, "experiment": "e"}, "never ranked"),
         ({"snapshot_sha256": "a" * 64}, "names a board"),
-    ],
-)
-def test_a_signed_boardless_result_that_breaks_the_rules_does_not_verify(rules, change, fault):
-    entry = rules.receipt(rules.scored(rules.new_boardless_task(), "2.5"))["entry"] | change
-    index = rules.do(log_entries.record, log_entries.Entry(**entry))
-    checkpoint = signing.checkpoint(rules.controller)
-    proof = rules.do(receipts.inclusion_proof, index, checkpoint.size)
-    receipt = {
-        "entry": entry,
-        "index": index,
-        "proof": proof,
-        "checkpoint": checkpoint.note,
-        "snapshot": None,
-    }
-    with pytest.raises(VerificationFailed, match=fault):
-        verified(rules, receipt)
+    ]:
+        index = rules.do(log_entries.record, log_entries.Entry(**(entry := sound | change)))
+        checkpoint = signing.checkpoint(rules.controller)
+        proof = rules.do(receipts.inclusion_proof, index, checkpoint.size)
+        receipt = {"entry": entry, "index": index, "proof": proof, "checkpoint": checkpoint.note}
+        with pytest.raises(VerificationFailed, match=fault):
+            verified(rules, receipt | {"snapshot": None})
 
 
 @pytest.mark.parametrize(

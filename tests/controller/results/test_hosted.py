@@ -31,6 +31,13 @@ from tests.support.hosted_results import (
 )
 from tests.support.metering import add_model
 
+on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+
+
+@pytest.fixture
+def database():
+    return "sqlite"
+
 
 def verified(rules, document, capsys):
     found = guarantees.verify_document(document, rules.vkeys())
@@ -126,6 +133,7 @@ def test_a_run_that_is_ended_from_outside_is_external_and_unranks_its_experiment
     assert check(rules.controller).problems == []
 
 
+@on_both
 def test_hosted_and_external_experiments_share_no_ranking(rules, capsys):
     task, model = rules.new_task(), add_model(rules).name
     cheap = hosted_experiment(rules, task, model, calls=1, limits={"max_steps": 1})
@@ -159,6 +167,7 @@ def test_hosted_and_external_experiments_share_no_ranking(rules, capsys):
     assert (found["agent_mode"], found["sealed"], found["model_usage"]["cost"]) == ("hosted", True, 1.2)
 
 
+@on_both
 def test_a_figure_is_traced_only_to_the_output_of_a_job_that_is_not_the_agent(rules):
     run = rules.begin_hosted()
     rules.start_agent(run, AGENTS_LEASE)
@@ -174,6 +183,7 @@ def test_a_figure_is_traced_only_to_the_output_of_a_job_that_is_not_the_agent(ru
     assert found == [("traced", None, 2), ("weak", "echoed", 2), ("weak", "agent", 2), ("weak", "agent", 1)]
 
 
+@on_both
 def test_lineage_marks_the_agents_job_and_does_not_go_through_it_to_later_jobs(rules):
     run = rules.begin_hosted()
     rules.start_agent(run, AGENTS_LEASE)

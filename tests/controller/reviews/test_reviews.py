@@ -1,5 +1,7 @@
 """Every review here is a test's own."""
 
+import contextlib
+
 import pytest
 import sqlalchemy as sa
 
@@ -13,6 +15,13 @@ from mlproctor_controller.schemas.worker import Output
 from mlproctor_controller.storage.tables import Role
 from mlproctor_scoring.manuscripts.records import Automation, Intervention, Ruling
 from tests.support.reviewing import SCORES, enrol, research_task, review, submitted
+
+on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+
+
+@pytest.fixture
+def database():
+    return "sqlite"
 
 
 @pytest.fixture
@@ -85,6 +94,7 @@ def test_a_reviewer_who_is_scoped_to_another_task_has_no_such_manuscript(rules, 
         rules.do(records.add_review, rita, number, review())
 
 
+@on_both
 def test_an_experiments_report_has_the_funnel_the_agreement_and_the_effort(rules, task):
     team, rita = rules.caller(Role.TEAM, "lab"), rules.caller(Role.REVIEWER, "rita")
     experiment = rules.declare(task, seeds=[1, 2, 3, 4, 5, 6], caller=team)
@@ -132,30 +142,25 @@ def test_an_experiments_report_has_the_funnel_the_agreement_and_the_effort(rules
         report.report(rules.controller, rules.caller(Role.TEAM, "rival"), task=task)
 
 
-@pytest.mark.parametrize(
-    "edit",
-    [
+def test_the_audit_finds_a_row_that_differs_from_the_log(rules, task, number):
+    rules.do(records.add_review, rules.caller(Role.REVIEWER, "rita"), number, review())
+    rules.do(records.decide, rules.operator, number, Ruling(decision="accept"))
+    (run,) = enrol(rules, task)
+    rules.do(records.intervene, rules.operator, run, Intervention(kind="a", minutes=1))
+    for edit in [
         "UPDATE manuscripts SET artifact_sha256 = 'other'",
         "UPDATE manuscript_reviews SET kind = 'automated'",
         "DELETE FROM manuscript_reviews",
         "DELETE FROM manuscript_decisions",
         "UPDATE human_interventions SET position = 0",
-    ],
-)
-def test_the_audit_finds_a_row_that_differs_from_the_log(rules, task, number, edit):
-    rules.do(records.add_review, rules.caller(Role.REVIEWER, "rita"), number, review())
-    rules.do(records.decide, rules.operator, number, Ruling(decision="accept"))
-    rules.do(
-        records.intervene,
-        rules.operator,
-        next(iter(enrol(rules, task))),
-        Intervention(kind="a", minutes=1),
-    )
+    ]:
+        with contextlib.suppress(InterruptedError), rules.controller.write() as tx:
+            tx.session.execute(sa.text(edit))
+            review_checks.check(tx, findings := Findings())
+            raise InterruptedError  # to roll the edit back
+        assert any("only in the log" in problem for problem in findings.problems), edit
     rules.do(review_checks.check, findings := Findings())
     assert findings.problems == []
-    rules.do(lambda tx: tx.session.execute(sa.text(edit)))
-    rules.do(review_checks.check, findings)
-    assert any("only in the log" in problem for problem in findings.problems)
 
 
 def test_any_runs_summary_is_traced_to_output_files_and_feedback(rules):

@@ -14,6 +14,13 @@ from mlproctor_controller.training.promotions import Trial
 from tests.support.refusals import refused
 from tests.support.weights import add_model
 
+on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+
+
+@pytest.fixture
+def database():
+    return "sqlite"
+
 
 class Arena:
     def __init__(self, rules, tasks):
@@ -58,7 +65,7 @@ def test_both_sides_of_a_promotion_get_the_same_pretrained_weights(arena, rules)
     assert [rules.result(run).weights_sha256 for run in runs] == [first, first]
 
 
-@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+@on_both
 def test_a_better_kit_becomes_champion_and_a_worse_one_does_not(arena, rules):
     first = arena.challenge("a", "b")
     arena.play(first, champion=10.5, challenger=5.5)
@@ -133,7 +140,6 @@ def test_a_withdrawn_task_leaves_the_comparison(rules, new_task):
     assert check(rules.controller).problems == []
 
 
-@pytest.mark.parametrize("database", ["sqlite"])  # the edits are in its dialect
 def test_the_audit_finds_an_edit_to_any_training_column(arena, rules):
     promotion = arena.challenge("a", "b")
     arena.play(promotion, champion=10.5, challenger=5.5)

@@ -15,6 +15,13 @@ from tests.support.distinct_tasks import write_distinct
 from tests.support.refusals import refused
 from tests.support.tasks import submission
 
+on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+
+
+@pytest.fixture
+def database():
+    return "sqlite"
+
 
 @pytest.fixture
 def red(rules):
@@ -41,6 +48,7 @@ def test_an_official_task_is_never_a_learning_signal_even_for_the_operator(new_r
     assert begin(rules, rules.operator, task, "examination", suite="s")
 
 
+@on_both
 def test_each_split_is_kept_out_of_the_runs_below_it_whether_or_not_they_name_the_suite(rules, red, new_task):
     split = {name: new_task() for name in ("reward", "promotion", "final")}
     declare(rules, red, **{name: [task] for name, task in split.items()})
@@ -74,6 +82,7 @@ def test_a_final_task_is_known_under_another_id_and_in_a_later_version(rules, re
             begin(rules, red, task, "reward")
 
 
+@on_both
 def test_a_task_that_was_learned_from_cannot_be_held_out_afterwards(rules, red, new_task):
     rewarded, promoted, examined = new_task(labels=5), new_task(), new_task()
     for task, purpose in [(rewarded, "reward"), (promoted, "promotion"), (examined, "examination")]:

@@ -16,6 +16,13 @@ from mlproctor_scoring.canonical import canonical_json
 from tests.support.files import sha256
 from tests.support.tasks import submission
 
+on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+
+
+@pytest.fixture
+def database():
+    return "sqlite"
+
 
 def seal(rules, run):
     with rules.controller.read() as tx:
@@ -45,6 +52,7 @@ def run(rules):
     return run
 
 
+@on_both
 def test_a_trajectory_holds_every_step_in_order(rules, run):
     steps = document(rules, run)["steps"]
     assert [(step["kind"], step.get("version")) for step in steps] == [

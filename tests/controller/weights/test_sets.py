@@ -24,6 +24,13 @@ from tests.support.weights import add_model, remove_model
 
 OF_A = hashlib.sha256(b"the weights of a").hexdigest()
 
+on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+
+
+@pytest.fixture
+def database():
+    return "sqlite"
+
 
 def told(rules, run):
     return [each.name for each in rules.on(run, descriptions.briefing).weights]
@@ -41,6 +48,7 @@ def figures(rules):
     return found.weights_bytes, found.removed_weights_bytes
 
 
+@on_both
 def test_a_run_keeps_the_set_that_it_began_with_and_its_result_names_it(rules):
     task = rules.new_task()
     bare = rules.begin(task)
@@ -80,9 +88,10 @@ def test_a_set_has_one_hash_however_it_came_about_and_adding_again_changes_nothi
     assert check(rules.controller).problems == []
 
 
-@pytest.mark.parametrize(
-    ("name", "files", "fields", "code", "said"),
-    [
+def test_a_model_that_is_refused_changes_nothing(rules):
+    rules.new_task()
+    before = add_model(rules, "a", hub_names=["owner/a"]), rules.entries()
+    for name, files, fields, code, said in [
         ("a", {"model.bin": "other"}, {}, "conflict", "another version, is called a"),
         ("a/b", None, {}, "conflict", "cannot hold both"),
         ("b", None, {"hub_names": ["owner/a"]}, "conflict", "already load another model as owner/a"),
@@ -90,14 +99,10 @@ def test_a_set_has_one_hash_however_it_came_about_and_adding_again_changes_nothi
         ("b", {"../a/model.bin": "x"}, {}, "bad_request", "holds '..'"),
         ("b", {"x": "1", "x/y": "2"}, {}, "bad_request", "both a file and a folder"),
         ("b", {"notes.csv": submission()}, {}, "bad_request", "holds a task's labels"),
-    ],
-)
-def test_a_model_that_is_refused_changes_nothing(rules, name, files, fields, code, said):
-    rules.new_task()
-    before = add_model(rules, "a", hub_names=["owner/a"]), rules.entries()
-    with refused(code, said):
-        add_model(rules, name, files, **fields)
-    assert (rules.do(sets.current).sha256, rules.entries()) == before
+    ]:
+        with refused(code, said):
+            add_model(rules, name, files, **fields)
+        assert (rules.do(sets.current).sha256, rules.entries()) == before
 
 
 def test_a_file_that_was_never_sent_and_a_model_that_is_not_there_are_named(rules):
@@ -108,6 +113,7 @@ def test_a_file_that_was_never_sent_and_a_model_that_is_not_there_are_named(rule
         remove_model(rules, "a")
 
 
+@on_both
 def test_a_removed_model_stays_until_its_runs_are_pruned(rules):
     add_model(rules, "a")
     add_model(rules, "never-used")

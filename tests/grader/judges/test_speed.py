@@ -30,11 +30,13 @@ def timings(log):
     return ast.literal_eval(line.partition("seconds: ")[2])
 
 
-def test_the_score_is_the_ratio_of_the_times_that_the_judges_side_measured(race, log):
-    verdict = race("def solve(x): return x + 1", starter_seconds=6)
+def test_the_score_is_the_ratio_of_the_times_that_the_judges_side_measured_on_new_inputs(race, log):
+    verdict = race(code := "def solve(x): print(x); return x + 1", starter_seconds=6)
     seconds = timings(log)
     assert min(seconds["starter"]) >= NAP
     assert float(verdict.raw_score) == pytest.approx(6 * sum(seconds["submission"]) / sum(seconds["starter"]))
+    race(code, starter="def solve(x): return x + 1")
+    assert len({entry.splitlines()[1] for entry in log if "(submission)" in entry}) == 4
 
 
 def test_printing_a_time_patching_the_clock_and_caching_gain_nothing(race, log):
@@ -57,12 +59,6 @@ def test_printing_a_time_patching_the_clock_and_caching_gain_nothing(race, log):
     assert len(seconds["submission"]) == 2
     assert min(seconds["submission"]) >= NAP
     assert float(verdict.raw_score) == pytest.approx(sum(seconds["starter"]) / sum(seconds["submission"]))
-
-
-def test_no_input_is_used_twice(race, log):
-    for _ in range(2):
-        race("def solve(x): print(x); return x + 1", starter="def solve(x): return x + 1")
-    assert len({entry.splitlines()[1] for entry in log if "(submission)" in entry}) == 4
 
 
 @pytest.mark.parametrize(
