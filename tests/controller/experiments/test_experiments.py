@@ -24,11 +24,6 @@ from tests.support.tasks import submission, write_task
 on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
-@pytest.fixture
-def database():
-    return "sqlite"
-
-
 def history(rules, experiment):
     """The totals of each closing and amendment, as a stranger gets them from the bundle."""
     bundle = receipts.bundle(rules.controller, rules.operator, experiment)

@@ -21,11 +21,6 @@ on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 @pytest.fixture
-def database():
-    return "sqlite"
-
-
-@pytest.fixture
 def rules(rules, monkeypatch):
     """Its clock moves only when a test moves it."""
     clock, start = rules.controller.database, datetime.now(UTC)

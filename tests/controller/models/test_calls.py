@@ -21,11 +21,6 @@ on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 @pytest.fixture
-def database():
-    return "sqlite"
-
-
-@pytest.fixture
 def metered(rules):
     add_model(rules)
     return Metered(rules)

@@ -18,11 +18,6 @@ from tests.support.tasks import passing_report, write_task
 on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
-@pytest.fixture
-def database():
-    return "sqlite"
-
-
 @on_both
 def test_a_collection_is_logged_once(rules):
     sha256 = add_collection(rules)

@@ -34,11 +34,6 @@ from tests.support.metering import add_model
 on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
-@pytest.fixture
-def database():
-    return "sqlite"
-
-
 def verified(rules, document, capsys):
     found = guarantees.verify_document(document, rules.vkeys())
     print_verified(found)

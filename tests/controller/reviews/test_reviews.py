@@ -20,11 +20,6 @@ on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 @pytest.fixture
-def database():
-    return "sqlite"
-
-
-@pytest.fixture
 def task(rules):
     return research_task(rules)
 

@@ -17,11 +17,6 @@ from tests.support.weights import add_model
 on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
-@pytest.fixture
-def database():
-    return "sqlite"
-
-
 class Arena:
     def __init__(self, rules, tasks):
         self.rules, self.tasks, self.red = rules, tasks, rules.caller(Role.TEAM, "red")

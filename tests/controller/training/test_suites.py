@@ -19,11 +19,6 @@ on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 @pytest.fixture
-def database():
-    return "sqlite"
-
-
-@pytest.fixture
 def red(rules):
     return rules.caller(Role.TEAM, "red")
 

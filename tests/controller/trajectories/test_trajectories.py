@@ -19,11 +19,6 @@ from tests.support.tasks import submission
 on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
-@pytest.fixture
-def database():
-    return "sqlite"
-
-
 def seal(rules, run):
     with rules.controller.read() as tx:
         return sealing.seal(tx, tx.session.get_one(Run, run))

@@ -27,11 +27,6 @@ OF_A = hashlib.sha256(b"the weights of a").hexdigest()
 on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
-@pytest.fixture
-def database():
-    return "sqlite"
-
-
 def told(rules, run):
     return [each.name for each in rules.on(run, descriptions.briefing).weights]
 
