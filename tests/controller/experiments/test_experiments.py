@@ -18,10 +18,9 @@ from mlproctor_scoring.audit.bundles import verify_bundle
 from mlproctor_scoring.audit.feedback import feedback
 from mlproctor_scoring.audit.receipts import verify_receipt
 from mlproctor_scoring.snapshot import seal
+from tests.support.databases import on_both
 from tests.support.refusals import refused
 from tests.support.tasks import submission, write_task
-
-on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 def history(rules, experiment):

@@ -15,9 +15,8 @@ from mlproctor_controller.models.budgets import BudgetHeld, BudgetSpent
 from mlproctor_controller.models.outcomes import Ending
 from mlproctor_controller.storage.tables import Role
 from mlproctor_controller.storage.tables.models import Model
+from tests.support.databases import on_both
 from tests.support.metering import Metered, add_model, chat_reply
-
-on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 @pytest.fixture

@@ -15,9 +15,8 @@ from mlproctor_controller.models.outcomes import Ending, Outcome
 from mlproctor_controller.storage.tables.models import Meter
 from mlproctor_controller.trajectories import usage
 from mlproctor_runner.training.episodes import transcript
+from tests.support.databases import on_both
 from tests.support.metering import HELLO, Metered, add_model, chat_reply
-
-on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 @pytest.fixture

@@ -12,10 +12,9 @@ from mlproctor_controller.lifecycle import begin
 from mlproctor_controller.maintenance import gc, gc_roots, retention
 from mlproctor_controller.papers import collections
 from mlproctor_controller.tasks import registry
+from tests.support.databases import on_both
 from tests.support.literature import PAPERS, add_collection, collection, write_literature_task
 from tests.support.tasks import passing_report, write_task
-
-on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 @on_both

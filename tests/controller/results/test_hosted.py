@@ -21,6 +21,7 @@ from mlproctor_scoring.audit.comparison import Incomparable, compare
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.stats import export
 from mlproctor_scoring.stats.experiments import pool
+from tests.support.databases import on_both
 from tests.support.hosted_results import (
     AGENTS_LEASE,
     call_model,
@@ -30,8 +31,6 @@ from tests.support.hosted_results import (
     work_through,
 )
 from tests.support.metering import add_model
-
-on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 def verified(rules, document, capsys):

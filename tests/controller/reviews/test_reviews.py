@@ -14,9 +14,8 @@ from mlproctor_controller.reviews import blind, claim_check, enrolment, records,
 from mlproctor_controller.schemas.worker import Output
 from mlproctor_controller.storage.tables import Role
 from mlproctor_scoring.manuscripts.records import Automation, Intervention, Ruling
+from tests.support.databases import on_both
 from tests.support.reviewing import SCORES, enrol, research_task, review, submitted
-
-on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 @pytest.fixture

@@ -11,10 +11,9 @@ from mlproctor_controller.lifecycle import begin as begin_rules
 from mlproctor_controller.storage.tables import Role
 from mlproctor_controller.training import kits, promotions, suites
 from mlproctor_controller.training.promotions import Trial
+from tests.support.databases import on_both
 from tests.support.refusals import refused
 from tests.support.weights import add_model
-
-on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 class Arena:

@@ -11,11 +11,10 @@ from mlproctor_controller.tasks import registry
 from mlproctor_controller.training import suites
 from mlproctor_gateway.routes import training
 from mlproctor_scoring.audit.guarantees import summary, verify_document
+from tests.support.databases import on_both
 from tests.support.distinct_tasks import write_distinct
 from tests.support.refusals import refused
 from tests.support.tasks import submission
-
-on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 @pytest.fixture

@@ -13,10 +13,9 @@ from mlproctor_controller.storage import manifests as stored_manifests
 from mlproctor_controller.storage.tables import Run
 from mlproctor_controller.trajectories import sealing
 from mlproctor_scoring.canonical import canonical_json
+from tests.support.databases import on_both
 from tests.support.files import sha256
 from tests.support.tasks import submission
-
-on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 def seal(rules, run):

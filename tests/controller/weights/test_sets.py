@@ -18,13 +18,12 @@ from mlproctor_scoring.audit.comparison import Incomparable, compare
 from mlproctor_scoring.errors import ScoringError
 from mlproctor_scoring.stats.experiments import pool
 from tests.support.checkpoints import prune
+from tests.support.databases import on_both
 from tests.support.refusals import refused
 from tests.support.tasks import submission
 from tests.support.weights import add_model, remove_model
 
 OF_A = hashlib.sha256(b"the weights of a").hexdigest()
-
-on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"])
 
 
 def told(rules, run):

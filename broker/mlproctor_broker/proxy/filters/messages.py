@@ -41,6 +41,7 @@ def _blocks(rules: dict[str, Rule]) -> Rule:
 def _tool(names: str, **nested: Rule) -> Rule:
     return _block(
         f"name defer_loading strict {names}",
+        needs="",
         allowed_callers=each(one_of("direct")),
         input_examples=data,
         **nested,
