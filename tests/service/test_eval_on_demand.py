@@ -116,8 +116,9 @@ def test_the_command_that_it_gives_for_abandoning_works_as_printed(endpoint, pre
     succeeded(done)
     until(lambda: endpoint.requests)
     abandon = re.search(r"proctor (experiment abandon .*)", done.stderr)[1].split()
-    assert "abandoned" in succeeded(proctor(*abandon))
+    shown = succeeded(proctor(*abandon))
     held.set()
+    assert ("abandoned" in shown, "active" in shown) == (True, False)
 
 
 @pytest.mark.thorough

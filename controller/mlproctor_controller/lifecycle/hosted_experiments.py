@@ -165,6 +165,13 @@ def resume(tx: Transaction, caller: Caller, experiment: Experiment, parallel: in
         launch.token_id = caller.token_id
 
 
+def abandon(tx: Transaction, caller: Caller, experiment: Experiment, reason: str) -> None:
+    """Any experiment. If it is hosted, its agents stop at once. The caller holds beginnings."""
+    if tx.session.get(HostedExperiment, experiment.id):
+        _stop_agents(tx, experiment)
+    declarations.abandon(tx, caller, experiment, reason)
+
+
 def _waiting(tx: Transaction, experiment: Experiment) -> list[Launch]:
     waiting = sa.select(Launch).where(Launch.experiment_id == experiment.id, launches.IS_WAITING)
     return list(tx.session.scalars(waiting))

@@ -112,7 +112,7 @@ def abandon(
     """Abandon an experiment. It stays listed."""
     with controller.write() as tx:
         found = declarations.find(tx, caller, experiment, lock=True)
-        declarations.abandon(tx, caller, found, request.reason)
+        hosted_experiments.abandon(tx, caller, found, request.reason)
         return _detail(tx, found)
 
 

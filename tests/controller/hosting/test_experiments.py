@@ -122,9 +122,9 @@ def test_abandoning_it_stops_its_agents_and_its_launches(rules, hosting):
     experiment = rules.declare(rules.new_task(), seeds=[1, 2, 3], hosting=hosting, parallel=2)
     settle(rules)
     given = rules.start_agent(*live(rules, experiment))
-    rules.in_experiment(experiment, declarations.abandon, "a mistake")
-    settle(rules)
+    rules.in_experiment(experiment, hosted_experiments.abandon, "a mistake")
     assert rules.heartbeat(given.job).stop
+    settle(rules)
     made = rules.do(launches.listing, rules.operator, experiment, None, None, 10)
     assert [launch.state for launch in made] == ["cancelled", "begun"]
 
