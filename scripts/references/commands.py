@@ -7,6 +7,7 @@ import typing
 import typer
 
 from mlproctor_cli.main import app
+from mlproctor_cli.output.help_text import SECTIONS
 from scripts.references.markdown import GENERATED, table
 
 INTRODUCTION = """\
@@ -93,9 +94,9 @@ def sections():
     yield "# Commands"
     yield GENERATED
     yield INTRODUCTION
-    for title, tops in typer.main.get_command(app).sections().items():
+    for title, tops in SECTIONS.items():
         yield f"## {title}"
-        for name in (name for top in tops for name in commands if name.split()[1] == top):
+        for name in (name for top in tops.split() for name in commands if name.split()[1] == top):
             own = rows[name]
             if all(each in own for each in shared):
                 own = [each for each in own if each not in shared] + [(AGENT_OPTIONS, "", "")]

@@ -10,6 +10,7 @@ import typer
 
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.terminal import complain
+from mlproctor_cli.services.embedded.presence import DEFAULT_HOME
 
 if TYPE_CHECKING:
     from mlproctor._admin.client import AdminClient
@@ -28,14 +29,16 @@ def connect(*, timeout: float = 600, public: bool = False) -> "AdminClient":
     return AdminClient.for_public() if public else AdminClient(timeout=timeout)
 
 
+def embedded_home(named: Path | None = None) -> Path:
+    return (named or Path(os.environ.get("PROCTOR_HOME") or DEFAULT_HOME)).expanduser().absolute()
+
+
 def embedded(home: Path | None, progress: Callable[[str], None]) -> "OnDemand | None":
     from mlproctor_cli.services.embedded.on_demand import OnDemand
-    from mlproctor_cli.services.embedded.presence import DEFAULT_HOME
 
     if home is None and os.environ.get("PROCTOR_URL"):
         return None
-    chosen = home or Path(os.environ.get("PROCTOR_HOME") or DEFAULT_HOME)
-    return OnDemand(chosen.expanduser().absolute(), progress)
+    return OnDemand(embedded_home(home), progress)
 
 
 @contextlib.contextmanager

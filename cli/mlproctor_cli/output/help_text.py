@@ -17,7 +17,6 @@ SECTIONS = {
     "Operating a service": "token team workers model weights doctor kaggle storage backup restore gc",
     "Running a cluster": "migrate gateway controller worker workstation broker grader",
 }
-_THE_REST = "Other commands"
 
 
 class GroupedCommands(TyperGroup):
@@ -27,22 +26,13 @@ class GroupedCommands(TyperGroup):
         super().__init__(**settings)
         _keep_whole(self)
 
-    def sections(self) -> dict[str, list[str]]:
-        """The commands' names under each heading. One that SECTIONS does not place comes last."""
-        placed = {
-            title: [name for name in names.split() if name in self.commands]
-            for title, names in SECTIONS.items()
-        }
-        placed[_THE_REST] = [
-            name for name in self.commands if not any(name in names for names in placed.values())
-        ]
-        return {title: names for title, names in placed.items() if names}
-
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, self.commands))
-        for title, names in self.sections().items():
+        for title, names in SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl([(name.ljust(width), self.commands[name].short_help) for name in names])
+                formatter.write_dl(
+                    [(name.ljust(width), self.commands[name].short_help) for name in names.split()]
+                )
 
 
 def _keep_whole(group: TyperGroup) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from mlproctor_catalog.builders.importers.conversion import Graded, Ran
 from mlproctor_catalog.format.grading import Grading
 from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.services.process import load
 from mlproctor_grader.judges.grade import JudgeFailed, judge
 from mlproctor_sandbox import named_runtimes
 from mlproctor_sandbox.capture import Capture
@@ -40,7 +41,7 @@ class ImportSandboxes:
         with tempfile.TemporaryDirectory(prefix="proctor-import-") as folder:
             # Its own name, since opening Docker removes what that name left.
             name = Path(folder).name
-            settings = NodeSettings(worker_folder=Path(folder), worker_name=name, sandbox=self._name)
+            settings = load(NodeSettings, worker_folder=Path(folder), worker_name=name, sandbox=self._name)
             try:
                 return settings.open_sandbox()
             except SandboxError as error:

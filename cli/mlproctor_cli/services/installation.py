@@ -1,4 +1,4 @@
-"""Installing a task: its public files go to the gateway, and its answers or judge to the grader."""
+"""Installing a task: its public files go to the gateway, and its labels or judge to the grader."""
 
 import os
 from pathlib import Path

@@ -18,8 +18,6 @@ def external() -> "dict[str, Platform]":
         del os.environ[name]
     if not settings.is_wanted:
         return {}
-    from mlproctor_broker.platforms.kaggle.adapter import (
-        KagglePlatform,  # its SDK takes most of a second to load
-    )
+    from mlproctor_broker.platforms.kaggle.adapter import KagglePlatform  # its SDK is slow to load
 
     return {"kaggle": KagglePlatform(settings)}

@@ -38,7 +38,7 @@ def load(kind: type[S], **given: Any) -> S:
         faults = {
             f"PROCTOR_{str(fault['loc'][0]).upper()}": "it is not set"
             if fault["type"] == "missing"
-            else fault["msg"]
+            else fault["msg"].removeprefix("Value error, ")
             for fault in error.errors()
         }
         raise CommandError("; ".join(f"{name}: {fault}" for name, fault in faults.items())) from None

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import sqlalchemy as sa
-from pydantic import SecretStr, ValidationError
+from pydantic import SecretStr
 
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.services import database
 from mlproctor_cli.services.embedded.home import Home
+from mlproctor_cli.services.process import load
 from mlproctor_controller.log import signing
 from mlproctor_controller.maintenance import backups
 from mlproctor_controller.settings import Settings
@@ -109,11 +110,7 @@ def _opened(home: Home | None) -> contextlib.AbstractContextManager[Controller]:
 
 
 def _settings(home: Home | None) -> Settings:
-    try:
-        if home is None:
-            return Settings()
-        url = sa.URL.create("sqlite", database=str(home.controller / "state.db"))
-        return Settings(database_url=url, blob_url=str(home.controller / "blobs"))
-    except ValidationError as error:
-        faults = (f"PROCTOR_{str(fault['loc'][0]).upper()}: {fault['msg']}" for fault in error.errors())
-        raise CommandError("; ".join(faults)) from None
+    if home is None:
+        return load(Settings)
+    url = sa.URL.create("sqlite", database=str(home.controller / "state.db"))
+    return load(Settings, database_url=url, blob_url=str(home.controller / "blobs"))

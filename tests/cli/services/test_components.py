@@ -1,5 +1,7 @@
 import pytest
 
+from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.services.import_sandbox import ImportSandboxes
 from tests.support.service import proctor
 from tests.support.services import free_port
 
@@ -48,3 +50,9 @@ def test_migrate_gives_up_on_a_database_that_is_away(tmp_path):
 def test_with_nothing_configured_doctor_tries_the_sandbox():
     ended = proctor("doctor")
     assert (ended.returncode, "bubblewrap" in ended.stdout) == (0, True)
+
+
+def test_the_sandbox_of_an_import_names_a_bad_setting(monkeypatch):
+    monkeypatch.setenv("PROCTOR_POOLS", "huge")
+    with pytest.raises(CommandError, match="PROCTOR_POOLS: "):
+        ImportSandboxes("auto", print).build("any", [])

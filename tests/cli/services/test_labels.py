@@ -10,6 +10,7 @@ from mlproctor_catalog.builders.starter import STARTER_TASKS, starter_folder
 from mlproctor_cli.services.labels import notes
 from mlproctor_cli.services.labels.search import Search
 from mlproctor_cli.services.process import exclusive
+from tests.support.environment import export
 from tests.support.service import Service
 from tests.support.tasks import taken_on_trust, write_task
 
@@ -41,7 +42,7 @@ def visible(*paths, needed=()):
     return [path for path in paths if not any(path.resolve().is_relative_to(place) for place in places)]
 
 
-def test_the_shipped_answers_are_found_where_they_are_installed_cached_or_built(tmp_path):
+def test_the_shipped_labels_are_found_where_they_are_installed_cached_or_built(tmp_path):
     cache, clone = tmp_path / "XDG_CACHE_HOME", Path("clone")
     copies = [
         cache / "uv/archive-v0/x" / SHIPPED,
@@ -53,6 +54,11 @@ def test_the_shipped_answers_are_found_where_they_are_installed_cached_or_built(
     python = write(clone / ".venv/bin/python")
     installed = [starter_folder(task) / "private/answers.csv" for task in STARTER_TASKS]
     assert visible(*map(write, copies), *installed, python) == [python]
+
+
+def test_the_cached_data_sets_are_found_where_a_relative_cache_setting_leaves_them(tmp_path, monkeypatch):
+    export(monkeypatch, {"HOME": str(tmp_path), "XDG_CACHE_HOME": "relative"})
+    assert visible(write(tmp_path / ".cache/mlproctor/packages/data.whl")) == []
 
 
 def test_git_is_hidden_only_where_it_tracks_labels_and_then_in_every_checkout(tmp_path):
@@ -98,6 +104,7 @@ def test_a_folder_that_is_no_longer_a_home_is_left_alone(tmp_path):
 def test_a_task_that_was_installed_with_no_note_is_found_when_its_home_is_first_served(tmp_path):
     installed, other = (write_task(tmp_path / "far/away" / name, name) for name in ("installed", "other"))
     with Service(tmp_path, starter_tasks=False) as service:
+        assert service.operator.tasks.all() == []  # the starter tasks were left for later
         service.operator.install(taken_on_trust(installed))
     shutil.rmtree(tmp_path / "XDG_STATE_HOME")
     answers = [each / "private/answers.csv" for each in (installed, other)]

@@ -19,10 +19,10 @@ def _run(name: str, *arguments: object) -> None:
     stop = stop_signal()  # before the slow imports, so that an early signal is not lost
 
     from mlproctor_cli.services.cluster import components
-    from mlproctor_cli.services.cluster.lifecycle import component
+    from mlproctor_cli.services.cluster.lifecycle import running
 
-    with component(name, stop) as life:
-        getattr(components, name)(life, *arguments)
+    with running(name, stop) as component:
+        getattr(components, name)(component, *arguments)
 
 
 @app.command()

@@ -44,7 +44,7 @@ def add(
     from mlproctor._admin.tasks import UploadRequest
     from mlproctor._admin.weights import MODEL_NAME
     from mlproctor_catalog.files.progress import size_text
-    from mlproctor_cli.commands.task.progress import showing_progress
+    from mlproctor_cli.output.progress import showing_progress
     from mlproctor_cli.services.weights import sources, upload
 
     is_here = os.path.exists(source)
@@ -58,9 +58,8 @@ def add(
             "'.', '_' and '-'"
         )
     with connect() as admin, showing_progress(name or source) as progress:
-        admin.tasks.plan_upload(
-            UploadRequest(files=[])
-        )  # Anyone but an operator is refused before the download.
+        # Anyone but an operator is refused here, before the download.
+        admin.tasks.plan_upload(UploadRequest(files=[]))
         if is_here:
             model = sources.from_folder(Path(source), str(name))
         else:

@@ -6,7 +6,7 @@ import typer
 
 from mlproctor_cli.commands.connection import connect
 from mlproctor_cli.output.options import AsJson
-from mlproctor_cli.output.terminal import complain, print_json, print_table
+from mlproctor_cli.output.terminal import complain, print_json, print_table, say
 
 if TYPE_CHECKING:
     from mlproctor._admin.pools import NodeView, TeamStatus
@@ -100,7 +100,7 @@ def _show_workers(answer: "NodeView | list[NodeView]", as_json: bool) -> None:
         for failed in each.failed_gpus
     ]
     if failures:
-        typer.echo()
+        say()
         print_table(("name", "gpu not offered", "cause"), failures)
 
 

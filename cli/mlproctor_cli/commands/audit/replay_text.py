@@ -119,7 +119,7 @@ def print_lineage(lineage: Lineage) -> None:
                 say("    It is the hosted agent, which could write any file of /work while it ran.")
             if job.beside:
                 say(
-                    f"It ran at the same time as job {', '.join(map(str, job.beside))}, so which job "
+                    f"    It ran at the same time as job {', '.join(map(str, job.beside))}, so which job "
                     "made each file is not known."
                 )
             for file in job.present:

@@ -50,7 +50,7 @@ def watch(
     named = None if key is None else trusted_keys([key])[-1]  # A file of keys has the newest last.
     while True:
         try:
-            found = _look(state, named)
+            found = _check(state, named)
         except public_log.NoAnswer as error:
             if every is None:
                 raise
@@ -68,7 +68,7 @@ def watch(
         time.sleep(every)
 
 
-def _look(state: Path, named: str | None) -> dict[str, Any]:
+def _check(state: Path, named: str | None) -> dict[str, Any]:
     from mlproctor._admin import public_log
     from mlproctor_scoring.audit import watching
     from mlproctor_scoring.audit.checkpoints import Checkpoint

@@ -1,10 +1,12 @@
 """The command `proctor eval`, and its steps in order."""
 
+import contextlib
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from mlproctor_cli.commands.connection import Home, connect, embedded
 from mlproctor_cli.commands.experiment.commands import Seeds, SeveralValues
 from mlproctor_cli.commands.run.supervising import reporting
 from mlproctor_cli.output.errors import CommandError
@@ -15,7 +17,7 @@ app = typer.Typer()
 
 DEFAULT_MAX_COST = 10.0
 DEFAULT_MAX_TOKENS = 5_000_000
-"""In its place, for a model with no known price."""
+"""The default limit for a model with no known price."""
 
 
 def _option(metavar: str, text: str, *names: str, **more: Any) -> Any:
@@ -79,18 +81,13 @@ def evaluate(
         ),
     ] = False,
     out: Annotated[Path | None, _option("FILE", "Where to write the bundle. Default: ID.json.")] = None,
-    home: Annotated[
-        Path | None, _option("DIR", "Use the embedded service of this folder, even if PROCTOR_URL is set.")
-    ] = None,
+    home: Home = None,
     as_json: AsJson = False,
 ) -> None:
     """Examine a hosted agent on tasks, print a report, and write a bundle of the signed results.
 
     This declares, runs and closes an experiment.
     """
-    import contextlib
-
-    from mlproctor_cli.commands.connection import connect, embedded
     from mlproctor_cli.commands.evaluation import concluding, eval_options
     from mlproctor_cli.commands.evaluation.declaring import Declarer
     from mlproctor_cli.commands.experiment import following
@@ -137,9 +134,9 @@ def evaluate(
                 concluding.conclude(client, ended, out, as_json=as_json)
     finally:
         with contextlib.suppress(OSError):  # the terminal may be gone
-            if unended := [each for each in ids if each not in closed]:
-                complain(f"To resume it and write the bundle: {concluding.pick_up(ids, home, out)}")
-            for each in unended:
+            if unclosed := [each for each in ids if each not in closed]:
+                complain(f"To resume it and write the bundle: {concluding.resume_command(ids, home, out)}")
+            for each in unclosed:
                 complain(f"To abandon it and end its runs: {concluding.abandon_command(each, service)}")
             for line in service.advice() if service else ():
                 complain(line)

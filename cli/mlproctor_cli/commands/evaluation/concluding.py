@@ -49,7 +49,7 @@ def print_detached(client: AdminClient, ids: list[str], *, as_json: bool) -> Non
         say("\n".join(ids))
 
 
-def pick_up(ids: list[str], home: Path | None, out: Path | None) -> str:
+def resume_command(ids: list[str], home: Path | None, out: Path | None) -> str:
     """The command that follows these experiments again."""
     shared = ids[0].removesuffix(SIDES[0]) if len(ids) > 1 else ids[0]
     if len(ids) > 1 and ids != [shared + side for side in SIDES]:

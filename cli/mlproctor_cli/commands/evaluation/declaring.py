@@ -47,11 +47,11 @@ class Declarer:
         self._is_checked = False
 
     def declare(self) -> list[str]:
-        """The experiments' ids. One that was declared before is picked up, and nothing of it is run twice."""
+        """The experiments' ids. One that was declared before is resumed, and nothing of it is run twice."""
         found = self._declared() if self._options.agents else self._named(str(self._options.id))
         for experiment in found:
             if experiment.state is ExperimentState.OPEN:
-                self._take_up(experiment)
+                self._resume(experiment)
         return [each.id for each in found]
 
     def _named(self, given: str) -> list[ExperimentDetail]:
@@ -142,18 +142,18 @@ class Declarer:
     def _declare(
         self, declaration: Declaration, ids: Iterator[str], check: Callable[[], None]
     ) -> ExperimentDetail:
-        """A made-up id is passed over if its experiment was abandoned, or is another team's."""
-        is_made_up = self._options.id is None
+        """A generated id is passed over if its experiment was abandoned, or is another team's."""
+        is_generated = self._options.id is None
         while True:
             earlier = self._read(candidate := next(ids))
-            if earlier and earlier.state is ExperimentState.ABANDONED and is_made_up:
+            if earlier and earlier.state is ExperimentState.ABANDONED and is_generated:
                 continue
             if earlier is None:
                 check()
             try:
                 found = self._client.experiments.declare(declaration.model_copy(update={"id": candidate}))
             except Refused as refusal:
-                if is_made_up and refusal.code == "conflict" and "is taken" in refusal.message:
+                if is_generated and refusal.code == "conflict" and "is taken" in refusal.message:
                     continue
                 raise
             if earlier:
@@ -163,7 +163,7 @@ class Declarer:
             return found
 
     def _check(self, systems: list[_System], declarations: list[Declaration]) -> None:
-        """Of both sides of a comparison, before either is declared."""
+        """Both sides of a comparison are checked before either is declared."""
         if self._is_checked:
             return
         plans = [self._plan(each) for each in declarations]
@@ -188,7 +188,7 @@ class Declarer:
             raise CommandError(f"nothing was begun, because: {'; '.join(plan.blockers)}")
         return plan
 
-    def _take_up(self, experiment: ExperimentDetail) -> None:
+    def _resume(self, experiment: ExperimentDetail) -> None:
         """A service that has just started may lack the key that the last one had, and its runs would only lose time."""
         service = self._service
         if following.is_held_up(experiment) or (service and service.was_started):

@@ -17,13 +17,18 @@ def lines(
     given: ModelLimits,
 ) -> Iterator[str]:
     for declaration, plan in zip(declarations, plans, strict=True):
-        size = f"{counted(plan.runs, 'run')}, with {plan.wall_hours:.3g} h of time allowed in all"
+        size = f"{counted(plan.runs, 'run')}, with {_time(plan.wall_hours)} allowed in all"
         yield f"{declaration.system}: {size}. {_cost(declaration.hosting, plan, given)}"
     if len(plans) > 1 and all(plan.max_cost for plan in plans):
         yield f"Together they may cost at most {dollars(sum(plan.max_cost or 0 for plan in plans))}, before reruns."
     for warning in dict.fromkeys(warning for plan in plans for warning in plan.warnings):
         yield f"Warning: {warning}"
     yield _power(sum(task.snapshot_sha256 is not None for task in tasks), len(tasks))
+
+
+def _time(in_hours: float) -> str:
+    hours, minutes = divmod(max(1, round(in_hours * 60)), 60)
+    return " ".join(f"{count:,} {unit}" for count, unit in ((hours, "h"), (minutes, "min")) if count)
 
 
 def _cost(hosting: Hosting | None, plan: Plan, given: ModelLimits) -> str:

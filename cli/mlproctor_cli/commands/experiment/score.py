@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from mlproctor_catalog.format.folder import TaskFolder
     from mlproctor_scoring.spec import Verdict
 
-app = typer.Typer(help="Seal, grade and aggregate, with no server. Output is JSON.", no_args_is_help=True)
+app = typer.Typer(no_args_is_help=True)
 
 AlwaysJson = Annotated[bool, typer.Option("--json", help="Has no effect, because the output is always JSON.")]
 SnapshotFile = Annotated[Path, typer.Argument(help="A snapshot of a board (JSON).")]

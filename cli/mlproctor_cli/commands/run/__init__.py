@@ -1,1 +1,1 @@
-"""`proctor run`, `runs`, `mcp` and `ssh-gateway`."""
+"""`proctor run`, `runs`, `agent`, `mcp` and the SSH commands."""

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from mlproctor.agents import Settings
 
 _FIRST_CALL_RETRY_SECONDS = 20
-_LIMITS = ("max_steps", "max_tokens", "max_cost")
+LIMITS = ("max_steps", "max_tokens", "max_cost")
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -99,7 +99,7 @@ class AgentOptions:
             if not self.asks_model:  # or a variable left in the shell would put a model on its record
                 settings = settings.model_copy(update={"model": None})
         else:
-            for name in (name for name in _LIMITS if getattr(settings, name) is not None):
+            for name in (name for name in LIMITS if getattr(settings, name) is not None):
                 complain(
                     f"Warning: --{name.replace('_', '-')} is not enforced with --agent-cmd. Your program gets "
                     f"it as {settings.variables()[name]}, and must enforce it itself."

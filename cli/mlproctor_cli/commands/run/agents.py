@@ -32,7 +32,7 @@ def add(
     """Store an agent under the hash of its files and packages, so that the service can run it."""
     from mlproctor_catalog import agents as ready_made
     from mlproctor_catalog.files.progress import size_text
-    from mlproctor_cli.commands.task.progress import showing_progress
+    from mlproctor_cli.output.progress import showing_progress
     from mlproctor_cli.services import agents
 
     if python is not None and not re.fullmatch(r"3\.[0-9]{1,2}", python):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def confinement_for(argv: list[str], kit: Path | None = None, *, unconfined: bool) -> "Confinement | None":
-    """It has been tried, since a run cannot be taken back. The reference agents run no code but ours, and get none."""
+    """It is tested first, since a run cannot be taken back. The reference agents run only our code, and need none."""
     from mlproctor_cli.services import user_state
     from mlproctor_cli.services.labels.search import Search
     from mlproctor_runner.agents import command, process

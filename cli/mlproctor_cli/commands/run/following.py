@@ -50,7 +50,7 @@ def follow(
 
 
 def failure(job: JobReply | None) -> str | None:
-    """An agent that finishes its own run is cancelled with it, which is none."""
+    """An agent that finishes its own run is cancelled with it, and that is not a failure."""
     if job is None or job.state in (JobState.SUCCEEDED, JobState.CANCELLED):
         return None
     if job.state is JobState.FAILED and job.exit_code and not job.error:

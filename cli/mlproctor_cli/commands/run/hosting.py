@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from mlproctor_cli.commands.run.agent_options import AgentOptions
+from mlproctor_cli.commands.run.agent_options import LIMITS, AgentOptions
 from mlproctor_cli.output.errors import CommandError
 
 if TYPE_CHECKING:
@@ -13,9 +13,8 @@ if TYPE_CHECKING:
     from mlproctor._admin.hosting import Hosting, ModelApi, ModelLimits
     from mlproctor._admin.models import GrantedModel
 
-_LIMITS = ("max_cost", "max_tokens", "max_steps")
-_OF_HOSTED = ("agent", "model", *_LIMITS)
-_INSTEAD = {
+_HOSTED_OPTIONS = ("agent", "model", *LIMITS)
+_REMEDIES = {
     "kit": "put a hosted agent's prompts and code in its own folder, and give that folder to --agent",
     **dict.fromkeys(
         ("model_url", "model_api", "input_price", "cached_price", "output_price"),
@@ -36,17 +35,19 @@ def may_be_hosted(options: AgentOptions) -> bool:
     """
     from mlproctor import agents
 
-    usual = AgentOptions(**{name: getattr(options, name) for name in _OF_HOSTED})
+    usual = AgentOptions(**{name: getattr(options, name) for name in _HOSTED_OPTIONS})
     if options.agent not in (None, *agents.NAMES) and options.agent_cmd is None and options != usual:
         given = [name for name, value in vars(options).items() if value != getattr(usual, name)]
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in given)
-        remedies = dict.fromkeys(_INSTEAD[name] for name in given if name in _INSTEAD)
+        remedies = dict.fromkeys(_REMEDIES[name] for name in given if name in _REMEDIES)
         raise CommandError(
             f"{options.agent} can only be hosted by the service, so leave out {flags}, which only an external "
             f"agent takes ({', '.join(agents.NAMES)} or --agent-cmd)"
             + "".join(f"; {each}" for each in remedies)
         )
-    local = [variable for name, variable in agents.Settings.variables().items() if name not in _OF_HOSTED]
+    local = [
+        variable for name, variable in agents.Settings.variables().items() if name not in _HOSTED_OPTIONS
+    ]
     is_set_up_here = options.agent in agents.NAMES and any(map(os.environ.get, local))
     return options.agent is not None and options == usual and not is_set_up_here
 
@@ -72,8 +73,8 @@ def hosted(
         raise
     if is_bundled and model is None and (known.spec.apis or not known.is_stored):
         return None
-    given = {each: getattr(options, each) for each in _LIMITS}
-    variables = {each: os.environ.get(agents.Settings.variables()[each]) or None for each in _LIMITS}
+    given = {each: getattr(options, each) for each in LIMITS}
+    variables = {each: os.environ.get(agents.Settings.variables()[each]) or None for each in LIMITS}
     asked = limits(**variables | {each: value for each, value in given.items() if value is not None})
     apis = spoken_apis(known.spec, model)
     if task is not None:
@@ -142,7 +143,7 @@ def try_model(
 
 def add(client: "AdminClient", name_or_folder: str) -> "StoredAgent":
     """A ready-made agent is downloaded on its first use."""
-    from mlproctor_cli.commands.task.progress import showing_progress
+    from mlproctor_cli.output.progress import showing_progress
     from mlproctor_cli.services.agents import ensure
 
     with showing_progress(name_or_folder) as progress:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _Ending = tuple["Result", str | None]
-"""With how the agent failed, if it did."""
+"""The result, and how the agent failed, if it did."""
 
 
 @app.command()
@@ -97,7 +97,7 @@ def _find(task: str, agent: AgentOptions, progress: Callable[[str], None]) -> ho
         with connect() as admin:
             admin.ping()
     except ProctorError:
-        if agent.agent in agents.NAMES:  # It says first what is wrong with its options.
+        if agent.agent in agents.NAMES:  # An external run reports a wrong option before a missing service.
             return None
         raise
     with connect() as admin:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def supervising(
     argv: list[str], settings: "Settings", if_interrupted: str, *, unconfined: bool
 ) -> Iterator["Supervisor"]:
-    """Ctrl-C, SIGTERM and SIGHUP stop the agents, and end the command with status 130."""
+    """A signal that ends the command stops its agents too."""
     from mlproctor_runner.agents.supervisor import Supervisor
 
     with (
@@ -35,7 +35,7 @@ def supervising(
 
 @contextlib.contextmanager
 def reporting(if_interrupted: str) -> Iterator[Callable[[str], None]]:
-    """Gives the way to print a line of progress. Those three signals end the command with status 130."""
+    """Gives the way to print a line of progress. Ctrl-C, SIGTERM and SIGHUP end the command with status 130."""
     started, speaking, silent = time.monotonic(), threading.Lock(), False
 
     def progress(line: str) -> None:

@@ -1,1 +1,1 @@
-"""`proctor task`, `catalog` and `suite`."""
+"""`proctor task`, `catalog`, `suite` and `papers`."""

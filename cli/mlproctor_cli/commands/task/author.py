@@ -62,7 +62,7 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Check a task folder, and try to cheat on the task. Exits 1 if it is not admitted."""
-    report = examine(directory, sandbox)
+    report = admit_and_print(directory, sandbox)
     task = report.folder.task if report.folder else None
     if as_json:
         print_json(report_json(report))
@@ -115,7 +115,7 @@ def rebuild(
         say(f"Wrote the task folder to {out}.")
 
 
-def examine(directory: Path, sandbox: str | None = None) -> "AdmissionResult":
+def admit_and_print(directory: Path, sandbox: str | None = None) -> "AdmissionResult":
     """Run the admission checks, and print what they found."""
     from mlproctor_cli.services.local_grader import admit_here
 

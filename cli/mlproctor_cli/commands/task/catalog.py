@@ -15,9 +15,7 @@ from mlproctor_cli.output.terminal import complain, print_json, print_table, say
 if TYPE_CHECKING:
     from mlproctor_catalog.official.obstacles import Served
 
-app = typer.Typer(
-    help="List the official tasks and what blocks them, or check a catalog of them.", no_args_is_help=True
-)
+app = typer.Typer(no_args_is_help=True)
 
 
 @app.command("list")

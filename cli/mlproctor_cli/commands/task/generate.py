@@ -1,6 +1,5 @@
 """`proctor task generate` and `families`: fresh tasks from a secret. No server is needed."""
 
-import os
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +7,7 @@ from typing import Annotated
 import typer
 
 from mlproctor_catalog.builders.generate import SKILLS, Size
+from mlproctor_cli.commands.connection import embedded_home
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.options import AsJson
 from mlproctor_cli.output.terminal import complain, print_json, print_table, say
@@ -46,7 +46,8 @@ def generate(
     if out.exists() and not out.is_dir():
         raise CommandError(f"{out} is not a folder; choose another --out")
     if secret_file is None:
-        secret_file = secret.create(_secrets_folder())
+        # No sandbox shows the service's home. The tasks' own folder would not do, since it gets copied about.
+        secret_file = secret.create(embedded_home() / "task-secrets")
         notes.add(notes.LABELS, secret_file.parent)  # so that a running agent sees no later secret either
         complain(f"Drew a new secret. To make these tasks again, or more: --secret-file {secret_file}")
     if len(content := secret.read(secret_file)) < secret.SAFE_BYTES:
@@ -91,10 +92,3 @@ def families(as_json: AsJson = False) -> None:
         print_json([{"name": name, "skill": skill} for name, skill in SKILLS.items()])
     else:
         print_table(("family", "skill"), SKILLS.items())
-
-
-def _secrets_folder() -> Path:
-    """In the service's home, which no sandbox shows, and apart from the tasks, which get copied about."""
-    from mlproctor_cli.services.embedded.presence import DEFAULT_HOME
-
-    return Path(os.environ.get("PROCTOR_HOME") or DEFAULT_HOME).expanduser().absolute() / "task-secrets"

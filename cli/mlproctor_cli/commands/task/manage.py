@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mlproctor_cli.commands.connection import connect
-from mlproctor_cli.commands.task.author import JudgeSandbox, examine, print_probes, report_json, tally
+from mlproctor_cli.commands.task.author import JudgeSandbox, admit_and_print, print_probes, report_json, tally
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.options import AsJson
 from mlproctor_cli.output.terminal import complain, print_json, print_table, say
@@ -35,7 +35,7 @@ def add(
     alone = folders == directories[:1]
     documents, refused = [], False
     for folder in folders:
-        report = examine(folder, sandbox)
+        report = admit_and_print(folder, sandbox)
         if not report.admitted or report.folder is None:
             complain("Nothing was installed." if alone else f"{folder} was not installed.")
             if (folder / "task.toml").exists():

@@ -89,7 +89,7 @@ def prepare(
     from mlproctor_catalog.builders.kaggle.store import CompetitionStore
     from mlproctor_catalog.format.task import SubmissionKind
     from mlproctor_catalog.official.preparation_record import Choices
-    from mlproctor_cli.commands.task.progress import showing_progress
+    from mlproctor_cli.output.progress import showing_progress
 
     store, tasks = CompetitionStore(directory), steps.select(what)
     alone = len(tasks) == 1
@@ -195,16 +195,10 @@ def confirm(
 
 def open_platform(tries: int = 5) -> "Competitions | None":
     """None if no credentials are set."""
-    from pydantic import ValidationError
-
     from mlproctor_broker.platforms.kaggle.settings import KaggleSettings
+    from mlproctor_cli.services.process import load
 
-    try:
-        settings = KaggleSettings()
-    except ValidationError as error:
-        fault = error.errors()[0]
-        reason = fault["msg"].removeprefix("Value error, ")
-        raise CommandError(f"PROCTOR_{str(fault['loc'][0]).upper()}: {reason}") from None
+    settings = load(KaggleSettings)
     if not settings.is_wanted:
         return None
 
@@ -234,9 +228,7 @@ def _for_each(
             outcomes.append({"id": task.id, **step(task)})
         except BrokenPipeError:
             raise
-        except (
-            Exception
-        ) as error:  # Even a fault of ours, met in one task's files, must not cost a night's work.
+        except Exception as error:  # Even a bug that one task's files set off must not cost a night's work.
             reason = str(error) if isinstance(error, TaskError | OSError) else f"unexpected {error!r:.300}"
             outcomes.append({"id": task.id, "state": "failed", "error": reason})
             complain(f"{task.id}: {reason}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mlproctor_cli.commands.connection import connect
-from mlproctor_cli.commands.task.author import JudgeSandbox, examine
+from mlproctor_cli.commands.task.author import JudgeSandbox, admit_and_print
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.options import AsJson
 from mlproctor_cli.output.terminal import complain, print_json, print_table, say
@@ -73,7 +73,9 @@ def build(
         if admin:
             # Better to hear of a wrong address or token before minutes of work.
             admin.tasks.ever_installed()
-        for outcome in building.build(directory, chosen, sources, partial(examine, sandbox=sandbox), tell):
+        for outcome in building.build(
+            directory, chosen, sources, partial(admit_and_print, sandbox=sandbox), tell
+        ):
             entry, row = outcome.entry, _summary(outcome)
             if admin and row["admitted"]:
                 tell(entry, "installing")

@@ -27,9 +27,9 @@ class Described(NamedTuple):
 
 
 def ensure(client: AdminClient, name_or_folder: str | os.PathLike[str], progress: Progress = silent) -> str:
-    """The id of an agent that the service has. A folder is added, and a ready-made agent is on its first use.
+    """The id of an agent that the service has. A folder is added each time, and a ready-made agent on its first use.
 
-    A bare name is a ready-made agent before it is a folder here, and that before it is a stored agent.
+    A bare name is looked up among the ready-made agents, then as a folder here, and then among the stored agents.
     """
     found = _find(client, os.fspath(name_or_folder))
     return add(client, found, progress, afresh=False).id if isinstance(found, Path) else found.id

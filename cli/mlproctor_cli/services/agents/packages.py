@@ -15,6 +15,7 @@ from filelock import FileLock
 from mlproctor._admin.agents import AgentSpec, PackageTarget
 from mlproctor_catalog.files.progress import Progress
 from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.services import user_state
 from mlproctor_cli.services.agents import node, npm, sdk_wheels, wheels
 from mlproctor_cli.services.agents.folder import Files, Link
 from mlproctor_controller import limits
@@ -94,9 +95,6 @@ def _is_like_this_machine(target: PackageTarget) -> bool:
 
 
 def _cache() -> Path:
-    configured = os.environ.get("XDG_CACHE_HOME", "")
-    folder = Path(
-        configured if os.path.isabs(configured) else os.path.expanduser("~/.cache"), "mlproctor/agents"
-    )
+    folder = user_state.caches() / "mlproctor/agents"
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder

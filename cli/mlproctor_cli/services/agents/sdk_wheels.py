@@ -14,7 +14,7 @@ RANGES = ("httpx>=0.27,<1", "pydantic>=2.7,<3")
 
 
 def sdk_files() -> dict[PurePosixPath, Path]:
-    """The SDK alone: the rest of mlproctor holds the starter tasks' answers."""
+    """The SDK alone: the rest of mlproctor holds the starter tasks' labels."""
     package = Path(mlproctor.__file__).parent
     return {PurePosixPath(file.relative_to(package.parent)): file for file in python.files_under(package)}
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from mlproctor_controller.storage.context import Controller
 
 
-def gateway(life: Component, host: str, port: int, lease_port: int | None) -> None:
+def gateway(component: Component, host: str, port: int, lease_port: int | None) -> None:
     from mlproctor_cli.services.cluster.lease_connections import guarding
     from mlproctor_controller.lost_time import heartbeat
     from mlproctor_gateway.app import create_app
@@ -33,15 +33,15 @@ def gateway(life: Component, host: str, port: int, lease_port: int | None) -> No
     from mlproctor_gateway.operations.model_proxy import Brokers
 
     given, (queues, _) = load(settings.GatewaySettings), _queues()
-    controller = _controller(life, given, queues)
-    life.wait_for(health.storage(controller))
+    controller = _controller(component, given, queues)
+    component.wait_for(health.storage(controller))
     # Without the queue or the blobs it must stay in reach: running jobs renew their leases through it.
     needs = {"database": health.storage(controller)["database"]}
-    app = create_app(controller, life.is_ready, Brokers(controller, given.model_proxy_url))
+    app = create_app(controller, component.is_ready, Brokers(controller, given.model_proxy_url))
     draining = load(settings.Draining)
     front = http.Lingering(Measured(LeasePort(app, lease_port) if lease_port else app))
-    listeners = [life.enter_context(http.listen(each, host)) for each in (port, lease_port) if each]
-    thread = life.enter_context(
+    listeners = [component.enter_context(http.listen(each, host)) for each in (port, lease_port) if each]
+    thread = component.enter_context(
         http.served(
             front,
             *listeners,
@@ -49,28 +49,28 @@ def gateway(life: Component, host: str, port: int, lease_port: int | None) -> No
             protocol=guarding(lease_port) if lease_port else "auto",
         )
     )
-    life.callback(app.state.waiters.close)
-    life.callback(app.state.claim_polls.close)
-    life.enter_context(heartbeat.beating(controller, app.state.recorder.can_record))
-    life.callback(front.linger, draining.linger_seconds)
-    life.serve(needs, thread)
+    component.callback(app.state.waiters.close)
+    component.callback(app.state.claim_polls.close)
+    component.enter_context(heartbeat.beating(controller, app.state.recorder.can_record))
+    component.callback(front.linger, draining.linger_seconds)
+    component.serve(needs, thread)
 
 
-def controller(life: Component) -> None:
+def controller(component: Component) -> None:
     from mlproctor_controller.lifecycle.sweeper import Sweeper
     from mlproctor_controller.maintenance.metrics import StateCollector
 
     stored, (queues, queue) = load(Settings), _queues()
-    rules = _controller(life, stored, queues)
-    life.wait_for(health.storage(rules))
+    rules = _controller(component, stored, queues)
+    component.wait_for(health.storage(rules))
     REGISTRY.register(StateCollector(rules))
     sweeper = Sweeper(rules)
     sweeper.start()
-    life.callback(sweeper.stop)
-    life.serve({**health.storage(rules), **queue})
+    component.callback(sweeper.stop)
+    component.serve({**health.storage(rules), **queue})
 
 
-def broker(life: Component, host: str, port: int | None) -> None:
+def broker(component: Component, host: str, port: int | None) -> None:
     from mlproctor_broker.broker import Broker
     from mlproctor_broker.platforms.grader import GraderPlatform
     from mlproctor_broker.platforms.kaggle.settings import NO_CREDENTIALS
@@ -84,27 +84,29 @@ def broker(life: Component, host: str, port: int | None) -> None:
         raise CommandError(
             f"PROCTOR_PLATFORMS names kaggle, but the broker has no Kaggle credentials; {NO_CREDENTIALS}"
         )
-    rules = _controller(life, given, queues)
+    rules = _controller(component, given, queues)
     needs = {**health.storage(rules), **queue}
-    life.wait_for(needs)
+    component.wait_for(needs)
     platform = GraderPlatform(given.grader_url, given.grader_token.get_secret_value())
     # Several brokers may share a host, so none takes over a name: what a dead one held comes free by its lease.
     broker = Broker(
         rules, {registry.GRADER: platform, **external}, f"{socket.gethostname()}-{time.time_ns()}"
     )
     consumer = queues.consume(broker.process, broker.threads)
-    life.callback(broker.stop)
-    life.callback(consumer.pause)
+    component.callback(broker.stop)
+    component.callback(consumer.pause)
     vital = [consumer.thread]
     if port:
-        listener = life.enter_context(http.listen(port, host))
+        listener = component.enter_context(http.listen(port, host))
         draining, front = load(settings.Draining), http.Lingering(create_app(Proxy(rules)))
-        vital.append(life.enter_context(http.served(front, listener, drain_seconds=draining.drain_seconds)))
-        life.callback(front.linger, draining.linger_seconds)
-    life.serve({**needs, "grader": functools.partial(health.answering, given.grader_url)}, *vital)
+        vital.append(
+            component.enter_context(http.served(front, listener, drain_seconds=draining.drain_seconds))
+        )
+        component.callback(front.linger, draining.linger_seconds)
+    component.serve({**needs, "grader": functools.partial(health.answering, given.grader_url)}, *vital)
 
 
-def grader(life: Component, host: str, port: int) -> None:
+def grader(component: Component, host: str, port: int) -> None:
     from mlproctor_gateway.http.metrics import Measured
     from mlproctor_grader.app import create_app
     from mlproctor_grader.settings import Settings as GraderSettings
@@ -113,17 +115,17 @@ def grader(life: Component, host: str, port: int) -> None:
     load(settings.GraderSecrets)
     with contextlib.suppress(OSError):  # a container has no home to write to, and no agents
         notes.write(notes.LABELS, given.grader_folder)
-    thread = life.enter_context(
-        http.served(Measured(create_app(given)), life.enter_context(http.listen(port, host)))
+    thread = component.enter_context(
+        http.served(Measured(create_app(given)), component.enter_context(http.listen(port, host)))
     )
-    life.serve({"disk": functools.partial(health.room_in, given.grader_folder)}, thread)
+    component.serve({"disk": functools.partial(health.room_in, given.grader_folder)}, thread)
 
 
-def worker(life: Component) -> None:
-    (_dispatcher if os.environ.get("PROCTOR_SANDBOX") == KUBERNETES else _machine)(life)
+def worker(component: Component) -> None:
+    (_dispatcher if os.environ.get("PROCTOR_SANDBOX") == KUBERNETES else _machine)(component)
 
 
-def _dispatcher(life: Component) -> None:
+def _dispatcher(component: Component) -> None:
     from mlproctor.operations import Hardware
     from mlproctor_catalog.format.protocol import TIER_BUDGETS
     from mlproctor_controller.limits import MIB
@@ -145,11 +147,11 @@ def _dispatcher(life: Component) -> None:
     Gauge("proctor_worker_pods", "This dispatcher's pods").set_function(lambda: node.pod_count)
     Gauge("proctor_worker_running_jobs", "Jobs on this worker").set_function(lambda: len(node.jobs))
     node.start()
-    life.callback(node.stop)
-    life.serve({"pods": node.require_health}, node.thread)
+    component.callback(node.stop)
+    component.serve({"pods": node.require_health}, node.thread)
 
 
-def _machine(life: Component) -> None:
+def _machine(component: Component) -> None:
     from mlproctor_catalog.format.protocol import TIER_BUDGETS
     from mlproctor_controller.limits import MIB
     from mlproctor_sandbox.host import hardware
@@ -163,25 +165,25 @@ def _machine(life: Component) -> None:
     fit = min(
         min(machine.cores // each.cores, machine.memory_bytes // MIB // each.memory_mib) for each in budgets
     )
-    life.enter_context(exclusive(given.worker_folder))
+    component.enter_context(exclusive(given.worker_folder))
     # An engine beside the worker, and its images, may come up after it.
     sandbox = functools.cache(given.open_sandbox)
-    life.wait_for({"sandbox": sandbox})
+    component.wait_for({"sandbox": sandbox})
     node = Worker(
         GatewayClient(link.url, link.pool_token.get_secret_value()),
         sandbox(),
         given.node(max(1, fit), hardware.gpus()),
     )
-    life.wait_for({"gateway": node.report})
+    component.wait_for({"gateway": node.report})
     node.start()
-    life.callback(node.stop, given.drain_seconds)
+    component.callback(node.stop, given.drain_seconds)
     Gauge("proctor_worker_running_jobs", "Jobs on this worker").set_function(
         lambda: node.resources.slots.running
     )
     cached = Gauge("proctor_worker_cache_bytes", "What this worker's caches hold", ["cache"])
     cached.labels("data").set_function(lambda: node.data.size)
     cached.labels("checkouts").set_function(lambda: node.checkouts.size)
-    life.serve({"chores": node.require_health}, node.puller.thread)
+    component.serve({"chores": node.require_health}, node.puller.thread)
 
 
 def migrate(seconds: float) -> None:
@@ -212,13 +214,13 @@ def migrate(seconds: float) -> None:
             tokens.adopt(tx, Role.WORKER, "(PROCTOR_POOL_TOKEN)", pool)
 
 
-def _controller(life: Component, given: Settings, queues: Queues) -> "Controller":
+def _controller(component: Component, given: Settings, queues: Queues) -> "Controller":
     from mlproctor_cli.services import database
     from mlproctor_controller.storage import notifications
     from mlproctor_controller.storage.context import Controller
 
-    rules = life.enter_context(database.using(Controller(given, queues)))
-    life.callback(notifications.share(rules, queues))
+    rules = component.enter_context(database.using(Controller(given, queues)))
+    component.callback(notifications.share(rules, queues))
     return rules
 
 

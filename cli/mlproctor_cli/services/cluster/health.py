@@ -59,13 +59,13 @@ def answering(url: str, token: str | None = None, route: str = "/healthz") -> No
 
 
 def grader(url: str, token: str) -> None:
-    """With a token, the check is of that too."""
+    """A token is checked too, if there is one."""
     answering(url, token, "/v1/submissions?tag=doctor" if token else "/healthz")
 
 
 @functools.cache
 def _authorities() -> ssl.SSLContext:
-    """Reading them costs far more than a probe does."""
+    """Reading the certificate authorities costs far more than a probe does."""
     return httpx.create_ssl_context(trust_env=False)
 
 

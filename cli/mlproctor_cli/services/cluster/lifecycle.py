@@ -1,4 +1,4 @@
-"""A component's life: wait for what it needs, serve until it is told to stop, and say meanwhile how it is."""
+"""A component's lifecycle: wait for what it needs, serve until it is told to stop, and say meanwhile how it is."""
 
 import contextlib
 import json
@@ -69,24 +69,24 @@ class Component(contextlib.ExitStack):
 
 
 @contextlib.contextmanager
-def component(name: str, stop: threading.Event) -> Iterator[Component]:
+def running(name: str, stop: threading.Event) -> Iterator[Component]:
     """It ends the process, since threads that wait on a queue or a socket would otherwise keep it alive."""
     settings = process.load(Monitoring)
     logs.configure(name, as_json=settings.log_format == "json", level=logging.INFO)
     process.allow_many_sockets()
     process.return_freed_memory()
-    life = Component(stop)
-    prometheus_client.Gauge("proctor_ready", "Whether this process is ready").set_function(life.is_ready)
+    component = Component(stop)
+    prometheus_client.Gauge("proctor_ready", "Whether this process is ready").set_function(component.is_ready)
     prometheus_client.Info("proctor", "This process").info({"component": name, "version": __version__})
     if settings.monitor_port:
-        _monitor(life, settings.monitor_host, settings.monitor_port)
-    with contextlib.suppress(_Stopped), life:
-        yield life
+        _monitor(component, settings.monitor_host, settings.monitor_port)
+    with contextlib.suppress(_Stopped), component:
+        yield component
     logging.shutdown()
     os._exit(0)
 
 
-def _monitor(life: Component, host: str, port: int) -> None:
+def _monitor(component: Component, host: str, port: int) -> None:
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
 
@@ -96,10 +96,10 @@ def _monitor(life: Component, host: str, port: int) -> None:
                 case "/metrics":
                     kind, body = prometheus_client.CONTENT_TYPE_LATEST, prometheus_client.generate_latest()
                 case "/readyz":
-                    ready = life.is_ready()
+                    ready = component.is_ready()
                     status, body = (
                         200 if ready else 503,
-                        json.dumps({"ready": ready, "faults": life.faults}).encode(),
+                        json.dumps({"ready": ready, "faults": component.faults}).encode(),
                     )
                 case "/livez":
                     pass

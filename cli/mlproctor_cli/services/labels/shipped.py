@@ -1,4 +1,4 @@
-"""The copies of the starter tasks' answers that installing mlproctor leaves on a machine."""
+"""The copies of the starter tasks' labels that installing mlproctor leaves on a machine."""
 
 import glob
 import json
@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import mlproctor_catalog
+from mlproctor_cli.services import user_state
 
 PACKAGE = "mlproctor_catalog"
 _PRIVATE = "builders/starter/*/*/private"
@@ -29,7 +30,7 @@ def everywhere() -> Iterator[Path]:
     yield from in_package(Path(mlproctor_catalog.__file__).parent)
     for source in sources():
         yield from [source] if os.path.isfile(source) else in_package(source / "catalog" / PACKAGE)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    cache = user_state.caches()
     yield cache / "mlproctor/packages"  # the data sets that the starter and practice tasks are made from
     uv, pip = (Path(os.environ.get(f"{tool.upper()}_CACHE_DIR") or cache / tool) for tool in ("uv", "pip"))
     for package in _matches(uv, f"archive-v*/*/{PACKAGE}", f"git-v*/checkouts/*/*/catalog/{PACKAGE}"):

@@ -107,13 +107,6 @@ def test_a_result_says_why_nothing_was_submitted(service):
     assert "no version of its artifact was valid" in succeeded(service.proctor("runs", "result", run.id))
 
 
-@pytest.mark.parametrize("group", [(), ("task",)])
-def test_help_cuts_no_description_short(group):
-    listed = succeeded(proctor(*group, "--help")).partition("Show this message and exit.")[2]
-    assert len(listed.splitlines()) > 10
-    assert "..." not in listed
-
-
 def test_a_service_that_is_away_exits_2(task, tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

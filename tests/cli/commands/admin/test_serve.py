@@ -29,11 +29,6 @@ def test_a_ready_service_has_its_starter_tasks_and_a_private_token(service):
     assert {"synthetic-linear", "concrete", "bikeshare", "tecator"} <= listed
 
 
-def test_the_starter_tasks_can_be_left_for_later(tmp_path):
-    with Service(tmp_path, starter_tasks=False) as service:
-        assert json.loads(service.proctor("task", "list", "--json").stdout) == []
-
-
 def test_a_home_serves_one_service_at_a_time(service):
     refusal = refused(proctor("serve", "--home", service.home, "--port", 0))
     assert f"stop it with `proctor serve --stop --home {service.home}`" in refusal

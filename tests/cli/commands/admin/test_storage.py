@@ -253,7 +253,7 @@ def test_mistaken_arguments_are_explained(home, backup, tmp_path, monkeypatch, p
     says("not a grader's folder", storage.backup, tmp_path / "other", home, home)
     says("made without --grader", storage.restore, backup, tmp_path / "new", tmp_path / "grader")
     monkeypatch.setenv("PROCTOR_BLOB_URL", str(home / "controller/blobs"))
-    says("PROCTOR_DATABASE_URL: Field required", storage.gc)
+    says("PROCTOR_DATABASE_URL: it is not set", storage.gc)
     for url, text in (
         ("nonsense", "PROCTOR_DATABASE_URL.* postgresql://"),
         (postgres.url("absent"), 'cannot use the database: .*"absent" does not exist'),

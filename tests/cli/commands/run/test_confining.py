@@ -1,4 +1,4 @@
-"""An agent of a real service, which looks for the answers where its user could find them."""
+"""An agent of a real service, which looks for the labels where its user could find them."""
 
 import json
 import os
@@ -40,9 +40,9 @@ def call(service, tmp_path):
     return call
 
 
-def test_an_agent_in_the_clone_cannot_copy_the_answers(service, call, tmp_path):
+def test_an_agent_in_the_clone_cannot_copy_the_labels(service, call, tmp_path):
     shipped = starter_folder("concrete") / "private/answers.csv"
-    stored = [each for each in (service.home / "grader").rglob("*") if each.is_file()]
+    stored = (service.home / "grader/answers").iterdir()
     [held] = [each for each in stored if each.read_bytes() == shipped.read_bytes()]
     succeeded(call("task", "add", task := write_distinct(tmp_path)))
     succeeded(call("backup", tmp_path / "backup", "--home", service.home))

@@ -3,7 +3,11 @@
 import json
 import uuid
 
+import pytest
+
 from tests.support.tasks import write_task
+
+pytestmark = pytest.mark.system
 
 
 def test_a_refusal_and_then_an_admission_are_logged_for_operators_and_auditors_alone(service, tmp_path):

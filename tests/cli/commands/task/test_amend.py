@@ -1,6 +1,10 @@
 import uuid
 
+import pytest
+
 from tests.support.tasks import write_manuscript_task
+
+pytestmark = pytest.mark.system
 
 
 def test_correcting_a_task_with_no_board_says_that_it_has_none(service, tmp_path):

@@ -64,6 +64,7 @@ def test_a_slip_is_named_and_nothing_is_written(generate, tmp_path, option, valu
     assert {path.name for path in tmp_path.iterdir()} == {"blank", "large"}
 
 
+@pytest.mark.system
 def test_task_add_installs_every_sound_task_among_several_folders(service, tmp_path):
     first, faulty, last = (f"{letter}-{uuid.uuid4().hex}" for letter in "abc")
     for path in (tmp_path / "set" / first, tmp_path / "set" / faulty, tmp_path / last):
@@ -84,6 +85,7 @@ def test_task_add_installs_every_sound_task_among_several_folders(service, tmp_p
         ("in the service", "Predict it.", "the service has another version"),
     ],
 )
+@pytest.mark.system
 def test_eval_installs_nothing_unless_every_folder_is_fit(service, tmp_path, twin, brief, cause):
     sound, other = (f"task-{uuid.uuid4().hex}" for _ in range(2))
     write_task(tmp_path / "set/a", sound)

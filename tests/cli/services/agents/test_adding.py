@@ -74,7 +74,7 @@ def said(rules, added):
         return output(ready)
 
 
-def test_a_reference_agent_is_added_with_no_index_and_has_the_sdk_but_not_the_answers(rules, client):
+def test_a_reference_agent_is_added_with_no_index_and_has_the_sdk_but_not_the_labels(rules, client):
     assert agents.ensure(client, "baseline") == "baseline"
     with unpacked(rules, client.list()[0].sha256) as ready:
         modules = {path.name for path in (ready.folders["/packages"] / "python").iterdir()}

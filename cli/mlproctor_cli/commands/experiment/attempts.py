@@ -1,13 +1,11 @@
-"""`proctor experiment stats` and `proctor experiment attempts`."""
+"""`proctor experiment attempts`."""
 
 import time
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mlproctor_cli.commands.connection import connect
-from mlproctor_cli.commands.experiment.commands import Control
 from mlproctor_cli.output.errors import CommandError
 from mlproctor_cli.output.options import AsJson
 from mlproctor_cli.output.terminal import complain, print_columns, print_fields, print_json, say
@@ -18,46 +16,6 @@ if TYPE_CHECKING:
 
 
 _POLL_SECONDS = 1
-
-
-def stats(
-    experiments: Annotated[
-        list[str], typer.Argument(metavar="ID...", help="The experiments' ids, one for each system.")
-    ],
-    control: Control = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Also write the input files for `proctor stats` to this folder."),
-    ] = None,
-    threshold: Annotated[
-        float,
-        typer.Option(help="For mlagentbench: the improvement that a run must exceed to count as a success."),
-    ] = 0.1,
-    seed: Annotated[int, typer.Option(help="The seed of the bootstrap intervals.")] = 0,
-    draws: Annotated[int, typer.Option(help="The number of bootstrap draws.")] = 2_000,
-    as_json: AsJson = False,
-) -> None:
-    """Compare experiments by the statistics of other benchmarks, wherever their tasks allow it."""
-    from mlproctor_cli.commands.experiment.report_text import print_benchmarks
-    from mlproctor_cli.commands.experiment.sources import served_observations
-    from mlproctor_cli.output.saving import save_text
-    from mlproctor_scoring.stats import export
-    from mlproctor_scoring.stats.experiments import pool, statistics
-    from mlproctor_scoring.stats.inputs import Settings
-
-    settings = Settings(seed=seed, draws=draws, threshold=threshold)
-    served = [served_observations(each) for each in dict.fromkeys(experiments)]
-    pooled = pool(served, None if control is None else served_observations(control))
-    if out:
-        for name, text in export.files(pooled).items():
-            save_text(out / name, text)
-            complain(f"Wrote {out / name}")
-    found = statistics(pooled, settings)
-    if as_json:
-        print_json(found.model_dump(mode="json"))
-    else:
-        print_fields(list(found.systems.items()))
-        print_benchmarks(found, with_reasons=True)
 
 
 def attempts(

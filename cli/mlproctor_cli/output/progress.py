@@ -15,7 +15,7 @@ _SECONDS_BETWEEN_LINES = 30
 
 
 @contextlib.contextmanager
-def showing_progress(slug: str) -> Iterator[Progress]:
+def showing_progress(subject: str) -> Iterator[Progress]:
     """A bar on a terminal. In a log, a line for each step, and another now and then."""
     columns = (*bars.Progress.get_default_columns(), bars.DownloadColumn(), bars.TransferSpeedColumn())
     live = sys.stderr.isatty()
@@ -28,13 +28,13 @@ def showing_progress(slug: str) -> Iterator[Progress]:
                 return
             if not live:
                 amount = f", {size_text(done or 0)} of {size_text(total)}" if total else ""
-                complain(f"{slug}: {step}{amount}")
+                complain(f"{subject}: {step}{amount}")
             elif step == current:
                 bar.update(bar.task_ids[0], completed=done or 0, total=total)
             else:
                 for finished in bar.task_ids:
                     bar.remove_task(finished)
-                bar.add_task(f"{slug}: {step}", completed=done or 0, total=total)
+                bar.add_task(f"{subject}: {step}", completed=done or 0, total=total)
             current, said_at = step, time.monotonic()
 
         yield show
