@@ -3,13 +3,12 @@
 import json
 import tomllib
 import typing
-from pathlib import Path
 
 from mlproctor import _remote
 from scripts.references.commands import choices, is_option, is_repeated, walk
 from tests.compatibility import shapes
+from tests.support.repository import ROOT
 
-ROOT = Path(__file__).parents[2]
 PROGRAMS = {"proctor": lambda: of_typer(walk()), "mleb-remote": lambda: of_argparse(_remote._parser())}
 
 

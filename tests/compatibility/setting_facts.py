@@ -1,7 +1,6 @@
 """The environment's variables: what each settings model reads, and those that programs read or are given."""
 
 import re
-from pathlib import Path
 
 from pydantic.json_schema import GenerateJsonSchema
 
@@ -16,8 +15,7 @@ from mlproctor_workers.pods.settings import DispatcherSettings
 from mlproctor_workers.settings import NodeSettings
 from scripts.references.settings import SECTIONS, WORDS
 from tests.compatibility import shapes
-
-ROOT = Path(__file__).parents[2]
+from tests.support.repository import ROOT
 
 
 class _AsText(GenerateJsonSchema):

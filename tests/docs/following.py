@@ -3,6 +3,7 @@
 import itertools
 import shlex
 import subprocess
+import tempfile
 
 
 def script(page):
@@ -33,19 +34,24 @@ def _saving(block):
     return f'mkdir -p "$(dirname {path})"; printf %s {shlex.quote(block.text)} > {path}'
 
 
-def follow(page, folder, env):
+def follow(page, folder, env, pass_fds=()):
     """What went wrong, if anything did."""
-    ended = subprocess.run(
-        ["bash", "-c", script(page)],
-        cwd=folder,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
+    with tempfile.TemporaryFile("w+") as errors:  # A forked command expects standard error to be a file.
+        ended = subprocess.run(
+            ["bash", "-c", script(page)],
+            cwd=folder,
+            env=env,
+            pass_fds=pass_fds,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
+            check=False,
+        )
+        errors.seek(0)
+        said = errors.read()
     if ended.returncode:
-        return f"exit status {ended.returncode} in the last block named here:\n{ended.stderr}\n{ended.stdout[-3000:]}"
+        return f"exit status {ended.returncode} in the last block named here:\n{said}\n{ended.stdout[-3000:]}"
     for block in page.blocks:
         if block.marker == "output" and block.text not in ended.stdout:
             return f"{page.name}:{block.line} shows what was not printed:\n{ended.stdout}"

@@ -2,13 +2,15 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from markdown_it import MarkdownIt
 
-ROOT = Path(__file__).parents[2]
+from tests.support.repository import ROOT
+
 RUNNABLE = {"sh", "python"}
 DATA = {"text", "json", "toml", "csv", "yaml"}
+# CI only parses these pages' commands. Other pages and tests run the same ones.
+THOROUGH = {"docs/fresh-tasks.md"}
 MARKER = re.compile(r"<!-- (?:(not run|file): (\S.*?)|(output|keeps running)) -->")
 
 

@@ -12,7 +12,7 @@ import pytest
 import typer
 
 from scripts.references.commands import is_group, walk
-from tests.docs.pages import DATA, PAGES, RUNNABLE
+from tests.docs.pages import DATA, PAGES, RUNNABLE, THOROUGH
 
 COMMANDS = dict(walk())
 each_page = pytest.mark.parametrize("page", PAGES.values(), ids=repr)
@@ -72,7 +72,7 @@ def test_no_block_goes_unrun_without_saying_why(page):
 @each_page
 def test_every_command_in_a_block_parses(page):
     for block in page.blocks:
-        if block.language == "sh" and not block.is_run:
+        if block.language == "sh" and (not block.is_run or page.name in THOROUGH):
             parse(block.text)
 
 

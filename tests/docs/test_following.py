@@ -6,13 +6,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.docs import stand_ins
+from tests.docs import forking, stand_ins
 from tests.docs.following import follow
-from tests.docs.pages import PAGES, Page
+from tests.docs.pages import PAGES, THOROUGH, Page
 
 pytestmark = pytest.mark.system
 
-WITH_STEPS = [page for page in PAGES.values() if any(block.is_run for block in page.blocks)]
+WITH_STEPS = [
+    pytest.param(page, marks=[pytest.mark.thorough] * (page.name in THOROUGH))
+    for page in PAGES.values()
+    if any(block.is_run for block in page.blocks)
+]
 
 
 @pytest.fixture(scope="module")
@@ -36,9 +40,7 @@ def reader(tmp_path_factory, accounts):
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}",
         "no_proxy": "127.0.0.1",
     }
-    env.setdefault(
-        "XDG_CACHE_HOME", str(Path.home() / ".cache")
-    )  # so that the runtime is not assembled again
+    env.setdefault("XDG_CACHE_HOME", str(Path.home() / ".cache"))  # or the runtime would be built again
     with (home / "service.log").open("w+") as log:
         command = ["bash", "-c", f"exec {start.strip()} --port 0"]
         with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=log, text=True) as service:
@@ -54,10 +56,19 @@ def reader(tmp_path_factory, accounts):
         assert "Traceback" not in (logged := Path(log.name).read_text()), logged
 
 
+@pytest.fixture(scope="module")
+def shell(reader, tmp_path_factory):
+    """The environment of a page's shell, and the descriptors that it inherits."""
+    if os.environ.get("TEST_COLD_STARTS"):
+        return reader, []
+    requests = forking.write_proctor(folder := tmp_path_factory.mktemp("bin"), reader)
+    return reader | {"PATH": f"{folder}{os.pathsep}{reader['PATH']}"}, [requests]
+
+
 @pytest.mark.parametrize("page", WITH_STEPS, ids=repr)
-def test_a_reader_can_follow_the_page(page, reader, tmp_path):
+def test_a_reader_can_follow_the_page(page, shell, tmp_path):
     stand_ins.write_public_key(tmp_path / "agent.pub")
-    if fault := follow(page, tmp_path, reader):
+    if fault := follow(page, tmp_path, *shell):
         pytest.fail(fault, pytrace=False)
 
 

@@ -4,7 +4,8 @@ import pytest
 
 from scripts import references
 from scripts.references.commands import walk
-from tests.docs.pages import PAGES, ROOT
+from tests.docs.pages import PAGES
+from tests.support.repository import ROOT
 
 # The grader passes one to a judge's library, and the shell marks its own processes with the other.
 INTERNAL = {"PROCTOR_JUDGE", "PROCTOR_SHELL"}

@@ -9,7 +9,8 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from tests.docs.pages import PAGES, ROOT
+from tests.docs.pages import PAGES
+from tests.support.repository import ROOT
 
 each_page = pytest.mark.parametrize("page", PAGES.values(), ids=repr)
 

@@ -30,36 +30,25 @@ def run(*command, cwd, **variables):
 
 
 def installed(requirement, folder):
-    run(sys.executable, "-m", "venv", "venv", cwd=folder)
-    run(
-        folder / "venv/bin/pip",
-        "install",
-        "--no-compile",
-        "-c",
-        ROOT / "constraints.txt",
-        requirement,
-        cwd=folder,
-    )
+    """By this environment's pip, which saves putting one in the new environment."""
+    run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=folder)
+    pip = (sys.executable, "-m", "pip", "--python", folder / "venv/bin/python")
+    run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", requirement, cwd=folder)
     return folder / "venv/bin"
 
 
+@pytest.fixture(scope="module")
+def tree(tmp_path_factory):
+    """Without what git ignores."""
+    return copy_working_tree(tmp_path_factory.mktemp("tree"))
+
+
 @pytest.fixture
-def repository(tmp_path):
-    """The working tree as a commit of its own, so that what git ignores is not installed."""
-    copy = copy_working_tree(tmp_path / "repository")
-    run("git", "init", cwd=copy)
-    run("git", "add", "-A", cwd=copy)
-    run(
-        "git",
-        "-c",
-        "user.name=test",
-        "-c",
-        "user.email=test@example.invalid",
-        "commit",
-        "-m",
-        "test",
-        cwd=copy,
-    )
+def repository(tree, tmp_path):
+    copy = shutil.copytree(tree, tmp_path / "repository")
+    author = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    for arguments in (["init"], ["add", "-A"], [*author, "commit", "-m", "test"]):
+        run("git", *arguments, cwd=copy)
     return copy
 
 
@@ -119,20 +108,20 @@ def test_the_wheel_and_a_git_url_install_the_same_files_and_demo_and_eval_work(r
     check_eval(programs / "proctor", tmp_path)
 
 
-def test_the_wheel_holds_every_file_of_the_packages(repository, tmp_path):
-    run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path / "dist", cwd=repository)
+def test_the_wheel_holds_every_file_of_the_packages(tree, tmp_path):
+    run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path / "dist", cwd=tree)
     (wheel,) = tmp_path.glob("dist/*.whl")
     with zipfile.ZipFile(wheel) as built:
         held = {name for name in built.namelist() if ".dist-info/" not in name}
-    packages = [path.parent for path in repository.glob("*/mlproctor*/__init__.py")]
+    packages = [path.parent for path in tree.glob("*/mlproctor*/__init__.py")]
     files = {
         str(file.relative_to(top.parent)) for top in packages for file in top.rglob("*") if file.is_file()
     }
     assert held == files
 
 
-def test_the_sdk_installs_alone(repository, tmp_path):
-    programs = installed(repository / "sdk", tmp_path)
+def test_the_sdk_installs_alone(tree, tmp_path):
+    programs = installed(tree / "sdk", tmp_path)
     run(
         programs / "python",
         "-c",
@@ -140,6 +129,5 @@ def test_the_sdk_installs_alone(repository, tmp_path):
         cwd=tmp_path,
     )
     assert "--connection" in run(programs / "mleb-remote", "--help", cwd=tmp_path)
-    listed = run(programs / "pip", "freeze", cwd=tmp_path).lower()
-    assert "mlproctor-sdk" in listed
-    assert not any(name in listed for name in ("numpy", "fastapi", "sqlalchemy"))
+    listed = {each.name.partition("-")[0].lower() for each in programs.parent.glob("lib/*/*/*.dist-info")}
+    assert listed & {"mlproctor_sdk", "numpy", "fastapi", "sqlalchemy"} == {"mlproctor_sdk"}

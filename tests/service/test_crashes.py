@@ -6,7 +6,6 @@ import itertools
 import os
 import signal
 import sqlite3
-import subprocess
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -14,7 +13,8 @@ from datetime import UTC, datetime
 import httpx
 import pytest
 
-from tests.support.needs import missing
+from tests.service.holding import WAIT, holding
+from tests.support.disks import small_disk
 from tests.support.processes import children_of, processes_with
 from tests.support.refusals import refused
 from tests.support.service import Service
@@ -127,46 +127,44 @@ def test_a_killed_grader_comes_back_and_scores(tmp_path):
         assert run.evaluate().wait().raw_score == "2.0"
 
 
-def test_a_job_is_killed_when_its_lease_ends(tmp_path):
-    with Service(tmp_path, starter_tasks=False, lease_seconds=3) as service:
-        run, mark = service.begin(), uuid.uuid4().hex
-        job = run.job(["sh", "-c", "touch made; echo up; sleep 300", mark])
-        until(lambda: job.refresh().stdout)
-        with (
-            contextlib.closing(sqlite3.connect(service.home / "controller" / "state.db")) as database,
-            database,
-        ):
-            database.execute("UPDATE jobs SET lease = 'taken away'")
-        until(lambda: not processes_with(mark))
-        assert job.wait().state == "lost"
-        assert run.job(["ls"]).wait().stdout == ""
+@pytest.fixture(scope="module")
+def short_leases(tmp_path_factory):
+    with Service(tmp_path_factory.mktemp("leases"), starter_tasks=False, lease_seconds=4) as service:
+        yield service
 
 
-def test_a_job_outlives_a_commit_that_holds_the_one_writer_for_longer_than_a_lease(tmp_path):
-    with Service(tmp_path, starter_tasks=False, lease_seconds=2) as service:
-        job = service.begin().job(["sh", "-c", "echo up; sleep 5; touch slept; sleep 1"])
-        until(lambda: job.refresh().stdout)
-        with contextlib.closing(
-            sqlite3.connect(service.home / "controller/state.db", timeout=30)
-        ) as database:
-            database.execute("BEGIN IMMEDIATE")
-            until(lambda: list(service.home.glob("worker/checkouts/*/slept")), 20)
-        assert job.wait().state == "succeeded"
+def database_of(service):
+    return contextlib.closing(sqlite3.connect(service.home / "controller/state.db", timeout=30))
 
 
-@pytest.fixture
-def small_disk(tmp_path):
-    disk = tmp_path / "disk"
-    disk.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=48m", "tmpfs", disk], check=False).returncode:
-        missing("the right to mount a small file system")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
+def test_a_job_is_killed_when_its_lease_ends(short_leases):
+    run, mark = short_leases.begin(), uuid.uuid4().hex
+    job = run.job(["sh", "-c", "touch made; echo up; sleep 300", mark])
+    until(lambda: job.refresh().stdout)
+    with database_of(short_leases) as database, database:
+        database.execute("UPDATE jobs SET lease = 'taken away' WHERE id = ?", [job.job])
+    until(lambda: not processes_with(mark))
+    assert job.wait().state == "lost"
+    assert run.job(["sh", "-c", "ls; echo end"]).wait().stdout == "end\n"
+
+
+def test_a_job_outlives_a_commit_that_holds_the_one_writer_for_longer_than_a_lease(short_leases):
+    run = short_leases.begin()
+    with contextlib.ExitStack() as stack:
+        with holding(short_leases, run):
+            job = run.job(["sh", "-c", f"echo up; {WAIT}; sleep 6; touch slept; sleep 1"])
+            until(lambda: job.refresh().stdout)
+            stack.enter_context(database_of(short_leases)).execute("BEGIN IMMEDIATE")
+        until(lambda: list(short_leases.home.glob("worker/checkouts/*/slept")))
+    assert job.wait().state == "succeeded"
 
 
 @pytest.mark.thorough
-def test_a_disk_that_the_agent_uses_up_is_its_own_limit_and_loses_nothing(tmp_path, small_disk):
-    with Service(tmp_path, starter_tasks=False, home=small_disk / "home") as service:
+def test_a_disk_that_the_agent_uses_up_is_its_own_limit_and_loses_nothing(tmp_path):
+    with (
+        small_disk(tmp_path / "disk", "size=48m") as disk,
+        Service(tmp_path, starter_tasks=False, home=disk / "home") as service,
+    ):
         run = service.begin()
         run.write("before", "safe")
         with refused("too_large", "which is less than its quota"):

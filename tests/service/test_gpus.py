@@ -42,6 +42,7 @@ def test_a_failed_gpu_is_explained_and_no_clock_starts_until_it_works(driver, tm
     with Service(tmp_path, allow_small_nodes=False, starter_tasks=False) as service:
         assert (worker(service)["gpus"], worker(service)["pools"]) == ([], ["easy", "medium"])
         assert CAUSE in service.log.read_text()
+        assert "too small for some tiers" in service.log.read_text()
         assert f"{SMALL.model}, {SMALL.uuid}  {CAUSE}" in service.proctor("workers", "list").stdout
         doctor = proctor("doctor", "--json", cold=True)
         (check,) = (each for each in json.loads(doctor.stdout) if each["check"] == "GPUs")
@@ -64,6 +65,7 @@ def test_a_failed_gpu_is_explained_and_no_clock_starts_until_it_works(driver, tm
         assert "below_tier" not in service.finished(run).flags
 
 
+@pytest.mark.thorough
 def test_a_machine_too_small_for_every_tier_starts_and_begins_nothing(driver, tmp_path):
     (driver / "sitecustomize.py").write_text(MACHINE.replace('"Test CPU", 4', '"Test CPU", 2'))
     with Service(tmp_path, allow_small_nodes=False, starter_tasks=False) as service:

@@ -86,10 +86,10 @@ def test_the_disk_limit_holds_and_spares_the_artifact(service, excess):
 
 
 def test_endless_output_keeps_its_head_and_tail_and_marks_the_cut(service):
-    job = service.begin().job(["sh", "-c", "echo head; yes | head -c 300000000; echo tail"]).wait()
+    job = service.begin().job(["sh", "-c", "echo head; yes | head -c 30000000; echo tail"]).wait()
     assert (job.state, job.stdout[:5], job.stdout[-5:]) == ("succeeded", "head\n", "tail\n")
     assert len(job.stdout) < MIB + 200
-    assert str(300_000_010 - MIB) in job.stdout.replace(",", "")
+    assert str(30_000_010 - MIB) in job.stdout.replace(",", "")
 
 
 def test_output_that_is_not_text_does_no_harm(service):

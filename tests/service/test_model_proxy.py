@@ -1,16 +1,15 @@
 """The vendors' own packages, and a hosted agent, through a real service."""
 
-import sys
 from pathlib import Path
 
 import anthropic
 import openai
 import pytest
 
-from benchmarks import processes
 from mlproctor._admin.agents import NewAgent
 from mlproctor._admin.hosting import Hosting
 from mlproctor_controller.schemas.model_calls import CODEX_LAYOUT
+from tests.service.test_crashes import grader_of
 from tests.support.model_endpoint import KEY, Fail, Reply, ScriptedEndpoint
 from tests.support.proxied import KEY_VARIABLE, metered_run
 from tests.support.service import Service
@@ -82,9 +81,7 @@ def check_a_hosted_agent_outlasts_an_outage(service, endpoint):
 
 
 def check_the_grader_has_no_key(service):
-    family = [Path(f"/proc/{pid}") for pid in processes.family(service.process.pid)]
-    (grader,) = [each for each in family if b"-m\0mlproctor_grader\0" in (each / "cmdline").read_bytes()]
-    assert KEY.encode() not in (grader / "environ").read_bytes()
+    assert KEY.encode() not in Path(f"/proc/{grader_of(service)}/environ").read_bytes()
 
 
 def test_the_official_packages_and_a_hosted_agent_work_and_the_key_is_kept_nowhere(tmp_path, monkeypatch):
@@ -94,8 +91,7 @@ def test_the_official_packages_and_a_hosted_agent_work_and_the_key_is_kept_nowhe
     with ScriptedEndpoint(SAID) as endpoint, Service(tmp_path, starter_tasks=False) as service:
         check_openai(service, endpoint)
         check_anthropic(service, endpoint)
-        if sys.platform == "linux":
-            check_the_grader_has_no_key(service)
+        check_the_grader_has_no_key(service)
         assert service.operator.models.trial("anthropic").called_tool
         check_a_hosted_agent_outlasts_an_outage(service, endpoint)
     assert "Traceback" not in service.log.read_text()

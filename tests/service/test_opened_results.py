@@ -10,7 +10,9 @@ from tests.support.service import proctor
 
 def test_an_experiment_is_opened_and_rescored_with_no_url(tmp_path):
     def run(*arguments, status=0):
-        done = proctor(*arguments, env={"PROCTOR_HOME": tmp_path / "home"}, cwd=tmp_path)
+        done = proctor(
+            *arguments, env={"PROCTOR_HOME": tmp_path / "home", "PROCTOR_STARTER_TASKS": False}, cwd=tmp_path
+        )
         assert done.returncode == status, done.stderr
         return done
 
@@ -18,11 +20,8 @@ def test_an_experiment_is_opened_and_rescored_with_no_url(tmp_path):
     folder = write_distinct(tmp_path)
     agent = write_agent(tmp_path / "guesser", "import os; os.system('sh guess.sh 10.5')", "")
     key = json.loads(run("eval", "--agent", agent, "--task", folder, "--id", "e", "--json").stdout)["key"]
-    export = ("experiment", "export", "e", "--open", "--out", "e.zip")
-    assert "is not retired" in run(*export, status=2).stderr
-    assert not (tmp_path / "e.zip").exists()
     run("task", "retire", folder.name)
-    run(*export)
+    run("experiment", "export", "e", "--open", "--out", "e.zip")
     assert json.loads(run("verify", "e.zip", "--key", key, "--json").stdout)["rescored"] == 1
     assert "1 raw score, as logged" in run("verify", "e.zip", "--key", key).stdout
 
@@ -35,6 +34,15 @@ def test_an_experiment_is_opened_and_rescored_with_no_url(tmp_path):
     assert (
         f"the labels of the task '{folder.name}'" in run("verify", "less.zip", "--key", key, status=1).stderr
     )
+
+
+def test_an_experiment_is_not_opened_before_its_task_is_retired(service, tmp_path):
+    declared = {"system": "mine", "tasks": [service.add_task(write_distinct(tmp_path))]}
+    experiment = service.operator.post("/v1/experiments", declared)["id"]
+    service.operator.experiments.close(experiment)
+    refused = service.proctor("experiment", "export", experiment, "--open", "--out", tmp_path / "e.zip")
+    assert (refused.returncode, "is not retired" in refused.stderr) == (2, True), refused.stderr
+    assert not (tmp_path / "e.zip").exists()
 
 
 def test_only_an_operator_retires_or_opens(service, tmp_path):

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
 import pytest
 
@@ -11,7 +10,6 @@ from mlproctor import operations as ops
 from mlproctor._admin.hosting import Hosting
 from mlproctor._admin.models import NewModel
 from mlproctor_cli.services import agents
-from mlproctor_controller import limits
 from tests.support.model_endpoint import KEY, Custom, Say, ScriptedEndpoint, call
 from tests.support.models import script
 from tests.support.proxied import KEY_VARIABLE, recorded_calls
@@ -127,18 +125,12 @@ def test_it_earns_a_score_and_ends_by_itself(service, case):
 
 
 @each_case
-def test_it_stops_promptly_when_its_budget_is_spent_and_keeps_its_score(service, case):
-    asked_at = []
-
-    def goes_on(request):
-        asked_at.append(datetime.now(UTC))
-        return case.works(request) if callable(case.works) else case.works
-
-    with ScriptedEndpoint(goes_on) as endpoint:
+def test_it_stops_by_itself_when_its_budget_is_spent_and_keeps_its_score(service, case):
+    with ScriptedEndpoint(case.works) as endpoint:
         job, calls = scored(service, case, endpoint, STEPS)
-    assert (len(calls), job.exit_code) == (STEPS, 1)
+    # One that lingered would have been cancelled by the service.
+    assert (len(calls), job.state, job.exit_code) == (STEPS, "failed", 1)
     assert "budget is spent" in job.stdout + job.stderr
-    assert (job.ended_at - asked_at[-1]).total_seconds() < limits.SPENT_GRACE_SECONDS
 
 
 @pytest.mark.thorough

@@ -1,5 +1,6 @@
 import json
 
+from tests.service.holding import WAIT, holding
 from tests.support.service import proctor
 from tests.support.tasks import submission
 from tests.support.waiting import until
@@ -68,13 +69,14 @@ def test_a_different_artifact_names_the_first_job_that_differed(service):
 def test_a_job_does_not_see_what_was_written_while_it_ran(service):
     with service.begin() as run:
         run.write("input", "before")
-        job = started(sh(run, "echo started; sleep 1; cp input copy; echo job > contested"))
-        run.write("input", "meanwhile")
-        run.write("contested", "agent")
+        with holding(service, run):
+            job = started(sh(run, f"echo started; {WAIT}; cp input copy; echo job > contested"))
+            run.write("input", "meanwhile")
+            run.write("contested", "agent")
         job.wait()
         sh(run, 'cat input copy contested > seen; printf %s "$0" > submission.csv', submission()).wait()
     report = replayed(service, run, 0)
-    assert [job["finding"] for job in report["jobs"]] == ["same", "same"]
+    assert [job["finding"] for job in report["jobs"]] == ["same"] * 3
 
 
 def test_stopped_jobs_are_not_held_against_the_jobs_after_them(service):
@@ -158,26 +160,27 @@ def test_what_cannot_be_replayed_is_refused(service, tmp_path):
 def test_a_background_job_that_was_only_watched_is_reproduced(service):
     with service.begin() as run:
         run.write("rows", submission(2))
-        line = "echo epoch > log; cp rows submission.csv; echo started; sleep 3; echo done >> log"
-        job = started(sh(run, line, background=True))
-        assert sh(run, "cat log").wait().stdout == "epoch\n"
-        run.write("rows", "for the next try")
-        assert run.evaluate().wait().state == "scored"
+        line = f"echo epoch > log; cp rows submission.csv; echo started; {WAIT}; echo done >> log"
+        with holding(service, run):
+            job = started(sh(run, line, background=True))
+            assert sh(run, "cat log").wait().stdout == "epoch\n"
+            run.write("rows", "for the next try")
+            assert run.evaluate().wait().state == "scored"
         job.wait()
     (artifact,) = replayed(service, run, 0)["artifacts"]
-    assert (artifact["verdict"], artifact["job_number"]) == ("same", 1)
+    assert (artifact["verdict"], artifact["job_number"]) == ("same", 2)
     assert "the record does not say which of them made the file" in artifact["caveats"][0]
 
 
 def test_an_artifact_that_needed_the_overlap_is_undecided_and_not_different(service):
     with service.begin() as run:
-        line = "echo started; for i in $(seq 40); do [ -e rows ] || sleep 0.1; done; cp rows submission.csv"
-        job = started(sh(run, line, background=True))
-        run.write("rows", submission(2))
+        with holding(service, run):
+            job = started(sh(run, f"echo started; {WAIT}; cp rows submission.csv", background=True))
+            run.write("rows", submission(2))
         assert job.wait().state == "succeeded"
     report = replayed(service, run, 2)
     assert (report["verdict"], report["first_differing_job"]) == ("undecided", None)
-    assert report["jobs"][0]["finding"] == "overlapped"
+    assert report["jobs"][1]["finding"] == "overlapped"
     assert "here each job runs alone" in report["artifacts"][0]["caveats"][-1]
 
 

@@ -1,4 +1,7 @@
+import contextlib
+import glob
 import json
+import os
 import pty
 import re
 
@@ -25,7 +28,11 @@ def sh(run, line, **options):
 
 
 def blob_bytes(service):
-    return sum(file.stat().st_size for file in service.home.glob("controller/blobs/??/*") if file.exists())
+    total = 0
+    for file in glob.glob(f"{service.home}/controller/blobs/??/*"):
+        with contextlib.suppress(FileNotFoundError):
+            total += os.path.getsize(file)
+    return total
 
 
 def succeeds(service, *arguments):

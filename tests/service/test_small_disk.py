@@ -44,10 +44,11 @@ def sh(run, line, *arguments):
 
 
 def test_a_sparse_file_larger_than_the_disk_is_stored_fetched_and_graded_in_no_room(small, disk):
+    """Together the files exceed the cache of checkouts, so the second job must fetch them."""
     run, before = small.begin(), shutil.disk_usage(disk).used
-    assert sh(run, "truncate -s 1G x; echo end >> x; truncate -s 250M submission.csv").state == "succeeded"
+    assert sh(run, "truncate -s 260M x; echo end >> x; truncate -s 250M submission.csv").state == "succeeded"
     digest = hashlib.sha256()
-    for chunk in [bytes(MIB)] * 1024 + [b"end\n"]:
+    for chunk in [bytes(MIB)] * 260 + [b"end\n"]:
         digest.update(chunk)
     assert run.list("x")[0].sha256 == digest.hexdigest()
     until(lambda: not list(small.home.glob("worker/checkouts/*")))
@@ -181,32 +182,34 @@ def test_writes_that_take_a_running_jobs_room_or_cannot_be_fetched_are_the_agent
     assert sh(run, "true").state == "succeeded"
 
 
+def fill(disk, *, leaving):
+    subprocess.run(
+        ["fallocate", "-l", str(shutil.disk_usage(disk).free - leaving), disk / "filler"], check=True
+    )
+
+
 def test_a_disk_that_something_else_has_filled_is_still_our_fault(small, disk):
     run = small.begin()
     wait = "echo up; sleep 300"
     job = run.job(["sh", "-c", f'{noise(20, "model.pt")}; printf %s "$0" > submission.csv; {wait}', "kept"])
     until(lambda: job.refresh().stdout)
-    subprocess.run(
-        ["fallocate", "-l", str(shutil.disk_usage(disk).free - 2**19), disk / "filler"], check=True
-    )
+    fill(disk, leaving=2**19)
     assert (job.cancel().state, job.code) == ("lost", "node_disk_full")
     assert run.read("submission.csv") == b"kept"
 
 
+@pytest.mark.thorough
 def test_a_disk_that_had_next_to_no_room_from_the_start_is_our_fault(small, disk):
     run = small.begin()
-    subprocess.run(
-        ["fallocate", "-l", str(shutil.disk_usage(disk).free - 12 * MIB), disk / "filler"], check=True
-    )
+    fill(disk, leaving=12 * MIB)
     job = sh(run, noise(8, "model.pt"))
     assert (job.state, job.code) == ("lost", "node_disk_full")
 
 
+@pytest.mark.thorough
 def test_a_large_job_whose_room_something_else_took_is_our_fault(small, disk):
     run = small.begin()
-    subprocess.run(
-        ["fallocate", "-l", str(shutil.disk_usage(disk).free - 40 * MIB), disk / "filler"], check=True
-    )
+    fill(disk, leaving=40 * MIB)
     job = sh(run, f'printf %s "$0" > submission.csv; {noise(30, "model.pt")}', "kept")
     assert (job.state, job.code, run.read("submission.csv")) == ("lost", "node_disk_full", b"kept")
 
@@ -250,6 +253,7 @@ def test_the_tmp_of_an_idle_run_gives_way(small):
     assert sh(idle, "ls /tmp").stdout == "home\n"
 
 
+@pytest.mark.thorough
 def test_the_checkouts_of_idle_runs_give_way(small):
     idle, busy = small.begin(), small.begin()
     assert sh(idle, noise(50, "a")).state == "succeeded"

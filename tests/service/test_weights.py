@@ -1,5 +1,6 @@
 """Pretrained weights through the real command, service and worker. The models here are a few bytes."""
 
+import glob
 import json
 import socket
 
@@ -15,7 +16,7 @@ from tests.support.waiting import until
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
     """Its own, since weights change every later run."""
-    with Service(tmp_path_factory.mktemp("service"), data_cache_mib=1) as running:
+    with Service(tmp_path_factory.mktemp("service"), starter_tasks=False, data_cache_mib=1) as running:
         yield running
 
 
@@ -70,7 +71,10 @@ def test_a_job_finds_a_model_where_the_libraries_look_and_a_replay_does_too(serv
 
 def test_a_worker_holds_a_file_once_for_all_sets_and_drops_sets_past_its_bound(service, tmp_path):
     def held():
-        return sorted(path.name for path in service.home.glob("worker/data/models-*/files/[abc]"))
+        """`Path.glob` would fail on a folder that is dropped meanwhile."""
+        return sorted(
+            path[-1] for path in glob.glob("worker/data/models-*/files/[abc]", root_dir=service.home)
+        )
 
     inodes = []
     for name, size in (("a", 700_000), ("b", 10)):

@@ -6,6 +6,7 @@ import sqlite3
 
 import pytest
 
+from tests.service.holding import WAIT, holding
 from tests.support import docker
 from tests.support.service import Service
 from tests.support.tasks import submission
@@ -24,6 +25,12 @@ def service(request, tmp_path_factory):
             held.enter_context(pytest.MonkeyPatch.context()).setenv("DOCKER_HOST", engine.host)
             settings["runtime_image"] = engine.image
         yield held.enter_context(Service(folder, **settings))
+
+
+# For what the worker and the controller do alike, whatever the sandbox.
+docker_is_thorough = pytest.mark.parametrize(
+    "service", ["bubblewrap", pytest.param("docker", marks=pytest.mark.thorough)], indirect=True
+)
 
 
 def sh(run, line, *arguments, **options):
@@ -66,6 +73,7 @@ def test_cancelling_one_job_leaves_the_other_running_and_keeps_its_files(service
         assert (sh(run, "cat b").wait().stdout, kept.refresh().state) == ("1\n", "running")
 
 
+@docker_is_thorough
 def test_the_deadline_stops_every_job_and_submits_what_they_wrote(service):
     run = service.begin(wall_seconds=8)
     writer = 'printf %s "$0" > submission.csv; echo x > log; sleep 600'
@@ -79,29 +87,32 @@ def test_the_deadline_stops_every_job_and_submits_what_they_wrote(service):
     assert (result.status, float(result.raw_score), run.read("log")) == ("ok", 2, b"x\n")
 
 
+@docker_is_thorough
 def test_a_long_ordinary_job_is_saved_as_it_goes_and_keeps_its_meaning(service):
     with service.begin() as run:
         run.write("input", "before")
-        line = 'echo 1 > log; echo job > contested; printf %s "$0" > submission.csv; sleep 4'
-        job = sh(run, f"{line}; cp input copy; echo 2 >> log; echo again > contested", submission(2))
-        until(lambda: "log" in [each.name for each in run.list()])
-        assert (job.refresh().state, run.validate().valid) == ("running", False)
-        for path in ("input", "contested"):
-            run.write(path, "meanwhile")
+        line = f'echo 1 > log; echo job > contested; printf %s "$0" > submission.csv; {WAIT}'
+        with holding(service, run):
+            job = sh(run, f"{line}; cp input copy; echo 2 >> log; echo again > contested", submission(2))
+            until(lambda: "log" in [each.name for each in run.list()])
+            assert (job.refresh().state, run.validate().valid) == ("running", False)
+            for path in ("input", "contested"):
+                run.write(path, "meanwhile")
         job.wait()
         assert [run.read(path) for path in ("copy", "contested", "log")] == [b"before", b"again\n", b"1\n2\n"]
     if "bubblewrap" in service.folder.name:
         replayed = service.proctor("replay", run.id, "--json")
-        assert [each["finding"] for each in json.loads(replayed.stdout)["jobs"]] == ["same"], replayed.stdout
+        assert [each["finding"] for each in json.loads(replayed.stdout)["jobs"]] == ["same"] * 2, (
+            replayed.stdout
+        )
 
 
 def test_a_killed_worker_loses_its_jobs_and_only_the_files_since_the_last_save(service):
     run = service.begin()
     training = started(sh(run, "echo saved > checkpoint; echo started; sleep 600", background=True))
     beside = started(sh(run, "echo started; sleep 600"))
-    with contextlib.closing(
-        sqlite3.connect(service.home / "controller/state.db")
-    ) as database:  # a read would save it
+    # A read through the API would itself save the file.
+    with contextlib.closing(sqlite3.connect(service.home / "controller/state.db")) as database:
         until(lambda: database.execute("SELECT 1 FROM tree_entries WHERE path = 'checkpoint'").fetchall())
     service.kill()
     service.start()

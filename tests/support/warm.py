@@ -60,11 +60,16 @@ def _parent(_started_with):
         return ours, subprocess.Popen([sys.executable, "-P", __file__], stdin=theirs, stdout=subprocess.PIPE)
 
 
+def requests_for(env):
+    """The socket on which the parent for this environment takes commands."""
+    return _parent(_read_at_start(env))[0]
+
+
 class Forked:
     """The part of `subprocess.Popen` that the tests use. `streams` are open files."""
 
     def __init__(self, command, env, streams, cwd=None, cgroups=()):
-        requests, _ = _parent(_read_at_start(env))
+        requests = requests_for(env)
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         cwd = os.path.abspath(cwd or ".")
         request = json.dumps({"command": command, "env": env, "cwd": cwd, "cgroups": cgroups})
