@@ -10,6 +10,8 @@ import threading
 
 import pytest
 
+from mlproctor_cli.output.errors import CommandError
+from mlproctor_cli.services.embedded.on_demand import OnDemand
 from mlproctor_cli.services.embedded.presence import Presence
 from tests.cli.endings import refused, succeeded
 from tests.support import evals
@@ -138,3 +140,10 @@ def test_it_waits_for_a_service_of_the_users_own_to_come_back_on_another_port(en
         assert "The service is back" in command.stderr.read()
         assert "verifies as hosted" in command.stdout.read()
         assert (command.wait(), presence.find().pid) == (0, service.process.pid)
+
+
+def test_a_service_that_cannot_write_its_address_is_not_waited_for(presence, monkeypatch):
+    monkeypatch.setenv("PROCTOR_STARTER_TASKS", "false")
+    (presence.folder / "address.new").mkdir(parents=True)
+    with pytest.raises(CommandError, match=r"could not start.*address\.new"):
+        OnDemand(presence.home, print).running().__enter__()

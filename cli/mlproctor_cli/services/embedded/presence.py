@@ -38,13 +38,16 @@ class Presence:
     def announcing(self, address: Address) -> Iterator[None]:
         """For the service, which must start on a full disk too. Its lock lasts until its process ends."""
         held = None
-        with contextlib.suppress(OSError):
+        try:
             self.folder.mkdir(mode=0o700, exist_ok=True)
             self._stop.unlink(missing_ok=True)
             held = os.open(draft := self._address.with_suffix(".new"), os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
             fcntl.flock(held, fcntl.LOCK_EX)
             os.write(held, json.dumps(dataclasses.asdict(address)).encode())
             draft.replace(self._address)
+        except OSError:
+            if address.until_idle:  # The command that started it would wait for the address for ever.
+                raise
         yield
         with contextlib.suppress(OSError):
             self._keep.unlink(missing_ok=True)
