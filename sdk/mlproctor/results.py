@@ -33,7 +33,7 @@ class LossCause(StrEnum):
 
 
 class Rank(Reply):
-    """Where the standing raw score falls on the frozen leaderboard."""
+    """Where the standing raw score falls on the task's frozen board."""
 
     raw_score: str
     reference_count: int

@@ -16,19 +16,29 @@ SECONDS_PER_FILE = 600.0
 
 
 def check_until_valid(
-    spec: SubmissionSpec, sample: Path, submissions: Sequence[Path], *, memory_bytes: int = MEMORY_BYTES
+    spec: SubmissionSpec,
+    sample: Path,
+    submissions: Sequence[Path],
+    *,
+    memory_bytes: int = MEMORY_BYTES,
+    seconds_per_file: float = SECONDS_PER_FILE,
 ) -> list[Check]:
     """Check the files in order, stopping after the first valid one."""
     if not submissions:
         return []
-    replies = _ask_child("check", _table(spec, sample), submissions, memory_bytes)
+    replies = _ask_child("check", _table(spec, sample), submissions, memory_bytes, seconds_per_file)
     return [Check.model_validate(reply) for reply in replies]
 
 
 def score_isolated(
-    spec: SubmissionSpec, answers: Path, submission: Path, *, memory_bytes: int = MEMORY_BYTES
+    spec: SubmissionSpec,
+    answers: Path,
+    submission: Path,
+    *,
+    memory_bytes: int = MEMORY_BYTES,
+    seconds_per_file: float = SECONDS_PER_FILE,
 ) -> Verdict:
-    reply = _ask_about("score", _table(spec, answers), submission, answers, memory_bytes)
+    reply = _ask_about("score", _table(spec, answers), submission, answers, memory_bytes, seconds_per_file)
     return Verdict.model_validate(reply)
 
 
@@ -39,29 +49,39 @@ def repair_isolated(
     destination: Path,
     *,
     memory_bytes: int = MEMORY_BYTES,
+    seconds_per_file: float = SECONDS_PER_FILE,
 ) -> Check:
     """The check. `destination` is written, as plain CSV, only if it is valid and lists repairs."""
     about = _table(spec, sample) | {"destination": os.path.abspath(destination)}
-    reply = _ask_about("repair", about, submission, sample, memory_bytes)
+    reply = _ask_about("repair", about, submission, sample, memory_bytes, seconds_per_file)
     return Check.model_validate(reply)
 
 
 def check_archives_until_valid(
-    archives: Sequence[Path], required: Sequence[str] = REQUIRED, *, memory_bytes: int = MEMORY_BYTES
+    archives: Sequence[Path],
+    required: Sequence[str] = REQUIRED,
+    *,
+    memory_bytes: int = MEMORY_BYTES,
+    seconds_per_file: float = SECONDS_PER_FILE,
 ) -> list[Check]:
     """Check code submissions in order, stopping after the first valid one."""
     if not archives:
         return []
-    replies = _ask_child("check", {"required": list(required)}, archives, memory_bytes)
+    replies = _ask_child("check", {"required": list(required)}, archives, memory_bytes, seconds_per_file)
     return [Check.model_validate(reply) for reply in replies]
 
 
 def repair_archive_isolated(
-    archive: Path, destination: Path, required: Sequence[str] = REQUIRED, *, memory_bytes: int = MEMORY_BYTES
+    archive: Path,
+    destination: Path,
+    required: Sequence[str] = REQUIRED,
+    *,
+    memory_bytes: int = MEMORY_BYTES,
+    seconds_per_file: float = SECONDS_PER_FILE,
 ) -> Check:
     """The check. `destination` is written, as a plain zip, only if it is valid and lists repairs."""
     about = {"required": list(required), "destination": os.path.abspath(destination)}
-    reply = _ask_about("repair", about, archive, Path(os.devnull), memory_bytes)
+    reply = _ask_about("repair", about, archive, Path(os.devnull), memory_bytes, seconds_per_file)
     return Check.model_validate(reply)
 
 
@@ -70,31 +90,31 @@ def _table(spec: SubmissionSpec, table: Path) -> dict[str, object]:
 
 
 def _ask_about(
-    action: str, about: Mapping[str, object], file: Path, control: Path, memory_bytes: int
+    action: str, about: Mapping[str, object], file: Path, control: Path, memory_bytes: int, seconds: float
 ) -> object:
     """A file that ends the child, where `control` does not, is invalid."""
     replies = unless_it_crashes(
-        lambda: _ask_child(action, about, [file], memory_bytes),
-        lambda: _ask_child(action, about, [control], memory_bytes),
+        lambda: _ask_child(action, about, [file], memory_bytes, seconds),
+        lambda: _ask_child(action, about, [control], memory_bytes, seconds),
     )
     return replies[0] if replies else {"valid": False, "problems": [CRASHES_THE_CHECKER]}
 
 
 def _ask_child(
-    action: str, about: Mapping[str, object], files: Sequence[Path], memory_bytes: int
+    action: str, about: Mapping[str, object], files: Sequence[Path], memory_bytes: int, seconds: float
 ) -> list[object]:
     request = {
         "action": action,
         **about,
         "files": [os.path.abspath(file) for file in files],
         "memory_bytes": memory_bytes,
-        "seconds": SECONDS_PER_FILE,
+        "seconds": seconds,
     }
     # The child keeps its own time. This is for one that hangs before it has set its timer.
-    timeout = min(30 + SECONDS_PER_FILE * (len(files) + 1), 86_400)
+    timeout = min(30 + seconds * (len(files) + 1), 86_400)
     child = run_child("mlproctor_scoring.isolated.child", request, timeout, "the checker")
     if child.status == -signal.SIGALRM:
-        raise CheckCrashed(f"the checker exceeded its time limit of {SECONDS_PER_FILE:g} s for one file")
+        raise CheckCrashed(f"the checker exceeded its time limit of {seconds:g} s for one file")
     reply = child.reply("the checker", "verdict")
     if isinstance(reply, str):
         raise TaskFault(reply)

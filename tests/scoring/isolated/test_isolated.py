@@ -55,12 +55,11 @@ def test_hostile_files_are_invalid_within_a_small_memory_limit(blob):
         assert len(check.model_dump_json()) < 2000
 
 
-def test_a_child_that_hits_a_limit_is_a_crash_not_a_verdict(blob, monkeypatch):
+def test_a_child_that_hits_a_limit_is_a_crash_not_a_verdict(blob):
     with pytest.raises(CheckCrashed, match="no verdict"):
         score_isolated(SPEC, blob(ANSWERS), blob(GOOD), memory_bytes=MIB)
-    monkeypatch.setattr(isolated, "SECONDS_PER_FILE", 0.0001)
     with pytest.raises(CheckCrashed, match="time limit"):
-        score_isolated(SPEC, blob(ANSWERS), blob(GOOD))
+        score_isolated(SPEC, blob(ANSWERS), blob(GOOD), seconds_per_file=0.0001)
 
 
 def test_broken_labels_are_both_a_refusal_and_no_verdict(blob):
