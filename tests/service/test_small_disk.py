@@ -206,7 +206,6 @@ def test_a_disk_that_had_next_to_no_room_from_the_start_is_our_fault(small, disk
     assert (job.state, job.code) == ("lost", "node_disk_full")
 
 
-@pytest.mark.thorough
 def test_a_large_job_whose_room_something_else_took_is_our_fault(small, disk):
     run = small.begin()
     fill(disk, leaving=40 * MIB)

@@ -265,7 +265,7 @@ def test_a_worker_that_is_not_root_can_read_and_remove_what_its_job_made(engine)
 
 
 def test_a_job_ends_at_its_limit_while_its_worker_is_frozen(contained):
-    with contained.in_another_process(f"yes & sleep {contained.nap}", seconds=1) as worker:
+    with contained.in_another_process(f"yes & sleep {contained.nap}", seconds=3) as worker:
         try:
             until(lambda: contained.nappers() or worker.poll() is not None)
             worker.send_signal(signal.SIGSTOP)

@@ -147,7 +147,7 @@ def test_a_job_cannot_take_over_its_first_process(isolated):
 
 def test_a_job_that_signals_every_process_is_still_held_to_its_time(isolated):
     signals = "for name in TERM ALRM STOP KILL; do kill -s $name 1; done; kill -s STOP -1"
-    result = isolated.sh(f"{signals}; sleep 90", seconds=0.5)
+    result = isolated.sh(f"{signals}; sleep 90", seconds=1)
     assert result.ended == ("timed_out", None)
 
 

@@ -73,16 +73,6 @@ def must_be_named(path):
     return functools.reduce(member, path, "")
 
 
-def each_field_once(document, paths):
-    """Of the items of a list, such as the log's entries, only the first of each kind has a field changed."""
-
-    def field(path):
-        item = document[path[0]][path[1]] if len(path) > 1 else {}
-        return item.get("entry", {}).get("kind"), *(key for key in path if isinstance(key, str))
-
-    return list({field(path): path for path in reversed(paths)}.values())
-
-
 def tamper(document, keys, paths, *, every_way):
     tried = 0
     for path in paths:
@@ -111,15 +101,10 @@ def test_any_change_to_a_bundles_files_is_caught_and_named(real, part):
     assert tamper(real.bundle, real.keys, walk(real.bundle[part], (part,)), every_way=True) > 3
 
 
-@pytest.mark.parametrize(
-    "every_item",
-    [pytest.param(False, marks=pytest.mark.system), pytest.param(True, marks=pytest.mark.thorough)],
-)
+@pytest.mark.system
 @pytest.mark.parametrize("part", ["log", "receipts"])
-def test_any_change_to_a_bundles_entries_is_caught_and_named(real, part, every_item):
-    paths = list(walk(real.bundle[part], (part,)))
-    chosen = paths if every_item else each_field_once(real.bundle, paths)
-    assert tamper(real.bundle, real.keys, chosen, every_way=False) > 150
+def test_any_change_to_a_bundles_entries_is_caught_and_named(real, part):
+    assert tamper(real.bundle, real.keys, walk(real.bundle[part], (part,)), every_way=False) > 150
 
 
 def test_nothing_can_be_added_to_a_bundle(real):
