@@ -11,7 +11,7 @@ from tests.support.refusals import refused
 from tests.support.service import Service, proctor
 from tests.support.waiting import until
 
-# The machine has the stand-in's nodes, and the size of the medium tier.
+# The machine has the stand-in's nodes, and the size of the medium tier. Only a cold start reads this.
 MACHINE = """
 import pathlib, sys
 if sys.argv[1:2] in (["serve"], ["doctor"]):
@@ -39,7 +39,7 @@ def worker(service):
 
 def test_a_failed_gpu_is_explained_and_no_clock_starts_until_it_works(driver, tmp_path):
     nvidia.write_driver(driver, BROKEN)
-    with Service(tmp_path, allow_small_nodes=False, starter_tasks=False) as service:
+    with Service(tmp_path, cold=True, allow_small_nodes=False, starter_tasks=False) as service:
         assert (worker(service)["gpus"], worker(service)["pools"]) == ([], ["easy", "medium"])
         assert CAUSE in service.log.read_text()
         assert "too small for some tiers" in service.log.read_text()
@@ -68,14 +68,14 @@ def test_a_failed_gpu_is_explained_and_no_clock_starts_until_it_works(driver, tm
 @pytest.mark.thorough
 def test_a_machine_too_small_for_every_tier_starts_and_begins_nothing(driver, tmp_path):
     (driver / "sitecustomize.py").write_text(MACHINE.replace('"Test CPU", 4', '"Test CPU", 2'))
-    with Service(tmp_path, allow_small_nodes=False, starter_tasks=False) as service:
+    with Service(tmp_path, cold=True, allow_small_nodes=False, starter_tasks=False) as service:
         with refused("platform_unavailable", "has the task's 4 cores"):
             service.begin()
         assert "too small for some tiers" in service.log.read_text()
 
 
 def test_an_agents_cuda_error_is_its_own_and_a_device_that_fails_later_is_ours(driver, tmp_path):
-    with Service(tmp_path, starter_tasks=False) as service:
+    with Service(tmp_path, cold=True, starter_tasks=False) as service:
         own = service.begin(tier="medium")
         job = own.job(["sh", "-c", f"echo '{CAUSE}' >&2; exit 86"], gpu=True).wait()
         own.finish()

@@ -138,7 +138,7 @@ def test_only_an_agents_gpu_commands_have_the_gpu_unless_it_holds_one(tmp_path, 
         timeout -s KILL 3 proctor gpu -- sleep 100
         proctor gpu -- echo next
     """
-    with Service(tmp_path, starter_tasks=False) as service:
+    with Service(tmp_path, cold=True, starter_tasks=False) as service:
         _, job = ended(service, launched(service, script, tier="medium"))
         assert job["stdout"].split() == ["0", "1", "/work/model", "in", "5", "out", "next"], job
         assert job["usage"]["wall_seconds"] < 60

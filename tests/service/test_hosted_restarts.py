@@ -73,7 +73,10 @@ def test_an_agent_that_dies_of_a_dropped_call_starts_again_and_one_that_just_die
 ):
     (tmp_path / "sitecustomize.py").write_text(DROP_ONE_CALL)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    with Service(tmp_path, starter_tasks=False) as service, AdminClient(service.url, service.token) as client:
+    with (
+        Service(tmp_path, cold=True, starter_tasks=False) as service,
+        AdminClient(service.url, service.token) as client,
+    ):
         client.agents.add(
             NewAgent(spec={"id": "frail", "command": ["sh", "-c", "proctor status; exit 1"]}, files=[])
         )

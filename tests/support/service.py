@@ -31,7 +31,7 @@ def proctor(*arguments, env=None, cold=False, **options):
 
 class Service:
     def __init__(self, folder, *arguments, home=None, cold=False, **settings):
-        """It must be `cold` for a test that reads its memory, or its environment in /proc."""
+        """It must be `cold` for a test that reads its memory or its environment, or patches it as Python starts."""
         self.folder, self._cold = folder, cold
         self.home = home or folder / "home"
         self.log = folder / "service.log"
