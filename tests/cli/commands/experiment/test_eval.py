@@ -179,7 +179,7 @@ def test_a_model_follows_the_variables_and_the_services_key_does_not(
         assert f"{first} is using moving" in refused(evaluate(*asked, "--model", "moving", **elsewhere))
         held.set()
         assert "closed" in succeeded(service.proctor("experiment", "resume", first))
-        told = refused(evaluate(*asked, "--model", "moving", **elsewhere))
+        told = refused(evaluate(*asked, "--model", "moving", "--id", "moved", **elsewhere))
         assert f"set OPENAI_API_KEY (with OPENAI_BASE_URL={other.url()})" in told
         succeeded(evaluate(*asked[:-1], "--model", "listed", **elsewhere))
         assert (len(endpoint.requests), other.requests, other.trials) == (2, [], [])
