@@ -5,6 +5,7 @@ import contextlib
 import http.client
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from urllib.parse import urlsplit
@@ -67,6 +68,10 @@ class Scene:
         self.counted.clear()
         connection.request(method, route, body, bearer(token) | {"Content-Length": str(length or len(body))})
         assert self.counted.wait(60)
+        if length:
+            # By this answer the gateway is waiting for the rest, which then takes too long to have come at once.
+            self.http.get("/healthz").raise_for_status()
+            time.sleep(2 * bodies._AT_ONCE_SECONDS)
         return connection
 
 
